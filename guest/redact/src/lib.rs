@@ -1,0 +1,108 @@
+//! Sets named fields of JSON records to `"[REDACTED]"`, and leaves every other byte alone.
+//! A record that is not JSON is rejected, since nobody can say what it holds.
+//!
+//! Configuration: `{"fields": ["ip", "user.email"]}`.
+
+use std::ops::Range;
+
+use penstock_guest::json::Paths;
+use penstock_guest::{Output, Record, Reject, Transform, Verdict};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Config {
+    fields: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Config")]
+pub struct Redact {
+    fields: Paths,
+    found: Vec<Range<usize>>,
+}
+
+impl TryFrom<Config> for Redact {
+    type Error = &'static str;
+
+    fn try_from(Config { fields }: Config) -> Result<Self, Self::Error> {
+        if fields.is_empty() || fields.iter().any(String::is_empty) {
+            return Err(r#"`fields` must name what to redact, as in {"fields":["ip"]}"#);
+        }
+        Ok(Self { fields: fields.into(), found: Vec::new() })
+    }
+}
+
+impl Transform for Redact {
+    fn transform(&mut self, record: &Record<'_>, output: &mut Output) -> Result<Verdict, Reject> {
+        self.found.clear();
+        self.fields.find(record.text()?, |_, value| self.found.push(value))?;
+        if self.found.is_empty() {
+            return Ok(Verdict::Keep);
+        }
+        Ok(output.emit_with(|buffer| {
+            let mut copied = 0;
+            for value in &self.found {
+                buffer.extend_from_slice(&record.body()[copied..value.start]);
+                buffer.extend_from_slice(br#""[REDACTED]""#);
+                copied = value.end;
+            }
+            buffer.extend_from_slice(&record.body()[copied..]);
+        }))
+    }
+}
+
+penstock_guest::export!(Redact: Transform);
+
+#[cfg(test)]
+mod tests {
+    use penstock_guest::testing::{Transformed, configure, transform};
+
+    use super::Redact;
+
+    fn redact(record: impl AsRef<[u8]>) -> Transformed {
+        transform(&mut configure::<Redact>(r#"{"fields":["ip","user.mail"]}"#).unwrap(), &[record])
+    }
+
+    #[test]
+    fn every_spelling_of_a_field_is_redacted_and_nothing_else_changes() {
+        for (record, expected) in [
+            (r#"{"n":1.50e999, "ip" : "a" ,"z":7e0}"#, r#"{"n":1.50e999, "ip" : X ,"z":7e0}"#),
+            (r#"{"\u0069p":"a"}"#, r#"{"\u0069p":X}"#),
+            (r#"{"ip":"a","ip":{"b":[1]}}"#, r#"{"ip":X,"ip":X}"#),
+            (r#"{"user":{"mail":null,"ip":1}}"#, r#"{"user":{"mail":X,"ip":1}}"#),
+            (r#"{"user":[{"mail":1},2,[{"mail":3}]]}"#, r#"{"user":[{"mail":X},2,[{"mail":X}]]}"#),
+            (r#"{"user.mail":"a","user":1e999}"#, r#"{"user.mail":X,"user":1e999}"#),
+            (r#"[{"ip":1},{"ip":2}]"#, r#"[{"ip":X},{"ip":X}]"#),
+            (r#"{"\ud800":1,"ip":"\ud800"}"#, r#"{"\ud800":1,"ip":X}"#),
+            (r#"{"zip":1,"ips":2,"note":"\"ip\":3"}"#, r#"{"zip":1,"ips":2,"note":"\"ip\":3"}"#),
+        ] {
+            assert_eq!(redact(record).records, [expected.replace('X', r#""[REDACTED]""#)]);
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_parsed_is_rejected_without_quoting_it() {
+        let deep = format!("{}{}", "[".repeat(600), "]".repeat(600));
+        let records: [&[u8]; 6] = [
+            b"ip=secret",
+            br#"{"ip":"secret""#,
+            br#"{} {"ip":"secret"}"#,
+            b"{\"ip\":\"\xff\"}",
+            b"",
+            deep.as_bytes(),
+        ];
+        for record in records {
+            let result = redact(record);
+            assert_eq!((result.records.len(), result.rejects.len()), (0, 1));
+            assert!(!result.rejects[0].contains("secret"));
+        }
+    }
+
+    #[test]
+    fn a_configuration_that_would_redact_nothing_is_refused() {
+        for config in ["{}", r#"{"fields":[]}"#, r#"{"field":["ip"]}"#, r#"{"fields":"ip"}"#] {
+            assert!(configure::<Redact>(config).is_err(), "{config}");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What a failed call means: by its code, and by its HTTP status only when the code is unknown,
+//! since SQS answers 403 to throttling as well as to a denial.
+
+use penstock_guest::FailureClass::{self, Backpressure, Fatal, Reject, Retry, Throttled};
+use penstock_guest::{Failure, attribute};
+
+/// Credentials are refreshed in the background, so an expired token may cure itself.
+const EXPIRED_TOKEN_TRIES: u32 = 3;
+
+pub(crate) fn classify(failure: &Failure) -> FailureClass {
+    let class = (failure.code.as_deref().and_then(|code| by_code(failure, &canonical(code))))
+        .unwrap_or_else(|| by_circumstance(failure));
+    let is_entry = attribute(&failure.attributes, "sender-fault").is_some();
+    if class == Fatal && is_entry { Reject } else { class }
+}
+
+/// One spelling for `QueueDoesNotExist`-style and `KMS.ThrottlingException`-style codes.
+fn canonical(code: &str) -> String {
+    let code = code.rsplit('#').next().unwrap_or(code);
+    let code = code.strip_prefix("AWS.SimpleQueueService.").unwrap_or(code);
+    let code = code.strip_suffix("Exception").unwrap_or(code);
+    code.replacen("KMS.", "Kms", 1)
+}
+
+/// What is wrong with one object says nothing of the next.
+fn refusal(failure: &Failure) -> FailureClass {
+    match failure.operation.as_str() {
+        "GetObject" | "HeadObject" | "SelectObjectContent" => Reject,
+        _ => Fatal,
+    }
+}
+
+fn by_code(failure: &Failure, code: &str) -> Option<FailureClass> {
+    Some(match code {
+        "OverLimit" => Backpressure,
+        "RequestThrottled"
+        | "Throttling"
+        | "Throttled"
+        | "KmsThrottled"
+        | "KmsThrottling"
+        | "SlowDown"
+        | "TooManyRequests"
+        | "RequestLimitExceeded" => Throttled,
+        "InternalError"
+        | "InternalFailure"
+        | "InternalService"
+        | "ServiceUnavailable"
+        | "RequestTimeout"
+        | "OperationTimeout"
+        | "OperationAborted"
+        | "Busy"
+        | "IncompleteBody"
+        | "BadDigest"
+        | "ConditionalRequestConflict"
+        | "ResourceNotReady"
+        | "FederationSourceRetryable"
+        | "KmsKMSInternal" => Retry,
+        "ExpiredToken" | "RequestExpired" | "TokenRefreshRequired" => {
+            if failure.attempt < EXPIRED_TOKEN_TRIES { Retry } else { Fatal }
+        }
+        "ReceiptHandleIsInvalid" | "MessageNotInflight" | "InvalidMessageContents" => Reject,
+        "NoSuchKey" | "NoSuchVersion" | "NoSuchBucket" | "InvalidObjectState" | "AccessDenied"
+        | "AllAccessDisabled" | "PreconditionFailed" | "KmsAccessDenied" | "KmsDisabled"
+        | "KmsNotFound" | "KmsInvalidState" | "KmsKMSInvalidState" | "KmsInvalidKeyUsage"
+        | "KmsOptInRequired" => refusal(failure),
+        "QueueDoesNotExist"
+        | "NonExistentQueue"
+        | "InvalidAddress"
+        | "InvalidSecurity"
+        | "UnsupportedOperation"
+        | "InvalidClientTokenId"
+        | "UnrecognizedClient"
+        | "InvalidAccessKeyId"
+        | "SignatureDoesNotMatch"
+        | "InvalidSignature"
+        | "InvalidToken"
+        | "MissingAuthenticationToken"
+        | "RequestTimeTooSkewed"
+        | "InvalidParameterValue"
+        | "MissingParameter"
+        | "MalformedQueryString"
+        | "InvalidAttributeName"
+        | "EmptyBatchRequest"
+        | "TooManyEntriesInBatchRequest"
+        | "BatchEntryIdsNotDistinct"
+        | "InvalidBatchEntryId"
+        | "BatchRequestTooLong"
+        | "EntityNotFound"
+        | "InvalidInput" => Fatal,
+        _ => return None,
+    })
+}
+
+fn by_circumstance(failure: &Failure) -> FailureClass {
+    match attribute(&failure.attributes, "sender-fault") {
+        Some("true") => return Reject,
+        Some(_) => return Retry,
+        None => {}
+    }
+    match (failure.transport.as_deref(), failure.status) {
+        (Some("credentials"), _) => Fatal,
+        (Some("request"), _) | (None, None) => refusal(failure),
+        (Some(_), _) => Retry,
+        (None, Some(429)) => Throttled,
+        (None, Some(408 | 200..=299 | 500..)) => Retry,
+        (None, Some(_)) => refusal(failure),
+    }
+}

@@ -1,0 +1,204 @@
+//! A failed call: what it was, what the service said, and what to change.
+
+use std::error::Error as _;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_s3::config::http::HttpResponse;
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+
+use crate::error::{printable, with_causes};
+use crate::policy::Failure;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Call {
+    pub service: &'static str,
+    pub operation: &'static str,
+    /// The queue, object or folder, as the user knows it.
+    pub resource: Arc<str>,
+    /// The IAM action that the call needs.
+    pub action: &'static str,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct CallError(Box<Details>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Details {
+    pub call: Call,
+    pub code: Option<String>,
+    pub status: Option<u16>,
+    /// One of the kinds that the WIT lists.
+    pub transport: Option<&'static str>,
+    pub message: String,
+    /// Where S3 says that the bucket is.
+    pub bucket_region: Option<String>,
+    /// Set for one entry of a batch call.
+    pub sender_fault: Option<bool>,
+}
+
+impl std::ops::Deref for CallError {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl Call {
+    fn error(&self, message: impl Into<String>, fill: impl FnOnce(&mut Details)) -> CallError {
+        let (call, message) = (self.clone(), message.into());
+        let mut details = Details {
+            call,
+            code: None,
+            status: None,
+            transport: None,
+            message,
+            bucket_region: None,
+            sender_fault: None,
+        };
+        fill(&mut details);
+        CallError(Box::new(details))
+    }
+
+    pub fn transport_error(&self, kind: &'static str, message: impl Into<String>) -> CallError {
+        self.error(message, |details| details.transport = Some(kind))
+    }
+
+    pub fn coded_error(&self, code: &str, message: impl Into<String>) -> CallError {
+        self.error(message, |details| details.code = Some(code.into()))
+    }
+
+    pub fn entry_error(&self, code: &str, message: &str, sender_fault: bool) -> CallError {
+        self.error(message, |details| {
+            (details.code, details.sender_fault) = (Some(code.into()), Some(sender_fault))
+        })
+    }
+
+    pub fn io_error(&self, error: &std::io::Error) -> CallError {
+        self.coded_error(&format!("{:?}", error.kind()), error.to_string())
+    }
+
+    /// Awaits an SDK call for at most `timeout`.
+    pub async fn send<T, E>(
+        &self,
+        timeout: Duration,
+        request: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+    ) -> Result<T, CallError>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        match tokio::time::timeout(timeout, Box::pin(request)).await {
+            Ok(reply) => reply.map_err(|error| self.sdk_error(&error)),
+            Err(_) => {
+                Err(self
+                    .transport_error("timeout", format!("no reply within {} s", timeout.as_secs())))
+            }
+        }
+    }
+
+    fn sdk_error<E: ProvideErrorMetadata + std::error::Error + 'static>(
+        &self,
+        error: &SdkError<E, HttpResponse>,
+    ) -> CallError {
+        if let SdkError::ServiceError(service) = error {
+            return self.error(error.message().unwrap_or_default(), |details| {
+                details.code = error.code().map(String::from);
+                details.status = Some(service.raw().status().as_u16());
+                details.bucket_region =
+                    service.raw().headers().get("x-amz-bucket-region").map(String::from);
+            });
+        }
+        let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+        let text = error.source().map_or_else(|| error.to_string(), with_causes);
+        let kind = match error {
+            _ if causes.any(|cause| {
+                matches!(
+                    cause.downcast_ref(),
+                    Some(
+                        CredentialsError::CredentialsNotLoaded(_)
+                            | CredentialsError::InvalidConfiguration(_)
+                    )
+                )
+            }) =>
+            {
+                "credentials"
+            }
+            SdkError::ConstructionFailure(_) => "request",
+            SdkError::TimeoutError(_) => "timeout",
+            // The only timeout that the SDK's connector has is the one for connecting.
+            SdkError::DispatchFailure(failure)
+                if failure.is_timeout() || text.contains("(Connect)") =>
+            {
+                "connect"
+            }
+            SdkError::DispatchFailure(_) => "io",
+            _ => "response",
+        };
+        self.transport_error(kind, text)
+    }
+}
+
+impl CallError {
+    pub fn failure(&self, attempt: u32) -> Failure {
+        Failure {
+            service: self.call.service.into(),
+            operation: self.call.operation.into(),
+            code: self.code.clone(),
+            status: self.status,
+            transport: self.transport.map(String::from),
+            attempt,
+            attributes: self
+                .sender_fault
+                .map(|fault| ("sender-fault".into(), fault.to_string()))
+                .into_iter()
+                .collect(),
+        }
+    }
+
+    pub fn is_unreachable(&self) -> bool {
+        self.transport == Some("connect")
+    }
+
+    fn cure(&self) -> Option<String> {
+        let Call { action, service, .. } = self.call;
+        let code = self.code.as_deref().unwrap_or_default();
+        let has = |parts: &[&str]| parts.iter().any(|part| code.contains(part));
+        Some(match self.transport {
+            Some("credentials") => "set `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or `AWS_PROFILE`, or attach a role".into(),
+            Some("connect" | "timeout") => "check the network, the region and `AWS_ENDPOINT_URL`".into(),
+            _ if has(&["Throttl", "SlowDown"]) => "lower `--parallelism` or `--concurrency`".into(),
+            _ if has(&["KMS", "Kms"]) => "check that the KMS key is enabled, and allow `kms:Decrypt` (`kms:GenerateDataKey` to write) on it".into(),
+            _ if has(&["NonExistentQueue", "QueueDoesNotExist"]) => "check the queue's name, region and account, or create it".into(),
+            _ if has(&["NoSuchBucket"]) => "check the bucket's name, or create it".into(),
+            _ if has(&["InvalidObjectState"]) => "the object is archived, so restore it first".into(),
+            _ if has(&["Token", "Signature", "InvalidAccessKeyId", "UnrecognizedClient", "InvalidSecurity"]) => "check the AWS credentials and the clock".into(),
+            _ if has(&["StorageFull", "QuotaExceeded"]) => "free some space".into(),
+            _ if has(&["BrokenPipe"]) => "the reader has closed the pipe".into(),
+            _ if has(&["PermissionDenied", "ReadOnly"]) && service == "file" => "check the permissions".into(),
+            _ if has(&["AccessDenied"]) || self.status == Some(403) && !has(&["OverLimit"]) => format!("allow `{action}` on it"),
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for CallError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} failed for {}", self.call.operation, printable(&self.call.resource))?;
+        match (&self.code, self.status) {
+            _ if self.call.service == "file" => {}
+            (Some(code), _) => write!(formatter, ": {}", printable(code))?,
+            (None, Some(status)) => write!(formatter, ": HTTP {status}")?,
+            (None, None) => {}
+        }
+        // These may quote a receipt handle or a signed request.
+        let may_hold_secrets = self.sender_fault.is_some()
+            || self.code.as_deref().is_some_and(|code| code.contains("Signature"));
+        if !self.message.is_empty() && !may_hold_secrets {
+            write!(formatter, ": {}", printable(self.message.trim_end_matches('.')))?;
+        }
+        self.cure().map_or(Ok(()), |cure| write!(formatter, "; {cure}"))
+    }
+}

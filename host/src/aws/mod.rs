@@ -1,0 +1,14 @@
+//! The AWS edge: clients, one error type for every failed call, and the retry loop. The SDK's own
+//! retries are off, and every call has a timeout.
+
+mod caller;
+mod clients;
+mod error;
+mod s3;
+mod sqs;
+
+pub(crate) use caller::{Caller, Refusal};
+pub(crate) use clients::Aws;
+pub(crate) use error::{Call, CallError};
+pub(crate) use s3::{CustomerKey, Download, Listed, ObjectAccess, S3, S3Path};
+pub(crate) use sqs::{Delivered, QueueInfo, Receive, Sqs};

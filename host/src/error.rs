@@ -1,0 +1,41 @@
+//! The errors that end a run. What fails only one record or message is a value, not an error.
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Error {
+    /// The user asked for something that can't work. Nothing has been read.
+    #[error("{0}")]
+    Config(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Makes foreign text safe for one log line: no control characters, and a bounded length.
+pub(crate) fn printable(text: &str) -> String {
+    const MAX_CHARS: usize = 2_000;
+    let mut line = String::new();
+    for (count, character) in text.chars().enumerate() {
+        if count == MAX_CHARS {
+            line.push('…');
+            break;
+        } else if character.is_control() {
+            line.extend(character.escape_default());
+        } else {
+            line.push(character);
+        }
+    }
+    line
+}
+
+/// An error and its causes on one line.
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,0 +1,99 @@
+//! A stack of codecs with a buffer above each. Bytes go in at the bottom and are read at the top.
+
+use super::DecodeError;
+use super::codec::Codec;
+
+#[derive(Default)]
+pub(super) struct Buffer {
+    bytes: Vec<u8>,
+    start: usize,
+    /// Set once no more bytes will come: `Ok` at the true end, `Err` if the stream broke.
+    pub end: Option<Result<(), DecodeError>>,
+}
+
+impl Buffer {
+    pub fn unread(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+
+    pub fn consume(&mut self, count: usize) {
+        self.start += count;
+    }
+
+    fn make_room(&mut self, room: usize) {
+        if self.bytes.capacity() - self.bytes.len() >= room {
+            return;
+        }
+        self.bytes.drain(..std::mem::take(&mut self.start));
+        // One huge record must not pin its memory for the rest of the object.
+        self.bytes.shrink_to((self.bytes.len() + room) * 2);
+        self.bytes.reserve_exact(room.max(self.bytes.len() / 4));
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Layers {
+    raw: Buffer,
+    decoded: Vec<(Box<dyn Codec>, Buffer)>,
+}
+
+impl Layers {
+    pub fn feed(&mut self, chunk: &[u8]) {
+        self.raw.make_room(chunk.len());
+        self.raw.bytes.extend_from_slice(chunk);
+    }
+
+    pub fn finish(&mut self) {
+        self.raw.end = Some(Ok(()));
+    }
+
+    pub fn push(&mut self, codec: Box<dyn Codec>) {
+        self.decoded.push((codec, Buffer::default()));
+    }
+
+    pub fn depth(&self) -> usize {
+        self.decoded.len()
+    }
+
+    pub fn top(&mut self) -> &mut Buffer {
+        self.decoded.last_mut().map_or(&mut self.raw, |(_, buffer)| buffer)
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        let decoded =
+            self.decoded.iter().map(|(codec, buffer)| codec.held_bytes() + buffer.bytes.capacity());
+        self.raw.bytes.capacity() + decoded.sum::<usize>()
+    }
+
+    /// Moves about `room` bytes up by one layer, as near the top as it can. Returns false if
+    /// nothing can move until more is fed.
+    pub fn advance(&mut self, room: usize) -> bool {
+        (0..self.decoded.len()).rev().any(|level| self.run(level, room))
+    }
+
+    fn run(&mut self, level: usize, room: usize) -> bool {
+        let (below, above) = self.decoded.split_at_mut(level);
+        let input = below.last_mut().map_or(&mut self.raw, |(_, buffer)| buffer);
+        let (codec, output) = &mut above[0];
+        if output.end.is_some() {
+            return false;
+        }
+        output.make_room(room);
+        let before = output.bytes.len();
+        let name = codec.name();
+        let broken =
+            |what: &str| Err(DecodeError(format!("its {name} data is {what}; upload it again")));
+        match codec.run(input.unread(), &mut output.bytes) {
+            Err(cause) => output.end = Some(broken(&format!("corrupt ({cause})"))),
+            Ok(0) if output.bytes.len() == before => {
+                let is_whole = codec.is_complete() && input.unread().is_empty();
+                output.end = input.end.clone().map(|end| {
+                    end.and_then(|()| if is_whole { Ok(()) } else { broken("truncated") })
+                });
+                return output.end.is_some();
+            }
+            Ok(taken) => input.consume(taken),
+        }
+        true
+    }
+}

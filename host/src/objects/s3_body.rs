@@ -1,0 +1,105 @@
+//! An S3 object's bytes. A body that breaks resumes by range, pinned to the ETag it began with.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{ObjectRef, ReadError, Store};
+use crate::aws::{Caller, Download, Refusal, S3, S3Path};
+use crate::policy::FailureClass;
+use crate::pool::{Lane, Slot};
+
+pub(super) struct S3Body {
+    s3: Arc<S3>,
+    caller: Arc<Caller>,
+    path: S3Path,
+    region: Option<String>,
+    /// Only a version that was asked for, since naming one needs a permission of its own.
+    wanted_version: Option<String>,
+    pub version: Option<String>,
+    pub etag: Option<String>,
+    pub size: Option<u64>,
+    offset: u64,
+    /// Breaks since the last byte arrived.
+    breaks: u32,
+    download: Option<(Download, Slot)>,
+}
+
+impl S3Body {
+    /// The first request has no If-Match: after a mismatch the current object would be read anyway.
+    pub async fn open(store: &Store, path: &S3Path, object: &ObjectRef) -> Result<Self, ReadError> {
+        let (s3, caller) = (store.aws.s3().await, store.caller.clone());
+        let get = || s3.get(path, object.region.as_deref(), object.version.as_deref(), None, None);
+        let (download, slot) = caller.call_holding(Lane::Intake, get).await?;
+        Ok(Self {
+            path: path.clone(),
+            region: object.region.clone(),
+            wanted_version: object.version.clone(),
+            version: download.version.clone(),
+            etag: download.etag.clone(),
+            size: download.size,
+            offset: 0,
+            breaks: 0,
+            download: Some((download, slot)),
+            s3,
+            caller,
+        })
+    }
+
+    /// Gives up the connection and its slot. The next read resumes by range.
+    pub fn park(&mut self) {
+        self.download = None;
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Bytes>, ReadError> {
+        loop {
+            let is_whole = self.size == Some(self.offset);
+            let download = match &mut self.download {
+                Some((download, _)) => download,
+                None if is_whole => return Ok(None),
+                None => {
+                    let resumed = self.get(&format!("bytes={}-", self.offset)).await?;
+                    &mut self.download.insert(resumed).0
+                }
+            };
+            let error = match download.next().await {
+                Ok(Some(chunk)) => {
+                    // A server that ignores Range starts over.
+                    let seen = self.offset.saturating_sub(download.start).min(chunk.len() as u64);
+                    download.start += chunk.len() as u64;
+                    if seen == chunk.len() as u64 {
+                        continue;
+                    }
+                    (self.offset, self.breaks) = (download.start, 0);
+                    return Ok(Some(chunk.slice(seen as usize..)));
+                }
+                Ok(None) if self.size.is_none_or(|size| size == self.offset) => {
+                    (self.size, self.download) = (Some(self.offset), None);
+                    return Ok(None);
+                }
+                Ok(None) => download.call.transport_error("body", "it ended early"),
+                // The SDK reports a wrong checksum after the last byte.
+                Err(error) if is_whole => {
+                    return Err(Refusal { class: FailureClass::Retry, error }.into());
+                }
+                Err(error) => error,
+            };
+            self.park();
+            self.breaks += 1;
+            self.caller.back_off(error, self.breaks).await?;
+        }
+    }
+
+    async fn get(&self, range: &str) -> Result<(Download, Slot), ReadError> {
+        let (region, version) = (self.region.as_deref(), self.wanted_version.as_deref());
+        let get = || self.s3.get(&self.path, region, version, self.etag.as_deref(), Some(range));
+        match self.caller.call_holding(Lane::Intake, get).await {
+            // The ETag is compared here too, since some stores ignore If-Match.
+            Ok((download, slot)) if download.etag == self.etag && download.start <= self.offset => {
+                Ok((download, slot))
+            }
+            Err(refusal) if !matches!(refusal.error.status, Some(412 | 416)) => Err(refusal.into()),
+            _ => Err(ReadError::Overwritten),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The process's one compiler and linker, and the clock that makes guests yield.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
+use wasmtime::{Cache, CacheConfig, Config};
+
+use super::bindings::log;
+use super::instance::Sandbox;
+
+/// How long a guest keeps a core before others get their turn and its time limit is checked.
+const TIME_SLICE: Duration = Duration::from_millis(10);
+
+pub(crate) struct Engine {
+    linker: Linker<Sandbox>,
+}
+
+impl Engine {
+    pub fn new() -> wasmtime::Result<Self> {
+        let mut config = Config::new();
+        config.epoch_interruption(true).cache(cache());
+        let engine = wasmtime::Engine::new(&config)?;
+
+        let weak = engine.weak();
+        std::thread::Builder::new().name("penstock-epoch".into()).spawn(move || {
+            while weak.upgrade().map(|engine| engine.increment_epoch()).is_some() {
+                std::thread::sleep(TIME_SLICE);
+            }
+        })?;
+
+        let mut linker = Linker::new(&engine);
+        wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        log::add_to_linker::<_, HasSelf<_>>(&mut linker, |sandbox| sandbox)?;
+        Ok(Self { linker })
+    }
+
+    /// Takes long, so call it off the async workers. The error says what to change.
+    pub(super) fn compile(&self, wasm: &[u8]) -> Result<InstancePre<Sandbox>, String> {
+        if !wasm.starts_with(b"\0asm") {
+            return Err(
+                "is not a WebAssembly file; give the `.wasm` component that its build leaves"
+                    .into(),
+            );
+        }
+        if wasm.get(4..8) == Some(&[1, 0, 0, 0]) {
+            return Err("is a core module and not a component; build it for `wasm32-wasip2`".into());
+        }
+        let component = Component::new(self.linker.engine(), wasm)
+            .map_err(|error| format!("is not a valid component: {error:#}"))?;
+        self.linker.instantiate_pre(&component).map_err(|error| {
+            format!("imports what the host does not offer, which is `penstock:plugin/log` and WASI 0.2: {error:#}")
+        })
+    }
+}
+
+/// Compiled code is kept between runs where that is possible; a read-only home just costs time.
+fn cache() -> Option<Cache> {
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let directory = variable("PENSTOCK_CACHE_DIR")
+        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("penstock")))
+        .or_else(|| Some(variable("HOME")?.join(".cache/penstock")))?;
+    let mut config = CacheConfig::new();
+    // wasmtime removes files that it does not know, so it gets a folder of its own.
+    config.with_directory(std::path::absolute(directory.join("compiled")).ok()?);
+    Cache::new(config)
+        .inspect_err(|error| tracing::debug!("compiled plugins are not cached: {error:#}"))
+        .ok()
+}

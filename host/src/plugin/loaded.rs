@@ -1,0 +1,170 @@
+//! A compiled plugin and its instances, at most one a core.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use bytesize::ByteSize;
+use futures::future::BoxFuture;
+use tokio::sync::Semaphore;
+use wasmtime::component::InstancePre;
+
+use super::bindings::{classify_failure, classify_message, configure, drain, transform, types};
+use super::instance::{Blueprint, Exports, Instance, Sandbox};
+use super::{Engine, PluginConfig};
+use crate::error::{Error, Result, printable};
+use crate::policy::HookError;
+use crate::pool::Cpu;
+use crate::sync::lock;
+
+/// Compilation has no other bound. Components that hold a Python or JavaScript engine take 20 MB.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+const HOOKS: [&str; 5] =
+    ["configure", "classify-failure", "classify-message", "drain", "transform"];
+
+pub(crate) struct Plugin {
+    pub(super) blueprint: Arc<Blueprint>,
+    idle: Mutex<Vec<Instance>>,
+    turns: Semaphore,
+    cpu: Cpu,
+}
+
+impl Plugin {
+    /// Compiles the plugin and starts one instance, so that a bad one fails here.
+    pub async fn load(
+        engine: Arc<Engine>,
+        config: &PluginConfig,
+        pipeline: &str,
+        cpu: Cpu,
+    ) -> Result<Self> {
+        let refuse =
+            |what: String| Error::Config(format!("plugin `{}` {what}", config.path.display()));
+        let path = config.path.clone();
+        let component = cpu.run(move || engine.compile(&read(&path)?)).await.map_err(refuse)?;
+        let exports = probe(&component).map_err(refuse)?;
+        if exports.configure.is_none() && config.config != "{}" {
+            return Err(refuse("has no `configure` hook, so it takes no `--plugin-config`".into()));
+        }
+        let limits = config.limits;
+        let setup = types::Setup {
+            config: config.config.clone(),
+            pipeline: pipeline.into(),
+            limits: types::Limits {
+                time_ms: limits.time.as_millis() as u64,
+                memory_bytes: limits.memory_bytes as u64,
+                output_bytes: limits.output_bytes as u64,
+            },
+            attributes: Vec::new(),
+        };
+        let name = printable(&config.path.file_stem().unwrap_or_default().to_string_lossy());
+        let log_window = Mutex::new((Instant::now(), 0));
+        let blueprint = Arc::new(Blueprint { name, component, exports, limits, setup, log_window });
+        let plugin =
+            Self { blueprint, idle: Mutex::default(), turns: Semaphore::new(cpu.cores()), cpu };
+        let first = plugin.start().await.map_err(refuse)?;
+        lock(&plugin.idle).push(first);
+        Ok(plugin)
+    }
+
+    fn error(&self, what: impl Into<String>) -> HookError {
+        HookError { plugin: self.blueprint.name.clone(), what: what.into() }
+    }
+
+    /// Runs `call` on an instance within the limits. The instance is reused only after a success.
+    pub(super) async fn call<T, F>(&self, hook: &'static str, call: F) -> Result<T, HookError>
+    where
+        T: Send + 'static,
+        F: for<'a> FnOnce(&'a mut Instance) -> BoxFuture<'a, wasmtime::Result<T>> + Send + 'static,
+    {
+        let _turn = self.turns.acquire().await;
+        let idle = lock(&self.idle).pop();
+        let mut instance = match idle {
+            Some(instance) => instance,
+            None => self.start().await.map_err(|what| self.error(what))?,
+        };
+        let work = async move {
+            instance.store.set_epoch_deadline(1);
+            instance.store.data_mut().last_error_line = None;
+            match call(&mut instance).await {
+                Ok(answer) => Ok((instance, answer)),
+                Err(error) => Err(instance.store.data().explain(hook, &error)),
+            }
+        };
+        let (instance, answer) = self.in_time(hook, work).await.map_err(|what| self.error(what))?;
+        lock(&self.idle).push(instance);
+        Ok(answer)
+    }
+
+    async fn start(&self) -> Result<Instance, String> {
+        self.in_time("start-up", Instance::start(self.blueprint.clone())).await
+    }
+
+    async fn in_time<T: Send + 'static>(
+        &self,
+        hook: &str,
+        work: impl Future<Output = Result<T, String>> + Send + 'static,
+    ) -> Result<T, String> {
+        let limit = self.blueprint.limits.time;
+        self.cpu.run_within(limit, work).await.unwrap_or_else(|| {
+            Err(format!(
+                "took more than {} in `{hook}` (raise `--plugin-time`)",
+                humantime::format_duration(limit)
+            ))
+        })
+    }
+}
+
+fn read(path: &std::path::Path) -> Result<Vec<u8>, String> {
+    use std::io::Read;
+    let mut wasm = Vec::new();
+    (std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut wasm)))
+    .map_err(|error| format!("can't be read: {error}"))?;
+    if wasm.len() as u64 > MAX_FILE_BYTES {
+        return Err(format!(
+            "is larger than {}; build it in release mode",
+            ByteSize(MAX_FILE_BYTES)
+        ));
+    }
+    Ok(wasm)
+}
+
+/// An export of ours that this host can't call is an error, since ignoring a transform would let
+/// data through.
+fn probe(pre: &InstancePre<Sandbox>) -> Result<Exports, String> {
+    let component = pre.component();
+    let mut found = Vec::new();
+    for (name, _) in component.component_type().exports(component.engine()) {
+        let Some(interface) = name.strip_prefix("penstock:plugin/") else { continue };
+        let (hook, version) = interface.split_once('@').unwrap_or((interface, ""));
+        match HOOKS.into_iter().find(|&known| known == hook) {
+            Some(hook) if version.starts_with("1.") => found.push(hook),
+            _ => {
+                return Err(format!(
+                    "exports `{}`, which this host does not know; build it against \
+                     `penstock:plugin@1.0.0`, or upgrade penstock",
+                    printable(name)
+                ));
+            }
+        }
+    }
+    if found.iter().all(|&hook| hook == "configure") {
+        return Err(format!(
+            "has no hook; it must export one of `penstock:plugin`'s {}",
+            HOOKS[1..].join(", ")
+        ));
+    }
+    macro_rules! hook {
+        ($module:ident, $name:literal) => {
+            (found.contains(&$name).then(|| $module::GuestIndices::new(pre)).transpose()).map_err(
+                |error| format!("has a `{}` hook that does not match the WIT: {error:#}", $name),
+            )?
+        };
+    }
+    Ok(Exports {
+        configure: hook!(configure, "configure"),
+        classify_failure: hook!(classify_failure, "classify-failure"),
+        classify_message: hook!(classify_message, "classify-message"),
+        drain: hook!(drain, "drain"),
+        transform: hook!(transform, "transform"),
+    })
+}

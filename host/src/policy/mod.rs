@@ -1,0 +1,159 @@
+//! The policy hooks as a trait, and the chain that asks plugins before the standard policy.
+//! Answers are advice: callers clamp them, and none deletes a message that has not been read.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use penstock_guest::{ClassifyFailure, ClassifyMessage, Drain};
+pub(crate) use penstock_guest::{
+    DrainDecision, DrainEvent, DrainSettings, DrainSnapshot, DrainStep, Failure, FailureClass,
+    Message, MessageAction, Object, Queue, ReceivePlan,
+};
+use penstock_standard::Standard;
+
+/// A hook that trapped, passed a limit or answered nonsense.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("plugin `{plugin}` {what}")]
+pub(crate) struct HookError {
+    pub plugin: String,
+    pub what: String,
+}
+
+/// A plugin's policy hooks. One that it lacks has no opinion.
+#[async_trait]
+pub(crate) trait Hooks: Send + Sync {
+    async fn classify_failure(&self, failure: &Failure) -> Result<Option<FailureClass>, HookError>;
+
+    /// One action a message.
+    async fn classify_messages(
+        &self,
+        messages: &[&Message],
+    ) -> Result<Vec<MessageAction>, HookError>;
+
+    async fn drain(
+        &self,
+        event: DrainEvent,
+        queue: &Queue,
+        state: &[u8],
+        snapshot: &DrainSnapshot,
+    ) -> Result<Option<DrainDecision>, HookError>;
+}
+
+/// What each link of the chain last returned for one queue.
+#[derive(Default)]
+pub(crate) struct DrainStates {
+    plugins: Vec<Vec<u8>>,
+    standard: Vec<u8>,
+}
+
+pub(crate) struct Policy {
+    plugins: Vec<Arc<dyn Hooks>>,
+    /// Whether a message on which no plugin has an opinion is itself the record.
+    bodies: bool,
+    has_warned: AtomicBool,
+}
+
+impl Policy {
+    pub fn new(plugins: Vec<Arc<dyn Hooks>>, bodies: bool) -> Self {
+        Self { plugins, bodies, has_warned: AtomicBool::new(false) }
+    }
+
+    pub async fn classify_failure(&self, failure: &Failure) -> FailureClass {
+        for plugin in &self.plugins {
+            if let Some(class) = self.opinion(plugin.classify_failure(failure).await) {
+                return class;
+            }
+        }
+        Standard.classify_failure(failure).unwrap_or(FailureClass::Fatal)
+    }
+
+    /// One answer a message. There is no fallback after a trap, since the standard policy might
+    /// skip a message that the plugin would have read.
+    pub async fn classify_messages(
+        &self,
+        messages: &[&Message],
+    ) -> Vec<Result<MessageAction, HookError>> {
+        let mut answers = vec![Ok(MessageAction::NoOpinion); messages.len()];
+        let is_open = |answer: &Result<_, _>| matches!(answer, Ok(MessageAction::NoOpinion));
+        for plugin in &self.plugins {
+            let (open, asked): (Vec<_>, Vec<_>) = answers
+                .iter_mut()
+                .zip(messages)
+                .filter(|(answer, _)| is_open(answer))
+                .map(|(answer, message)| (answer, *message))
+                .unzip();
+            if asked.is_empty() {
+                break;
+            }
+            match plugin.classify_messages(&asked).await {
+                Ok(actions) => {
+                    open.into_iter().zip(actions).for_each(|(answer, action)| *answer = Ok(action))
+                }
+                Err(error) => open.into_iter().for_each(|answer| *answer = Err(error.clone())),
+            }
+        }
+        for (answer, message) in
+            answers.iter_mut().zip(messages).filter(|(answer, _)| is_open(answer))
+        {
+            *answer = Ok(if self.bodies {
+                MessageAction::Body
+            } else {
+                Standard.classify_message(message)
+            });
+        }
+        answers
+    }
+
+    /// Every link hears every event, so that its state is right whenever its turn comes.
+    pub async fn drain(
+        &self,
+        event: DrainEvent,
+        queue: &Queue,
+        states: &mut DrainStates,
+        snapshot: &DrainSnapshot,
+    ) -> DrainDecision {
+        let mut winner = None;
+        let mut consider = |decision: Option<DrainDecision>, state: &mut Vec<u8>| {
+            if let Some(mut decision) = decision {
+                *state = std::mem::take(&mut decision.state);
+                winner.get_or_insert(decision);
+            }
+        };
+        states.plugins.resize(self.plugins.len(), Vec::new());
+        for (plugin, state) in self.plugins.iter().zip(&mut states.plugins) {
+            consider(self.opinion(plugin.drain(event, queue, state, snapshot).await), state);
+        }
+        consider(Standard.drain(event, queue, &states.standard, snapshot), &mut states.standard);
+        winner.unwrap_or_else(|| DrainStep::End("no policy".into()).into())
+    }
+
+    fn opinion<T>(&self, answer: Result<Option<T>, HookError>) -> Option<T> {
+        answer.unwrap_or_else(|error| {
+            if self.has_warned.swap(true, Ordering::Relaxed) {
+                tracing::debug!("{error}");
+            } else {
+                tracing::warn!("{error}; the standard policy decides in its place");
+            }
+            None
+        })
+    }
+}
+
+/// The delay after the failure of try number `attempt`. `jitter` is between 0 and 1.
+pub(crate) fn backoff(attempt: u32, jitter: f64) -> Duration {
+    const FIRST: Duration = Duration::from_millis(50);
+    const LONGEST: Duration = Duration::from_secs(10);
+    (FIRST * (1 << attempt.saturating_sub(1).min(16))).min(LONGEST).mul_f64(1.0 - jitter / 2.0)
+}
+
+/// Whether a call that failed at try number `attempt` gets another. Errors get about five
+/// seconds, and throttling about a minute.
+pub(crate) fn may_retry(class: FailureClass, attempt: u32) -> bool {
+    match class {
+        FailureClass::Retry => attempt < 8,
+        FailureClass::Throttled | FailureClass::Backpressure => attempt < 16,
+        FailureClass::Reject | FailureClass::Fatal => false,
+    }
+}

@@ -1,0 +1,61 @@
+//! Memory for objects that are being read. The oldest may overdraw, so readers that each hold a
+//! part of the budget and need more can't deadlock.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Notify;
+
+use super::fair::{Account, Permit};
+use crate::sync::lock;
+
+pub(super) struct Claims {
+    account: Account,
+    by_age: Mutex<BTreeMap<u64, Arc<Notify>>>,
+}
+
+pub(crate) struct Claim {
+    claims: Arc<Claims>,
+    ticket: u64,
+    became_oldest: Arc<Notify>,
+    permit: Permit,
+}
+
+impl Claims {
+    pub fn new(account: Account) -> Self {
+        Self { account, by_age: Mutex::default() }
+    }
+
+    pub fn open(self: &Arc<Self>) -> Claim {
+        let became_oldest = Arc::new(Notify::new());
+        let mut by_age = lock(&self.by_age);
+        let ticket = by_age.last_key_value().map_or(0, |(youngest, _)| youngest + 1);
+        by_age.insert(ticket, became_oldest.clone());
+        Claim { claims: self.clone(), ticket, became_oldest, permit: self.account.overdraw(0) }
+    }
+}
+
+impl Claim {
+    pub async fn resize(&mut self, bytes: usize) {
+        let more = bytes.saturating_sub(self.permit.amount());
+        let is_oldest = || lock(&self.claims.by_age).keys().next() == Some(&self.ticket);
+        if more > 0 && !is_oldest() {
+            tokio::select! {
+                biased;
+                granted = self.claims.account.acquire(more) => self.permit.merge(granted),
+                () = self.became_oldest.notified() => {}
+            }
+        }
+        self.permit.correct(bytes);
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut by_age = lock(&self.claims.by_age);
+        by_age.remove(&self.ticket);
+        if let Some(oldest) = by_age.values().next() {
+            oldest.notify_one();
+        }
+    }
+}

@@ -1,0 +1,61 @@
+use std::pin::pin;
+
+use futures::{FutureExt, poll};
+
+use super::*;
+
+fn take_all(share: &Share, lane: Lane) -> Vec<Slot> {
+    std::iter::from_fn(|| share.slot(lane).now_or_never()).collect()
+}
+
+#[test]
+fn lanes_add_up_to_the_pool_and_intake_leaves_room_for_the_rest() {
+    for slots in MIN_SLOTS..300 {
+        let share = Pool::new(slots, MIN_BYTES).unwrap().share();
+        let held = [Lane::LongPoll, Lane::Intake, Lane::Outflow, Lane::Renewal]
+            .map(|lane| take_all(&share, lane));
+        assert!(held.iter().all(|lane| !lane.is_empty()), "{slots}");
+        assert!(held[0].len() <= held[1].len(), "{slots}");
+        assert_eq!(held.iter().map(Vec::len).sum::<usize>(), slots);
+    }
+    assert!(matches!(Pool::new(3, MIN_BYTES), Err(Error::Config(_))));
+}
+
+#[tokio::test]
+async fn a_freed_slot_goes_to_the_pipeline_that_holds_least() {
+    let pool = Pool::new(16, MIN_BYTES).unwrap();
+    let (greedy, modest) = (pool.share(), pool.share());
+    let mut held = take_all(&greedy, Lane::Intake);
+    let (mut first, mut second) =
+        (pin!(greedy.slot(Lane::Intake)), pin!(modest.slot(Lane::Intake)));
+    assert!(poll!(&mut first).is_pending() && poll!(&mut second).is_pending());
+    held.pop();
+    assert!(poll!(&mut first).is_pending() && poll!(&mut second).is_ready());
+}
+
+#[tokio::test]
+async fn a_waiter_that_gives_up_unblocks_the_next() {
+    let share = Pool::new(4, MIN_BYTES).unwrap().share();
+    let _half = share.batch_bytes(share.batch_capacity() / 2).await;
+    let mut large = Box::pin(share.batch_bytes(share.batch_capacity()));
+    let mut small = pin!(share.batch_bytes(1));
+    assert!(poll!(&mut large).is_pending() && poll!(&mut small).is_pending());
+    assert_eq!(*share.starved().borrow(), 2);
+    drop(large);
+    assert!(poll!(&mut small).is_ready());
+    assert_eq!(*share.starved().borrow(), 0);
+}
+
+#[tokio::test]
+async fn only_the_oldest_reader_overdraws() {
+    let share = Pool::new(4, MIN_BYTES).unwrap().share();
+    let (mut old, mut young) = (share.claim(), share.claim());
+    young.resize(1024).await;
+    old.resize(1024).await;
+    let mut growing = pin!(young.resize(MIN_BYTES));
+    assert!(poll!(&mut growing).is_pending());
+    assert!(old.resize(MIN_BYTES).now_or_never().is_some());
+    assert!(poll!(&mut growing).is_pending());
+    drop(old);
+    assert!(poll!(&mut growing).is_ready());
+}

@@ -1,0 +1,342 @@
+//! Owns the counters of a drain, asks the policy after each event, and refills each receive slot
+//! as it completes. It clamps what the policy says, and never cancels a call.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::Drain;
+use super::leases::Leases;
+use super::work::Received;
+use crate::aws::{CallError, Receive};
+use crate::error::printable;
+use crate::policy::{DrainEvent, DrainSnapshot, DrainStates, DrainStep, FailureClass, Queue};
+use crate::pool::Lane;
+use crate::sync::{joined, sleep_until};
+
+const MAX_WAIT_SECONDS: u32 = 20;
+const MAX_PAUSE: Duration = Duration::from_secs(15 * 60);
+/// Keeps a policy that ends every cycle at once from spinning.
+const MIN_CYCLE: Duration = Duration::from_millis(100);
+/// Close to the service's cap of about 120,000, at which long polls come back empty.
+const NEARLY_CAPPED: u64 = 110_000;
+
+enum Step {
+    Receive {
+        in_flight: usize,
+        wait_seconds: u32,
+    },
+    PauseUntil(Instant),
+    /// `is_conclusive` unless the last thing heard was a failure.
+    End {
+        reason: String,
+        is_conclusive: bool,
+    },
+}
+
+#[derive(Default)]
+struct Cycle {
+    number: u64,
+    began_with_nothing_held: bool,
+    messages: u64,
+    empties: u32,
+    failures: u32,
+    failures_since_reply: u32,
+    /// Whether the service has answered for this queue, be it only with throttling.
+    is_reachable: bool,
+    last_error: Option<CallError>,
+}
+
+pub(super) struct Coordinator {
+    drain: Arc<Drain>,
+    queue: Queue,
+    states: DrainStates,
+    started_at: Instant,
+    cycle: Cycle,
+    step: Step,
+    receives: JoinSet<(Receive, Received)>,
+    work: JoinSet<()>,
+    /// Messages that the receives in flight may bring.
+    requested: u64,
+    total_messages: u64,
+    /// The leases' count of finished messages, as last told to the policy.
+    finished: u64,
+    /// Set after a flush that messages still being read have missed.
+    owes_flush: bool,
+    is_at_cap: bool,
+    /// Of FIFO receives whose reply may have been lost.
+    unanswered_ids: Vec<String>,
+}
+
+impl Coordinator {
+    pub fn new(drain: Arc<Drain>) -> Self {
+        let started_at = Instant::now();
+        Self {
+            queue: Queue {
+                name: drain.sqs.name.clone(),
+                fifo: drain.is_fifo,
+                attributes: Vec::new(),
+            },
+            drain,
+            states: DrainStates::default(),
+            started_at,
+            cycle: Cycle::default(),
+            step: Step::PauseUntil(started_at),
+            receives: JoinSet::new(),
+            work: JoinSet::new(),
+            requested: 0,
+            total_messages: 0,
+            finished: 0,
+            owes_flush: false,
+            is_at_cap: false,
+            unanswered_ids: Vec::new(),
+        }
+    }
+
+    /// Returns the reason for stopping, once each message has its fate.
+    pub async fn run(mut self) -> String {
+        let mut number = 0;
+        let reason = loop {
+            let earliest_end = Instant::now() + MIN_CYCLE;
+            self.run_cycle(number).await;
+            if let Some(reason) = self.reason_to_stop().await {
+                break reason;
+            }
+            if self.cycle.messages == 0 {
+                tokio::time::sleep_until(earliest_end).await;
+            }
+            number += 1;
+        };
+        self.flush();
+        while !self.work.is_empty() {
+            self.next_event().await;
+        }
+        reason
+    }
+
+    async fn run_cycle(&mut self, number: u64) {
+        let began_with_nothing_held = self.drain.keeper.look(Leases::held) == 0;
+        self.cycle = Cycle { number, began_with_nothing_held, ..Cycle::default() };
+        self.decide(DrainEvent::Start).await;
+        while !self.is_dispatch_over() || !self.receives.is_empty() {
+            self.dispatch();
+            if let Some(event) = self.next_event().await
+                && !self.is_dispatch_over()
+            {
+                self.decide(event).await;
+            }
+        }
+    }
+
+    fn is_dispatch_over(&self) -> bool {
+        matches!(self.step, Step::End { .. }) || self.limit_reached().is_some()
+    }
+
+    fn limit_reached(&self) -> Option<&'static str> {
+        let settings = &self.drain.settings;
+        if self.drain.caller.halt.is_stopped() {
+            Some("stopped")
+        } else if settings.max_messages.is_some_and(|max| self.total_messages >= max) {
+            Some("max-messages")
+        } else if self.drain.keeper.look(|leases| leases.hidden() - leases.held())
+            >= settings.max_held as usize
+        {
+            Some("max-held")
+        } else {
+            None
+        }
+    }
+
+    async fn reason_to_stop(&mut self) -> Option<String> {
+        if let Some(error) = self
+            .cycle
+            .last_error
+            .as_ref()
+            .filter(|_| !self.cycle.is_reachable && !self.drain.caller.halt.is_stopped())
+        {
+            self.drain.caller.halt.fail(error);
+        }
+        if let Some(limit) = self.limit_reached() {
+            return Some(limit.into());
+        }
+        let Step::End { reason, is_conclusive: true } = &self.step else { return None };
+        if !self.drain.settings.until_drained || self.cycle.messages > 0 {
+            return None;
+        }
+        let reason = printable(reason);
+        if !self.cycle.began_with_nothing_held {
+            self.flush();
+            return None;
+        }
+        let Drain { caller, sqs, keeper, .. } = &*self.drain;
+        let info = caller.call(Lane::Intake, || sqs.info()).await.ok();
+        let (visible, in_flight) = info.map_or((0, 0), |info| (info.visible, info.in_flight));
+        let elsewhere = in_flight.saturating_sub(keeper.look(Leases::hidden) as u64);
+        if visible > 0 && in_flight >= NEARLY_CAPPED {
+            tracing::warn!(
+                "sqs://{} is at its in-flight cap and only looks empty; waiting",
+                sqs.name
+            );
+            return None;
+        }
+        if elsewhere > 0 {
+            tracing::info!(
+                "sqs://{} reports about {elsewhere} messages in flight elsewhere; its counts may lag",
+                sqs.name
+            );
+        }
+        Some(reason)
+    }
+
+    async fn decide(&mut self, event: DrainEvent) {
+        let snapshot = DrainSnapshot {
+            cycle: self.cycle.number,
+            total_messages: self.total_messages,
+            messages: self.cycle.messages,
+            empties: self.cycle.empties,
+            failures: self.cycle.failures,
+            in_flight: self.receives.len() as u32,
+            held: self.drain.keeper.look(Leases::held) as u32,
+            elapsed_ms: self.started_at.elapsed().as_millis() as u64,
+            jitter: fastrand::f64(),
+            settings: self.drain.settings,
+            attributes: Vec::new(),
+        };
+        let decision =
+            self.drain.caller.policy.drain(event, &self.queue, &mut self.states, &snapshot).await;
+        if decision.flush {
+            self.flush();
+        }
+        self.step = match decision.step {
+            DrainStep::Receive(plan) => Step::Receive {
+                in_flight: plan.in_flight.clamp(1, self.drain.settings.parallelism) as usize,
+                wait_seconds: plan.wait_seconds.min(MAX_WAIT_SECONDS),
+            },
+            DrainStep::Pause(milliseconds) => Step::PauseUntil(
+                Instant::now() + Duration::from_millis(milliseconds.max(1).into()).min(MAX_PAUSE),
+            ),
+            DrainStep::End(reason) => {
+                Step::End { reason, is_conclusive: self.cycle.failures_since_reply == 0 }
+            }
+        };
+    }
+
+    fn dispatch(&mut self) {
+        let Step::Receive { in_flight, wait_seconds } = self.step else { return };
+        let drain = self.drain.clone();
+        let room = u64::from(drain.settings.max_held)
+            .saturating_sub(drain.keeper.look(Leases::hidden) as u64);
+        if !std::mem::replace(&mut self.is_at_cap, room == 0) && room == 0 {
+            self.flush();
+        }
+        // Messages far ahead of the fetches would only be kept from other replicas.
+        if self.limit_reached().is_some()
+            || drain.unread.load(Ordering::Relaxed) >= 2 * drain.caller.share.intake_slots()
+        {
+            return;
+        }
+        let wanted =
+            room.min(drain.settings.max_messages.map_or(u64::MAX, |max| max - self.total_messages));
+        while self.receives.len() < in_flight && self.requested < wanted {
+            let max_messages = (wanted - self.requested).min(drain.settings.receive_size.into());
+            self.requested += max_messages;
+            let attempt_id = drain.is_fifo.then(|| {
+                self.unanswered_ids.pop().unwrap_or_else(|| uuid::Uuid::new_v4().to_string())
+            });
+            let request = Receive {
+                max_messages: max_messages as u32,
+                wait_seconds,
+                visibility: drain.visibility,
+                attempt_id,
+            };
+            let (drain, attempt) =
+                (drain.clone(), self.cycle.failures_since_reply / in_flight as u32 + 1);
+            self.receives.spawn(async move {
+                let received = drain.receive(&request, attempt).await;
+                (request, received)
+            });
+        }
+    }
+
+    /// Waits for anything to happen, and returns what the policy should hear of it.
+    async fn next_event(&mut self) -> Option<DrainEvent> {
+        let drain = self.drain.clone();
+        let pause = match self.step {
+            Step::PauseUntil(end) if !self.is_dispatch_over() => Some(end),
+            _ => None,
+        };
+        let is_stopped = drain.caller.halt.is_stopped();
+        tokio::select! {
+            Some(receive) = self.receives.join_next() => {
+                let (request, received) = joined(receive);
+                self.absorb(request, received)
+            }
+            Some(work) = self.work.join_next() => {
+                joined(work);
+                None
+            }
+            () = drain.keeper.progress.notified() => {
+                if self.owes_flush && drain.unread.load(Ordering::Relaxed) == 0 {
+                    self.flush();
+                }
+                let finished = drain.keeper.look(|leases| leases.finished);
+                let count = finished - std::mem::replace(&mut self.finished, finished);
+                (count > 0).then_some(DrainEvent::Commit(count as u32))
+            }
+            () = sleep_until(pause) => Some(DrainEvent::Resume),
+            // Long polls may take a while yet, and what is finished need not wait for them.
+            () = drain.caller.halt.stopped(), if !is_stopped => {
+                self.flush();
+                None
+            }
+        }
+    }
+
+    fn absorb(&mut self, request: Receive, received: Received) -> Option<DrainEvent> {
+        self.requested -= u64::from(request.max_messages);
+        let cycle = &mut self.cycle;
+        match received {
+            Received::NotSent => None,
+            Received::Messages(messages) => {
+                let count = messages.len() as u32;
+                (cycle.is_reachable, cycle.failures_since_reply) = (true, 0);
+                cycle.empties += u32::from(count == 0);
+                cycle.messages += u64::from(count);
+                self.total_messages += u64::from(count);
+                if count > 0 {
+                    self.work.spawn(self.drain.clone().work(messages));
+                }
+                Some(DrainEvent::Reply(count))
+            }
+            Received::Failed(error, class) => {
+                cycle.failures += 1;
+                cycle.failures_since_reply += 1;
+                match class {
+                    FailureClass::Fatal | FailureClass::Reject => {
+                        self.drain.caller.halt.fail(&error)
+                    }
+                    FailureClass::Throttled | FailureClass::Backpressure => {
+                        cycle.is_reachable = true
+                    }
+                    FailureClass::Retry => self.unanswered_ids.extend(request.attempt_id),
+                }
+                self.drain
+                    .caller
+                    .stats
+                    .retries
+                    .add(usize::from(!self.drain.caller.halt.is_stopped()));
+                cycle.last_error = Some(error);
+                Some(DrainEvent::Failure(class))
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        // Read first: a message that is finished after this look gets its own flush.
+        self.owes_flush = self.drain.unread.load(Ordering::Relaxed) > 0;
+        self.drain.consumer.flush();
+    }
+}

@@ -1,0 +1,174 @@
+//! Makes the calls that the leases ask for. It is a task of its own, so that nothing slow
+//! elsewhere can delay a renewal.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::leases::{Entry, Errand, Leases, Reply};
+use crate::aws::{CallError, Caller, Sqs};
+use crate::policy::{FailureClass, backoff, may_retry};
+use crate::pool::Lane;
+use crate::sync::{joined, lock, sleep_until};
+
+const ERRANDS: [Errand; 3] = [Errand::Renew, Errand::Delete, Errand::Release];
+/// The pool's slots are the real bound; this only keeps the waiting tasks few.
+const MAX_RENEWALS: usize = 64;
+
+pub(super) struct Keeper {
+    sqs: Arc<Sqs>,
+    caller: Arc<Caller>,
+    leases: Mutex<Leases>,
+    visibility: Duration,
+    parallelism: usize,
+    has_news: Notify,
+    /// Wakes the coordinator when a message has been read or is no longer held.
+    pub progress: Notify,
+}
+
+impl Keeper {
+    pub fn new(
+        sqs: Arc<Sqs>,
+        caller: Arc<Caller>,
+        visibility: Duration,
+        parallelism: usize,
+    ) -> Self {
+        let leases = Mutex::new(Leases::new(visibility));
+        Self {
+            sqs,
+            caller,
+            leases,
+            visibility,
+            parallelism,
+            has_news: Notify::new(),
+            progress: Notify::new(),
+        }
+    }
+
+    pub fn look<T>(&self, look: impl FnOnce(&Leases) -> T) -> T {
+        look(&lock(&self.leases))
+    }
+
+    pub fn update<T>(&self, change: impl FnOnce(&mut Leases, Instant) -> T) -> T {
+        let mut leases = lock(&self.leases);
+        let finished = leases.finished;
+        let result = change(&mut leases, Instant::now());
+        self.has_news.notify_one();
+        if leases.finished != finished {
+            self.progress.notify_one();
+        }
+        result
+    }
+
+    /// Ends once the leases are closed and each has been deleted or handed back.
+    pub async fn run(self: Arc<Self>) {
+        let mut calls = JoinSet::new();
+        let mut free = [MAX_RENEWALS, self.parallelism, self.parallelism];
+        loop {
+            let deadline = {
+                let mut leases = lock(&self.leases);
+                if leases.is_finished() {
+                    return;
+                }
+                for errand in ERRANDS {
+                    while free[errand as usize] > 0
+                        && let Some(entries) = leases.take(Instant::now(), errand)
+                    {
+                        free[errand as usize] -= 1;
+                        calls.spawn(self.clone().call(errand, entries));
+                    }
+                }
+                ERRANDS
+                    .into_iter()
+                    .filter(|&errand| free[errand as usize] > 0)
+                    .filter_map(|errand| leases.due(errand))
+                    .min()
+            };
+            tokio::select! {
+                Some(call) = calls.join_next() => free[joined(call) as usize] += 1,
+                () = self.has_news.notified() => {}
+                () = sleep_until(deadline) => {}
+            }
+        }
+    }
+
+    async fn call(self: Arc<Self>, errand: Errand, entries: Vec<Entry>) -> Errand {
+        let slot = self
+            .caller
+            .share
+            .slot(if errand == Errand::Renew { Lane::Renewal } else { Lane::Outflow })
+            .await;
+        let sent_at = Instant::now();
+        let results = if errand == Errand::Delete {
+            self.sqs.delete(&entries.iter().map(|entry| &*entry.handle).collect::<Vec<_>>()).await
+        } else {
+            let changes: Vec<_> =
+                entries.iter().map(|entry| (&*entry.handle, entry.hidden)).collect();
+            // A call that hangs must leave time for another before the lease ends.
+            self.sqs
+                .change_visibility(&changes, (self.visibility / 4).max(Duration::from_secs(2)))
+                .await
+        };
+        drop(slot);
+
+        let mut replies = Vec::new();
+        match results {
+            Ok(results) => {
+                for (entry, result) in entries.iter().zip(results) {
+                    replies.push(match result {
+                        Ok(()) => Reply::Done,
+                        Err(error) => self.judge(errand, &error, std::slice::from_ref(entry)).await,
+                    });
+                }
+            }
+            Err(error) => replies.resize(entries.len(), self.judge(errand, &error, &entries).await),
+        }
+        if errand == Errand::Delete {
+            self.caller
+                .stats
+                .messages_deleted
+                .add(replies.iter().filter(|&&reply| reply == Reply::Done).count());
+        }
+        self.update(|leases, now| {
+            entries
+                .iter()
+                .zip(replies)
+                .for_each(|(entry, reply)| leases.complete(now, sent_at, errand, entry, reply));
+        });
+        errand
+    }
+
+    async fn judge(&self, errand: Errand, error: &CallError, entries: &[Entry]) -> Reply {
+        let attempt = entries.iter().map(|entry| entry.attempt).min().unwrap_or(1);
+        let class = self.caller.classify(error, attempt).await;
+        // A lease is worth renewing for as long as the message is held.
+        if may_retry(class, if errand == Errand::Renew { 1 } else { attempt }) {
+            self.caller.stats.retries.add(1);
+            return Reply::RetryAfter(backoff(attempt, fastrand::f64()));
+        }
+        if errand == Errand::Delete {
+            self.caller.stats.deletes_failed.add(entries.len());
+        }
+        let ids = crate::error::printable(
+            &entries.iter().map(|entry| &*entry.id).collect::<Vec<_>>().join(", "),
+        );
+        // A renewal that crosses its message's delete is refused, and that is no news.
+        let is_news = errand != Errand::Renew
+            || self.look(|leases| entries.iter().any(|entry| leases.is_unsettled(&entry.id)));
+        match errand {
+            _ if class == FailureClass::Fatal => self.caller.halt.fail(error),
+            _ if !is_news => {}
+            Errand::Renew => tracing::warn!("{error}; message {ids} may be delivered twice"),
+            Errand::Delete => {
+                tracing::warn!("{error}; message {ids} is committed but will come again")
+            }
+            Errand::Release => {
+                tracing::warn!("{error}; message {ids} comes back when its lease ends")
+            }
+        }
+        Reply::GiveUp
+    }
+}

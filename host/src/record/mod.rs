@@ -1,0 +1,37 @@
+//! Records in packed batches, and the receipts that say when their message may be deleted.
+
+mod batch;
+mod packed;
+mod receipt;
+
+pub(crate) use batch::Batch;
+pub(crate) use packed::{Labels, Packed};
+pub(crate) use penstock_guest::Origin;
+pub(crate) use receipt::{Outcome, Receipt};
+
+/// A record that could not be read or transformed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Rejected {
+    /// Its position in its source.
+    pub index: u64,
+    /// `decode`, or `transform:` and the plugin's name.
+    pub stage: String,
+    pub reason: String,
+    /// The record as it was before any plugin.
+    pub original: Vec<u8>,
+}
+
+/// An origin of which only the source is known so far.
+pub(crate) fn origin(source: String) -> Origin {
+    Origin {
+        source,
+        version: None,
+        etag: None,
+        event_time: None,
+        message_id: None,
+        message_group: None,
+        format: String::new(),
+        partition_values: Vec::new(),
+        attributes: Vec::new(),
+    }
+}

@@ -1,0 +1,136 @@
+//! A plugin with every hook, which does whatever its configuration says, good or bad.
+
+use std::collections::HashMap;
+
+use penstock_guest::{
+    ClassifyFailure, ClassifyMessage, Drain, DrainDecision, DrainEvent, DrainSnapshot, DrainStep,
+    Failure, FailureClass, Message, MessageAction, Object, Output, Queue, ReceivePlan, Record,
+    Reject, Transform, Verdict,
+};
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Scripted {
+    /// What to do with records that hold some text.
+    records: HashMap<String, Deed>,
+    /// The class of each error code.
+    failures: HashMap<String, String>,
+    /// Reads bodies such as `fetch KEY` from this bucket.
+    bucket: Option<String>,
+    drain: Option<Pace>,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Deed {
+    Drop,
+    Reject,
+    Twice,
+    Append(String),
+    Route(String),
+    Describe,
+    Panic,
+    Loop,
+    Sleep,
+    Hog,
+    Flood,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Pace {
+    /// Starts no receive until all in flight have returned.
+    Waves,
+    /// Asks for far more than the settings allow, and ends after this many messages.
+    Greedy(u64),
+    Panic,
+}
+
+impl Transform for Scripted {
+    fn transform(&mut self, record: &Record<'_>, output: &mut Output) -> Result<Verdict, Reject> {
+        let text = record.text()?;
+        let Some((_, deed)) = self.records.iter().find(|(wanted, _)| text.contains(*wanted)) else {
+            return Ok(Verdict::Keep);
+        };
+        match deed {
+            Deed::Drop => return Ok(Verdict::Drop),
+            Deed::Reject => return Err(Reject::new("the script says so")),
+            Deed::Twice => drop(output.emit(text)),
+            Deed::Append(suffix) => return Ok(output.emit(format!("{text}{suffix}"))),
+            Deed::Route(route) => drop(output.route(route)),
+            Deed::Describe => {
+                let (origin, key) = (record.origin(), record.key().map(String::from_utf8_lossy));
+                let (source, format, index) = (&origin.source, &origin.format, record.index());
+                return Ok(output.emit(format!(
+                    "{source} {format} {index} {:?} {key:?} {:?}",
+                    origin.version,
+                    record.route()
+                )));
+            }
+            Deed::Panic => panic!("the script says so"),
+            Deed::Loop => loop {
+                std::hint::black_box(text);
+            },
+            Deed::Sleep => std::thread::sleep(std::time::Duration::from_secs(3600)),
+            Deed::Hog => drop(std::hint::black_box(vec![1_u8; 1 << 30])),
+            Deed::Flood => drop(output.emit(vec![b'x'; 8 << 20])),
+        }
+        Ok(Verdict::Keep)
+    }
+}
+
+impl ClassifyFailure for Scripted {
+    fn classify_failure(&mut self, failure: &Failure) -> Option<FailureClass> {
+        Some(match self.failures.get(failure.code.as_ref()?)?.as_str() {
+            "retry" => FailureClass::Retry,
+            "reject" => FailureClass::Reject,
+            "fatal" => FailureClass::Fatal,
+            other => panic!("no class {other}"),
+        })
+    }
+}
+
+impl ClassifyMessage for Scripted {
+    fn classify_message(&mut self, message: &Message) -> MessageAction {
+        let Some(bucket) = &self.bucket else { return MessageAction::NoOpinion };
+        match message.body.split_once(' ') {
+            Some(("fetch", keys)) => MessageAction::Objects(
+                keys.split_whitespace().map(|key| Object::new(bucket, key)).collect(),
+            ),
+            Some(("record", _)) => MessageAction::Body,
+            Some(("skip", reason)) => MessageAction::Skip(reason.into()),
+            Some(("panic", _)) => panic!("the script says so"),
+            _ => MessageAction::NoOpinion,
+        }
+    }
+}
+
+impl Drain for Scripted {
+    fn drain(
+        &mut self,
+        _: DrainEvent,
+        _: &Queue,
+        _: &[u8],
+        snapshot: &DrainSnapshot,
+    ) -> Option<DrainDecision> {
+        let receive = |in_flight| {
+            DrainStep::Receive(ReceivePlan {
+                in_flight,
+                wait_seconds: snapshot.settings.wait_seconds,
+            })
+        };
+        let step = match *self.drain.as_ref()? {
+            Pace::Waves if snapshot.empties > 0 => return None,
+            Pace::Waves if snapshot.in_flight > 0 => DrainStep::Pause(60_000),
+            Pace::Waves => receive(snapshot.settings.parallelism),
+            Pace::Greedy(enough) if snapshot.total_messages >= enough => {
+                DrainStep::End("enough".into())
+            }
+            Pace::Greedy(_) => receive(u32::MAX),
+            Pace::Panic => panic!("the script says so"),
+        };
+        Some(step.into())
+    }
+}
+
+penstock_guest::export!(Scripted: Transform, ClassifyFailure, ClassifyMessage, Drain);

@@ -1,0 +1,6 @@
+//! What the tests, the demo and the benchmarks share. None of it is part of the product.
+
+pub mod data;
+pub mod process;
+pub mod servers;
+pub mod simulator;

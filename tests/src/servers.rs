@@ -1,0 +1,97 @@
+//! Servers that others wrote, started on free loopback ports, and SDK clients for them.
+
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_sdk_s3::config::Credentials;
+use tempfile::TempDir;
+
+use crate::process::{ACCESS_KEY, REGION, SECRET_KEY, in_target, wait_until};
+
+pub struct Server {
+    pub endpoint: String,
+    child: Child,
+    _data: TempDir,
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A program under `target/tools/`. If it is missing the test is skipped, or fails in CI.
+pub fn tool(path: &str) -> Option<PathBuf> {
+    let program = in_target("tools").join(path);
+    if !program.exists() {
+        let test = std::thread::current().name().unwrap_or("a test").to_owned();
+        let complaint =
+            format!("{test} needs {}, which `cargo xtask test` installs", program.display());
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "{complaint}");
+        // Straight to the stream, since the harness hides what a passing test prints.
+        writeln!(std::io::stderr(), "SKIPPED: {complaint}").unwrap();
+    }
+    program.exists().then_some(program)
+}
+
+impl Server {
+    pub fn moto() -> Option<Self> {
+        let (mut command, port) = (Command::new(tool("python/bin/moto_server")?), free_port());
+        Some(Self::start(command.args(["-H", "127.0.0.1", "-p", &port.to_string()]), port))
+    }
+
+    pub fn minio() -> Option<Self> {
+        let (mut command, port) = (Command::new(tool("minio/bin/minio")?), free_port());
+        command.args(["server", "--address", &format!("127.0.0.1:{port}"), "data"]);
+        command.env("MINIO_ROOT_USER", ACCESS_KEY).env("MINIO_ROOT_PASSWORD", SECRET_KEY);
+        command
+            .env("MINIO_UPDATE", "off")
+            .env("MINIO_BROWSER", "off")
+            .env("MINIO_API_SELECT_PARQUET", "on");
+        Some(Self::start(&mut command, port))
+    }
+
+    fn start(command: &mut Command, port: u16) -> Self {
+        let data = TempDir::new().unwrap();
+        command
+            .current_dir(data.path())
+            .env("HOME", data.path())
+            .env("AWS_EC2_METADATA_DISABLED", "true");
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let mut server = Self { endpoint: format!("http://127.0.0.1:{port}"), child, _data: data };
+        wait_until("the server listens", || {
+            assert!(server.child.try_wait().unwrap().is_none(), "{command:?} has exited");
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+        server
+    }
+
+    pub async fn config(&self) -> SdkConfig {
+        (aws_config::defaults(BehaviorVersion::latest())
+            .endpoint_url(&self.endpoint)
+            .region(Region::new(REGION)))
+        .credentials_provider(Credentials::new(ACCESS_KEY, SECRET_KEY, None, None, "tests"))
+        // MinIO listens a moment before it is ready.
+        .retry_config(aws_config::retry::RetryConfig::standard().with_max_attempts(10))
+        .load()
+        .await
+    }
+
+    pub async fn s3(&self) -> aws_sdk_s3::Client {
+        aws_sdk_s3::Client::from_conf(
+            aws_sdk_s3::config::Builder::from(&self.config().await).force_path_style(true).build(),
+        )
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        drop(self.child.kill().and_then(|()| self.child.wait()));
+    }
+}

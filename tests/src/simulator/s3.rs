@@ -1,0 +1,202 @@
+//! S3's REST protocol, with path-style addresses.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
+
+use bytes::Bytes;
+use hyper::http::request::Parts;
+use hyper::{Method, Response};
+use percent_encoding::percent_decode_str;
+
+use super::{State, form_encode};
+use crate::process::REGION;
+
+const PAGE_KEYS: usize = 1_000;
+
+#[derive(Default)]
+pub struct Bucket {
+    pub is_versioned: bool,
+    /// If not the default one.
+    pub region: Option<&'static str>,
+    /// Each key's versions, the newest last.
+    pub objects: BTreeMap<String, Vec<Stored>>,
+    writes: u64,
+}
+
+#[derive(Clone)]
+pub struct Stored {
+    pub content: Bytes,
+    pub etag: String,
+    pub version: Option<String>,
+    pub sequence: u64,
+}
+
+impl Bucket {
+    pub fn put(&mut self, key: &str, content: impl Into<Bytes>) -> Stored {
+        self.writes += 1;
+        let (sequence, version) =
+            (self.writes, self.is_versioned.then(|| format!("version-{}", self.writes)));
+        let stored =
+            Stored { content: content.into(), etag: format!("{sequence:032x}"), version, sequence };
+        let versions = self.objects.entry(key.into()).or_default();
+        versions.retain(|_| self.is_versioned);
+        versions.push(stored.clone());
+        stored
+    }
+
+    /// The keys and current contents under a prefix.
+    pub fn under(&self, prefix: &str) -> Vec<(String, Bytes)> {
+        let objects = self.objects.iter().filter(|(key, _)| key.starts_with(prefix));
+        objects
+            .map(|(key, versions)| (key.clone(), versions.last().unwrap().content.clone()))
+            .collect()
+    }
+}
+
+pub(super) struct Request<'a> {
+    head: &'a Parts,
+    bucket: String,
+    key: String,
+    query: HashMap<String, String>,
+    body: Bytes,
+}
+
+pub(super) fn error(status: u16, code: &str) -> Response<Bytes> {
+    let body =
+        format!("<Error><Code>{code}</Code><Message>The simulator refuses.</Message></Error>");
+    Response::builder().status(status).body(body.into()).unwrap()
+}
+
+impl<'a> Request<'a> {
+    pub fn new(head: &'a Parts, body: Bytes) -> Self {
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let path = &head.uri.path()[1..];
+        let (bucket, key) = path.split_once('/').unwrap_or((path, ""));
+        let pairs = head
+            .uri
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        Self {
+            head,
+            bucket: decode(bucket),
+            key: decode(key),
+            query: pairs.map(|(name, value)| (decode(name), decode(value))).collect(),
+            body,
+        }
+    }
+
+    pub fn operation(&self) -> &'static str {
+        match self.head.method {
+            Method::GET if self.query.contains_key("list-type") => "ListObjectsV2",
+            Method::GET => "GetObject",
+            Method::PUT => "PutObject",
+            _ => "Unknown",
+        }
+    }
+
+    pub fn resource(&self) -> String {
+        format!("{}/{}", self.bucket, self.query.get("prefix").unwrap_or(&self.key))
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.head.headers.get(name)?.to_str().ok()
+    }
+
+    pub fn answer(&self, state: &mut State) -> Response<Bytes> {
+        let Some(bucket) = state.buckets.get_mut(&self.bucket) else {
+            return error(404, "NoSuchBucket");
+        };
+        let region = bucket.region.unwrap_or(REGION);
+        if !self
+            .header("authorization")
+            .is_some_and(|signature| signature.contains(&format!("/{region}/s3/")))
+        {
+            let mut redirect = error(301, "PermanentRedirect");
+            redirect.headers_mut().insert("x-amz-bucket-region", region.parse().unwrap());
+            return redirect;
+        }
+        match self.operation() {
+            "ListObjectsV2" => self.list(bucket),
+            "GetObject" => self.get(bucket),
+            "PutObject" => {
+                let etag = bucket.put(&self.key, self.body.clone()).etag;
+                Response::builder()
+                    .header("etag", format!("\"{etag}\""))
+                    .body(Bytes::new())
+                    .unwrap()
+            }
+            _ => error(501, "NotImplemented"),
+        }
+    }
+
+    fn get(&self, bucket: &Bucket) -> Response<Bytes> {
+        let Some(versions) = bucket.objects.get(&self.key) else { return error(404, "NoSuchKey") };
+        let wanted = self.query.get("versionId");
+        let Some(stored) =
+            versions.iter().rfind(|stored| wanted.is_none() || stored.version.as_ref() == wanted)
+        else {
+            return error(404, "NoSuchVersion");
+        };
+        let etag = format!("\"{}\"", stored.etag);
+        if self.header("if-match").is_some_and(|expected| expected != etag) {
+            return error(412, "PreconditionFailed");
+        }
+        let mut response = Response::builder().header("etag", etag);
+        if let Some(version) = &stored.version {
+            response = response.header("x-amz-version-id", version);
+        }
+        let Some((first, last)) =
+            self.header("range").and_then(|range| range.strip_prefix("bytes=")?.split_once('-'))
+        else {
+            return response.body(stored.content.clone()).unwrap();
+        };
+        let size = stored.content.len();
+        let range = match (first.parse::<usize>(), last.parse::<usize>()) {
+            (Ok(first), last) => first..last.map_or(size, |last| size.min(last + 1)),
+            (Err(_), count) => size.saturating_sub(count.unwrap_or(0))..size,
+        };
+        if range.is_empty() {
+            return error(416, "InvalidRange");
+        }
+        let span = format!("bytes {}-{}/{size}", range.start, range.end - 1);
+        response
+            .status(206)
+            .header("content-range", span)
+            .body(stored.content.slice(range))
+            .unwrap()
+    }
+
+    fn list(&self, bucket: &Bucket) -> Response<Bytes> {
+        let prefix = self.query.get("prefix").cloned().unwrap_or_default();
+        let after = self.query.get("continuation-token").map(|token| {
+            percent_decode_str(&token.replace('+', " ")).decode_utf8_lossy().into_owned()
+        });
+        let start = after.map_or(Bound::Included(prefix.clone()), Bound::Excluded);
+        let mut matching = bucket
+            .objects
+            .range((start, Bound::Unbounded))
+            .take_while(|(key, _)| key.starts_with(&prefix));
+        let page: Vec<_> = matching.by_ref().take(PAGE_KEYS).collect();
+        if self.query.get("encoding-type").map(String::as_str) != Some("url") {
+            return error(501, "NotImplemented");
+        }
+        let mut xml = String::from("<ListBucketResult><EncodingType>url</EncodingType>");
+        for (key, versions) in &page {
+            let Stored { content, etag, .. } = versions.last().unwrap();
+            xml += &format!(
+                "<Contents><Key>{}</Key><Size>{}</Size><ETag>&quot;{etag}&quot;</ETag></Contents>",
+                form_encode(key),
+                content.len()
+            );
+        }
+        if let Some(((last, _), _)) = page.last().zip(matching.next()) {
+            xml += &format!(
+                "<IsTruncated>true</IsTruncated><NextContinuationToken>{}</NextContinuationToken>",
+                form_encode(last)
+            );
+        }
+        Response::new((xml + "</ListBucketResult>").into())
+    }
+}
