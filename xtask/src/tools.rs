@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::{Result, run, target};
 
-const PYTHON_PACKAGES: [&str; 1] = ["moto[server]>=5,<6"];
+const PYTHON_PACKAGES: [&str; 4] = ["moto[server]>=5,<6", "pyarrow", "duckdb", "confluent-kafka"];
 
 pub fn add_rust_target(name: &str) -> Result {
     let libraries =

@@ -12,7 +12,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::run_args::RunArgs;
 use super::{FAILED, INCOMPLETE, report};
 use crate::error::{Error, Result};
-use crate::pipeline::Host;
 use crate::sink::Destination;
 use crate::stats::Stats;
 use crate::sync::Halt;
@@ -20,7 +19,7 @@ use crate::sync::Halt;
 /// Returns the exit status.
 pub(super) async fn run(args: RunArgs, matches: &ArgMatches, progress: &ProgressBar) -> Result<u8> {
     let config = args.config(matches)?;
-    let host = Host::new(args.host.concurrency.into(), args.host.memory)?;
+    let host = args.host.start()?;
     let unwritable =
         |error| Error::Config(format!("the file of `--summary` can't be written: {error}"));
     let summary_file = args.summary.as_ref().map(File::create).transpose().map_err(unwritable)?;

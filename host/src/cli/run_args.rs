@@ -10,7 +10,7 @@ use super::values;
 use crate::aws::{CustomerKey, ObjectAccess};
 use crate::error::{Error, Result};
 use crate::format::DecodeOptions;
-use crate::pipeline::{PipelineConfig, Source};
+use crate::pipeline::{Host, PipelineConfig, Source};
 use crate::plugin::{Limits, PluginConfig};
 use crate::policy::DrainSettings;
 use crate::queue::QueueOptions;
@@ -134,10 +134,10 @@ struct S3Args {
 pub(super) struct HostArgs {
     /// Network calls in flight
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u16))]
-    pub concurrency: u16,
+    concurrency: u16,
     /// The budget for messages and records in memory
     #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = values::size)]
-    pub memory: usize,
+    memory: usize,
 }
 
 impl RunArgs {
@@ -156,6 +156,17 @@ impl RunArgs {
             linger: self.delivery.linger,
             delivery_deadline: self.delivery.delivery_deadline,
         })
+    }
+}
+
+impl HostArgs {
+    pub fn start(&self) -> Result<Host> {
+        let variable =
+            |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let cache_folder = variable("PENSTOCK_CACHE_DIR")
+            .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("penstock")))
+            .or_else(|| Some(variable("HOME")?.join(".cache/penstock")));
+        Host::new(self.concurrency.into(), self.memory, cache_folder)
     }
 }
 

@@ -6,6 +6,7 @@ mod messages;
 mod progress;
 mod sources;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::OnceCell;
@@ -24,6 +25,7 @@ use crate::sync::Halt;
 /// What all pipelines of a process share.
 pub(crate) struct Host {
     pool: Pool,
+    cache_folder: Option<PathBuf>,
     /// Started for the first plugin.
     engine: OnceCell<Arc<Engine>>,
 }
@@ -36,8 +38,8 @@ pub(crate) struct Ending {
 }
 
 impl Host {
-    pub fn new(slots: usize, bytes: usize) -> Result<Self> {
-        Ok(Self { pool: Pool::new(slots, bytes)?, engine: OnceCell::new() })
+    pub fn new(slots: usize, bytes: usize, cache_folder: Option<PathBuf>) -> Result<Self> {
+        Ok(Self { pool: Pool::new(slots, bytes)?, cache_folder, engine: OnceCell::new() })
     }
 
     /// Runs a pipeline until its source ends or `halt` stops it.
@@ -66,7 +68,7 @@ impl Host {
         share: &Share,
     ) -> Result<Vec<Arc<Plugin>>> {
         let start = || async {
-            Engine::new()
+            Engine::new(self.cache_folder.clone())
                 .map(Arc::new)
                 .map_err(|error| Error::Failed(format!("the sandbox can't start: {error:#}")))
         };

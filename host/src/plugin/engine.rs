@@ -17,9 +17,10 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new() -> wasmtime::Result<Self> {
+    /// Compiled code is kept in `cache_folder` where that is possible, which only saves time.
+    pub fn new(cache_folder: Option<PathBuf>) -> wasmtime::Result<Self> {
         let mut config = Config::new();
-        config.epoch_interruption(true).cache(cache());
+        config.epoch_interruption(true).cache(cache_folder.and_then(cache));
         let engine = wasmtime::Engine::new(&config)?;
 
         let weak = engine.weak();
@@ -54,13 +55,7 @@ impl Engine {
     }
 }
 
-/// Compiled code is kept between runs where that is possible; a read-only home just costs time.
-fn cache() -> Option<Cache> {
-    let variable =
-        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let directory = variable("PENSTOCK_CACHE_DIR")
-        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("penstock")))
-        .or_else(|| Some(variable("HOME")?.join(".cache/penstock")))?;
+fn cache(directory: PathBuf) -> Option<Cache> {
     let mut config = CacheConfig::new();
     // wasmtime removes files that it does not know, so it gets a folder of its own.
     config.with_directory(std::path::absolute(directory.join("compiled")).ok()?);

@@ -1,1 +1,47 @@
-fn main() {}
+//! Tests of the real binary, with real SDK clients and real components. They are one program, so
+//! that there is one link.
+
+mod drain;
+mod faults;
+mod fifo;
+mod objects;
+mod other_servers;
+mod plugins;
+mod sinks;
+mod stopping;
+mod usage;
+
+use penstock_tests::data::{gzip, ids, ndjson, sorted};
+use penstock_tests::simulator::Simulator;
+
+/// Short polls confirm the end at once.
+const DRAIN: &str = "run --from sqs://events --until-drained --wait 0";
+const REDACT: &str = r#"--plugin guests/redact.wasm --plugin-config '{"fields":["ip"]}'"#;
+
+fn scripted(config: &str) -> String {
+    format!("--plugin test-guests/scripted.wasm --plugin-config '{config}'")
+}
+
+/// Announces gzip objects named `0.gz` and up, whose records have the ids from 0 on.
+fn filled(objects: usize, records_each: usize) -> Simulator {
+    let simulator = Simulator::start(7);
+    for object in 0..objects {
+        simulator.announce(
+            &format!("{object}.gz"),
+            gzip(ndjson(object * records_each..(object + 1) * records_each)),
+        );
+    }
+    simulator
+}
+
+#[track_caller]
+fn assert_each_once(lines: &[String], count: usize) {
+    assert_eq!(sorted(ids(lines)), (0..count).collect::<Vec<_>>());
+}
+
+#[track_caller]
+fn assert_none_lost(lines: &[String], count: usize) {
+    let mut ids = sorted(ids(lines));
+    ids.dedup();
+    assert_eq!(ids, (0..count).collect::<Vec<_>>());
+}
