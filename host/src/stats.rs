@@ -36,6 +36,8 @@ pub(crate) struct Stats {
     pub deletes_failed: Counter,
     pub objects_read: Counter,
     pub objects_skipped: Counter,
+    /// Announced again after their commit, and not read.
+    pub objects_repeated: Counter,
     pub objects_failed: Counter,
     pub bytes_read: Counter,
     pub bytes_written: Counter,
@@ -43,6 +45,8 @@ pub(crate) struct Stats {
     pub records_written: Counter,
     pub records_dropped: Counter,
     pub records_rejected: Counter,
+    /// Of records, objects and messages.
+    pub dead_letters: Counter,
     /// Calls that failed and were tried again.
     pub retries: Counter,
 }

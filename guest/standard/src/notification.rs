@@ -18,6 +18,9 @@ pub(crate) fn classify(body: &str) -> MessageAction {
 
 fn read(body: &str, envelopes: usize) -> Reading {
     let body = body.trim_start_matches('\u{feff}').trim();
+    if body == "CloudTrail validation message." {
+        return skip("CloudTrail's validation");
+    }
     let json: Value =
         serde_json::from_str(body).map_err(|error| unknown(&format!("not JSON ({error})")))?;
     if json["Type"] == "Notification" {
@@ -30,6 +33,12 @@ fn read(body: &str, envelopes: usize) -> Reading {
         skip("test event")
     } else if let Some(records) = json["Records"].as_array() {
         direct(records)
+    } else if json["source"] == "aws.s3" {
+        event_bridge(&json)
+    } else if let Some(keys) = json["s3ObjectKey"].as_array() {
+        cloudtrail(&json, keys)
+    } else if let Some(files) = json["files"].as_array().filter(|_| json["bucket"].is_string()) {
+        crowdstrike(&json, files)
     } else {
         Err(unknown("JSON of an unknown shape"))
     }
@@ -94,5 +103,59 @@ fn direct(records: &[Value]) -> Reading {
             ..Object::new(bucket, key)
         });
     }
-    if objects.is_empty() { skip("not a creation") } else { Ok(MessageAction::Objects(objects)) }
+    if objects.is_empty() { skip("not a creation") } else { with_data(objects) }
+}
+
+/// Security Lake's events are the same, but for having no `detail-type`.
+fn event_bridge(event: &Value) -> Reading {
+    match event["detail-type"].as_str() {
+        None | Some("Object Created") => {}
+        Some(kind) if kind.starts_with("Object ") => return skip("not a creation"),
+        Some(kind) => return Err(unknown(&format!("an EventBridge event of the type {kind:?}"))),
+    }
+    let object = &event["detail"]["object"];
+    let bucket = required(&event["detail"]["bucket"]["name"], "detail.bucket.name")?;
+    let key = required(&object["key"], "detail.object.key")?;
+    // Sources disagree on whether these keys are encoded, so the host tries both.
+    let decoded = form_decode(&key).filter(|decoded| *decoded != key);
+    with_data(vec![Object {
+        version: version(&object["version-id"]),
+        etag: text(&object["etag"]),
+        size: object["size"].as_u64(),
+        region: text(&event["region"]),
+        event_time: text(&event["time"]),
+        sequencer: text(&object["sequencer"]),
+        attributes: decoded.map(|key| ("fallback-key".into(), key)).into_iter().collect(),
+        ..Object::new(bucket, key)
+    }])
+}
+
+fn cloudtrail(notice: &Value, keys: &[Value]) -> Reading {
+    let bucket = required(&notice["s3Bucket"], "s3Bucket")?;
+    let objects = keys.iter().map(|key| Ok(Object::new(&bucket, required(key, "s3ObjectKey")?)));
+    with_data(objects.collect::<Result<_, String>>()?)
+}
+
+fn crowdstrike(notice: &Value, files: &[Value]) -> Reading {
+    let bucket = required(&notice["bucket"], "bucket")?;
+    if notice["fileCount"].as_u64().is_some_and(|count| count > files.len() as u64) {
+        return Err("the notification lists fewer files than its `fileCount`".into());
+    }
+    let objects = files.iter().map(|file| {
+        let key = required(&file["path"], "files[].path")?;
+        Ok(Object { size: file["size"].as_u64(), ..Object::new(&bucket, key) })
+    });
+    with_data(objects.collect::<Result<_, String>>()?)
+}
+
+/// Leaves out folder markers and empty objects.
+fn with_data(mut objects: Vec<Object>) -> Reading {
+    if objects.is_empty() {
+        return Err("the notification lists no object".into());
+    }
+    objects.retain(|object| match object.size {
+        Some(size) => size > 0,
+        None => !object.key.ends_with('/') && !object.key.ends_with("_$folder$"),
+    });
+    if objects.is_empty() { skip("no data") } else { Ok(MessageAction::Objects(objects)) }
 }

@@ -1,5 +1,6 @@
 //! The command line: flags, signals, progress and exit codes. It is no part of the library's API.
 
+mod reading_args;
 mod report;
 mod run;
 mod run_args;
@@ -35,6 +36,12 @@ pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
     let progress = report::start_logging();
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !crate::format::is_guarding() {
+            report_panic(panic);
+        }
+    }));
     let status = block_on(async {
         match cli.command {
             Command::Run(args) => run::run(args, own_matches, &progress).await,

@@ -106,6 +106,7 @@ impl Display for Summary<'_> {
         let objects = [
             (&stats.objects_read, "read"),
             (&stats.objects_skipped, "skipped"),
+            (&stats.objects_repeated, "repeated"),
             (&stats.objects_failed, "failed"),
         ];
         let records = [
@@ -114,8 +115,13 @@ impl Display for Summary<'_> {
             (&stats.records_dropped, "dropped"),
             (&stats.records_rejected, "rejected"),
         ];
-        let rows: [(&str, &[(&Counter, &str)]); 3] =
-            [("messages", &messages), ("objects", &objects), ("records", &records)];
+        let letters = [(&stats.dead_letters, "dead-lettered")];
+        let rows: [(&str, &[(&Counter, &str)]); 4] = [
+            ("messages", &messages),
+            ("objects", &objects),
+            ("records", &records),
+            ("rejects", &letters),
+        ];
         for (name, counters) in rows {
             let counted = counters.iter().filter(|(counter, _)| counter.get() > 0);
             let parts: Vec<_> = counted

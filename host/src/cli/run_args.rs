@@ -1,16 +1,16 @@
 //! The flags of `run`, and the settings that they make.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use clap::{ArgMatches, Args, value_parser};
 
+use super::reading_args::ReadingArgs;
 use super::values;
 use crate::aws::{CustomerKey, ObjectAccess};
 use crate::error::{Error, Result};
-use crate::format::DecodeOptions;
-use crate::pipeline::{Host, PipelineConfig, Source};
+use crate::pipeline::{DeadLetterConfig, Host, PipelineConfig, Source};
 use crate::plugin::{Limits, PluginConfig};
 use crate::policy::DrainSettings;
 use crate::queue::QueueOptions;
@@ -71,14 +71,6 @@ struct QueueArgs {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Reading")]
-struct ReadingArgs {
-    /// Larger records are rejected
-    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = values::size_within_a_batch)]
-    max_record_size: usize,
-}
-
-#[derive(Args)]
 #[command(next_help_heading = "Plugins")]
 struct PluginArgs {
     /// A WebAssembly component. Give several to chain them
@@ -110,6 +102,12 @@ struct DeliveryArgs {
     /// How long a failing write is retried
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = values::duration)]
     delivery_deadline: Duration,
+    /// Where rejects go, as they were before any plugin. Without it their messages stay on the queue
+    #[arg(long, value_name = "DEST")]
+    dead_letter: Option<Destination>,
+    /// Store only where a reject came from. A replay then reads it from there
+    #[arg(long, requires = "dead_letter")]
+    dead_letter_origins_only: bool,
 }
 
 #[derive(Args)]
@@ -149,7 +147,11 @@ impl RunArgs {
             plugins: self.plugins.configs(matches)?,
             queue: self.queue.options(),
             bodies: self.queue.bodies,
-            decode: Arc::new(DecodeOptions { max_record_bytes: self.reading.max_record_size }),
+            reading: self.reading.reading()?,
+            dead_letter: (self.delivery.dead_letter.clone()).map(|to| DeadLetterConfig {
+                to,
+                origins_only: self.delivery.dead_letter_origins_only,
+            }),
             access: self.s3.access()?,
             allow_buckets: values::glob_set("--allow-buckets", &self.s3.allow_buckets)?,
             batch_bytes: self.delivery.batch_size,

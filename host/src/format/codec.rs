@@ -1,9 +1,14 @@
-//! Streaming decompressors, recognised by their magic bytes.
+//! Streaming decompressors, recognised by their magic bytes. Each reads any number of members.
 
-use flate2::{Decompress, FlushDecompress, Status};
+use std::io::Read;
+
+use flate2::FlushDecompress;
+use zstd::zstd_safe::{self, DCtx, InBuffer, OutBuffer};
 
 /// Enough to tell every codec from text.
 pub(super) const MAGIC_BYTES: usize = 10;
+const SNAPPY_MAGIC: &[u8] = b"\xff\x06\0\0sNaPpY";
+const SNAPPY_BLOCK_BYTES: usize = 64 << 10;
 
 pub(super) trait Codec: Send {
     fn name(&self) -> &'static str;
@@ -13,43 +18,65 @@ pub(super) trait Codec: Send {
     fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, String>;
 
     /// Whether the stream may end here.
-    fn is_complete(&self) -> bool;
+    fn is_complete(&self) -> bool {
+        true
+    }
 
-    fn held_bytes(&self) -> usize;
-}
-
-pub(super) fn detect(head: &[u8]) -> Option<Box<dyn Codec>> {
-    match head {
-        [0x1f, 0x8b, ..] => Some(Box::new(Gzip(None))),
-        _ => None,
+    fn held_bytes(&self) -> usize {
+        0
     }
 }
 
-/// Holds the member that is being read.
-struct Gzip(Option<Decompress>);
+pub(super) fn detect(head: &[u8]) -> Option<Box<dyn Codec>> {
+    Some(match head {
+        [0x1f, 0x8b, ..] => Box::new(Members::<flate2::Decompress>(None)),
+        // The second is a skippable frame, with which parallel compressors begin.
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(Zstd { context: DCtx::create(), is_complete: true })
+        }
+        [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, 0x26, 0x53, 0x59, ..]
+        | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, 0x72, 0x45, 0x38, 0x50, 0x90, ..] => {
+            Box::new(Members::<bzip2::Decompress>(None))
+        }
+        _ if head.starts_with(SNAPPY_MAGIC) => Box::new(Snappy),
+        _ => return None,
+    })
+}
 
-impl Codec for Gzip {
+/// A decompressor that stops at the end of one member.
+trait Member: Send {
+    const NAME: &'static str;
+    const HELD_BYTES: usize;
+
+    fn start() -> Self;
+
+    /// Returns the input taken, and whether the member has ended.
+    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<(u64, bool), String>;
+}
+
+/// Holds the member that is being read.
+struct Members<M>(Option<M>);
+
+impl<M: Member> Codec for Members<M> {
     fn name(&self) -> &'static str {
-        "gzip"
+        M::NAME
     }
 
     fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, String> {
         let member = match (&mut self.0, input.first()) {
             (Some(member), _) => member,
             (None, None) => return Ok(0),
-            // Tape and block devices pad with zeros, and gzip itself ignores them.
-            (None, Some(0)) => return Ok(input.iter().take_while(|&&byte| byte == 0).count()),
-            (None, Some(_)) => self.0.insert(Decompress::new_gzip(15)),
+            // Block devices pad with zeros, and Firehose can put a newline after each member.
+            (None, Some(0 | b'\n')) => {
+                return Ok(input.iter().take_while(|byte| matches!(byte, 0 | b'\n')).count());
+            }
+            (None, Some(_)) => self.0.insert(M::start()),
         };
-        let before = member.total_in();
-        let status = member
-            .decompress_vec(input, output, FlushDecompress::None)
-            .map_err(|error| error.to_string())?;
-        let taken = (member.total_in() - before) as usize;
-        if status == Status::StreamEnd {
+        let (taken, has_ended) = member.run(input, output)?;
+        if has_ended {
             self.0 = None;
         }
-        Ok(taken)
+        Ok(taken as usize)
     }
 
     fn is_complete(&self) -> bool {
@@ -57,6 +84,94 @@ impl Codec for Gzip {
     }
 
     fn held_bytes(&self) -> usize {
-        48 << 10
+        M::HELD_BYTES
+    }
+}
+
+impl Member for flate2::Decompress {
+    const NAME: &'static str = "gzip";
+    const HELD_BYTES: usize = 48 << 10;
+
+    fn start() -> Self {
+        Self::new_gzip(15)
+    }
+
+    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<(u64, bool), String> {
+        let before = self.total_in();
+        let status = self.decompress_vec(input, output, FlushDecompress::None);
+        let status = status.map_err(|error| error.to_string())?;
+        Ok((self.total_in() - before, status == flate2::Status::StreamEnd))
+    }
+}
+
+impl Member for bzip2::Decompress {
+    const NAME: &'static str = "bzip2";
+    const HELD_BYTES: usize = 4 << 20;
+
+    fn start() -> Self {
+        Self::new(false)
+    }
+
+    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<(u64, bool), String> {
+        let before = self.total_in();
+        let status = self.decompress_vec(input, output).map_err(|error| error.to_string())?;
+        Ok((self.total_in() - before, status == bzip2::Status::StreamEnd))
+    }
+}
+
+struct Zstd {
+    context: DCtx<'static>,
+    is_complete: bool,
+}
+
+impl Codec for Zstd {
+    fn name(&self) -> &'static str {
+        "zstd"
+    }
+
+    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, String> {
+        if self.is_complete && input.is_empty() {
+            return Ok(0);
+        }
+        let (mut input, filled) = (InBuffer::around(input), output.len());
+        let hint =
+            self.context.decompress_stream(&mut OutBuffer::around_pos(output, filled), &mut input);
+        self.is_complete = hint.map_err(zstd_safe::get_error_name)? == 0;
+        Ok(input.pos())
+    }
+
+    fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.context.sizeof()
+    }
+}
+
+/// The crate's decoder can't pause inside a chunk, so it is given whole ones.
+struct Snappy;
+
+impl Codec for Snappy {
+    fn name(&self) -> &'static str {
+        "snappy"
+    }
+
+    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, String> {
+        let (mut whole, mut chunks) = (0, 0);
+        let wanted = (output.capacity() - output.len()).div_ceil(SNAPPY_BLOCK_BYTES);
+        while let Some(&[_, low, middle, high]) = input[whole..].first_chunk() {
+            let end = whole + 4 + u32::from_le_bytes([low, middle, high, 0]) as usize;
+            if end > input.len() || chunks == wanted {
+                break;
+            }
+            (whole, chunks) = (end, chunks + 1);
+        }
+        if whole > 0 {
+            snap::read::FrameDecoder::new(SNAPPY_MAGIC.chain(&input[..whole]))
+                .read_to_end(output)
+                .map_err(|error| error.to_string())?;
+        }
+        Ok(whole)
     }
 }

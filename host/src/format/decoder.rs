@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::codec::{self, MAGIC_BYTES};
 use super::framer::{Decoded, Framer};
 use super::layers::Layers;
-use super::lines::{LineCutter, Lines};
-use super::{DecodeError, DecodeOptions};
+use super::sniff::{self, HEAD_BYTES, Head};
+use super::{DecodeError, DecodeOptions, Format, ParquetRows, transcode};
 
 const MAX_LAYERS: usize = 4;
 /// A record that is longer than this is looked at again only once the buffer has doubled, which
@@ -16,38 +16,66 @@ const EAGER_BYTES: usize = 16 << 10;
 pub(crate) enum Step {
     /// Some records, or none if the step's work went into decompressing.
     Records(Decoded),
+    /// The next bytes of a Parquet file, which can only be read from its end.
+    Parquet(Vec<u8>),
     NeedsInput,
     Done,
 }
 
+/// What is to be found out next, and then what was found.
+enum Stage {
+    Compression,
+    Encoding,
+    LineEndings,
+    Framing,
+    Records(Box<dyn Framer>),
+    Parquet,
+}
+
 pub(crate) struct Decoder {
     options: Arc<DecodeOptions>,
+    format: Format,
+    name: String,
     layers: Layers,
-    framer: Option<Box<dyn Framer>>,
+    stage: Stage,
     /// How many unread bytes make the next look worthwhile.
     wanted: usize,
+    is_hurried: bool,
     next_index: u64,
     end: Option<Result<(), DecodeError>>,
 }
 
 impl Decoder {
-    pub fn new(options: Arc<DecodeOptions>) -> Self {
+    pub fn new(options: Arc<DecodeOptions>, format: Format, name: &str) -> Self {
         Self {
             options,
+            format,
+            name: name.into(),
             layers: Layers::default(),
-            framer: None,
+            stage: Stage::Compression,
             wanted: MAGIC_BYTES,
+            is_hurried: false,
             next_index: 0,
             end: None,
         }
     }
 
     pub fn feed(&mut self, chunk: &[u8]) {
+        self.is_hurried = false;
         self.layers.feed(chunk);
     }
 
     pub fn finish(&mut self) {
         self.layers.finish();
+    }
+
+    /// Makes do with the lines that have come, for a live stream that has paused.
+    pub fn hurry(&mut self) {
+        self.is_hurried = true;
+    }
+
+    pub fn is_hurried(&self) -> bool {
+        self.is_hurried
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -61,7 +89,19 @@ impl Decoder {
 
     /// Known once there are records.
     pub fn format(&self) -> &'static str {
-        self.framer.as_ref().map_or("", |framer| framer.name())
+        match &self.stage {
+            Stage::Records(framer) => framer.name(),
+            _ => "",
+        }
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.layers.depth() > 0
+    }
+
+    /// Takes over from a decoder that has found a Parquet file, which has `size` bytes.
+    pub fn parquet_rows(&self, size: u64) -> ParquetRows {
+        ParquetRows::new(self.options.clone(), size)
     }
 
     /// Whether the next step has nothing left to do but report the end.
@@ -77,26 +117,44 @@ impl Decoder {
         let mut output = Decoded::new(self.next_index, room);
         // Bounds a step's time and memory also where the bytes yield no record.
         let mut advances = 0;
+        let mut has_hurried = false;
         while self.end.is_none() && !output.is_full() && advances < 2 * MAX_LAYERS {
             let top = self.layers.top();
+            let result;
             if top.unread().len() >= self.wanted || top.end.is_some() {
-                if let Err(error) = self.look(&mut output) {
-                    self.end = Some(Err(error));
+                if matches!(self.stage, Stage::Parquet) {
+                    let bytes = top.unread().to_vec();
+                    top.consume(bytes.len());
+                    self.end = top.end.clone();
+                    return Ok(Step::Parquet(bytes));
                 }
+                result = self.look(&mut output);
             } else if self.layers.advance(room) {
                 advances += 1;
+                let (stored, decoded) = self.layers.expansion();
+                result = self.options.check_expansion(stored, decoded);
+            } else if self.is_hurried && !has_hurried && self.has_a_line() {
+                has_hurried = matches!(self.stage, Stage::Records(_) | Stage::Parquet);
+                result = self.look(&mut output);
             } else if output.is_empty() {
                 return Ok(Step::NeedsInput);
             } else {
                 break;
+            }
+            if result.is_err() {
+                self.end = Some(result);
             }
         }
         self.next_index = output.next_index;
         Ok(Step::Records(output))
     }
 
+    fn has_a_line(&mut self) -> bool {
+        self.layers.top().unread().contains(&b'\n')
+    }
+
     fn look(&mut self, output: &mut Decoded) -> Result<(), DecodeError> {
-        let Some(framer) = &mut self.framer else { return self.identify() };
+        let Stage::Records(framer) = &mut self.stage else { return self.identify() };
         let top = self.layers.top();
         let taken = framer.frame(top.unread(), top.end == Some(Ok(())), output)?;
         top.consume(taken);
@@ -113,16 +171,62 @@ impl Decoder {
         Ok(())
     }
 
+    /// Moves on by one stage.
     fn identify(&mut self) -> Result<(), DecodeError> {
-        if let Some(codec) = codec::detect(self.layers.top().unread()) {
-            if self.layers.depth() == MAX_LAYERS {
-                return Err(DecodeError(format!(
-                    "it is compressed more than {MAX_LAYERS} times over"
-                )));
+        let depth = self.layers.depth();
+        let top = self.layers.top();
+        let unread = top.unread();
+        let head = Head {
+            bytes: &unread[..unread.len().min(HEAD_BYTES)],
+            is_whole: top.end == Some(Ok(())) && unread.len() < HEAD_BYTES,
+        };
+        let (layer, next) = match self.stage {
+            Stage::Compression => match codec::detect(head.bytes) {
+                Some(_) if depth == MAX_LAYERS => {
+                    return Err(DecodeError(format!(
+                        "it is compressed more than {MAX_LAYERS} times over"
+                    )));
+                }
+                Some(codec) => (Some(codec), Stage::Compression),
+                None => (None, Stage::Encoding),
+            },
+            Stage::Encoding if sniff::is_parquet(head.bytes) => {
+                if !matches!(self.format, Format::Auto | Format::Parquet) {
+                    return Err(DecodeError(format!(
+                        "it is Parquet, not {}; leave `--format` at `auto`",
+                        self.format
+                    )));
+                }
+                (None, Stage::Parquet)
             }
-            self.layers.push(codec);
-        } else {
-            self.framer = Some(Box::new(Lines(LineCutter::new(self.options.max_record_bytes))));
+            Stage::Encoding => {
+                let (mark_bytes, layer) =
+                    transcode::for_encoding(head.bytes, self.options.encoding);
+                top.consume(mark_bytes);
+                (layer, Stage::LineEndings)
+            }
+            Stage::LineEndings => {
+                if self.format != Format::Text {
+                    sniff::refuse_foreign(head.bytes)?;
+                }
+                (transcode::for_line_endings(head.bytes), Stage::Framing)
+            }
+            Stage::Framing => {
+                let framer = sniff::framer(head, &self.format, &self.name, &self.options);
+                // What broke the stream explains more than what its stump looks like.
+                let broken = top.end.clone().and_then(Result::err);
+                (None, Stage::Records(framer.map_err(|error| broken.unwrap_or(error))?))
+            }
+            Stage::Records(_) | Stage::Parquet => return Ok(()),
+        };
+        self.wanted = match next {
+            Stage::Compression => MAGIC_BYTES,
+            Stage::Records(_) | Stage::Parquet => 1,
+            _ => HEAD_BYTES,
+        };
+        self.stage = next;
+        if let Some(layer) = layer {
+            self.layers.push(layer);
         }
         Ok(())
     }

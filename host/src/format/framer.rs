@@ -1,6 +1,9 @@
 //! What every format has in common: it cuts text into records, and numbers them.
 
+use std::borrow::Cow;
+
 use bytesize::ByteSize;
+use encoding_rs::WINDOWS_1252;
 
 use super::DecodeError;
 use crate::record::{Batch, Packed, Rejected};
@@ -61,25 +64,46 @@ impl Decoded {
         self.next_index += 1;
     }
 
-    pub(super) fn reject(&mut self, reason: String, original: &[u8]) {
-        self.bytes += size_of::<Rejected>() + reason.len() + original.len();
-        self.rejects.push(Rejected {
-            index: self.next_index,
-            stage: "decode".into(),
-            reason,
-            original: original.to_vec(),
-        });
-        self.next_index += 1;
+    /// For a record whose size is known only once it is written.
+    pub(super) fn push_within(&mut self, limit: usize, write: impl FnOnce(&mut Vec<u8>)) {
+        let (bytes, before) = (self.bytes, self.batch.records.data().len());
+        self.push_with(write);
+        if self.batch.records.data().len() - before > limit + 1 {
+            self.batch.records.pop();
+            self.batch.indexes.pop();
+            (self.bytes, self.next_index) = (bytes, self.next_index - 1);
+            self.reject_oversized(limit);
+        }
+    }
+
+    pub fn reject(&mut self, reason: String, original: &[u8]) {
+        self.push_reject(reason, Some(original.to_vec()));
     }
 
     /// Its bytes are not kept, so a dead letter points to its origin instead.
     pub(super) fn reject_oversized(&mut self, limit: usize) {
-        self.reject(
-            format!(
-                "the record is larger than {} (raise `--max-record-size`)",
-                ByteSize(limit as u64)
-            ),
-            b"",
+        let limit = ByteSize(limit as u64);
+        self.push_reject(
+            format!("the record is larger than {limit} (raise `--max-record-size`)"),
+            None,
         );
     }
+
+    fn push_reject(&mut self, reason: String, original: Option<Vec<u8>>) {
+        self.bytes += size_of::<Rejected>() + reason.len() + original.as_ref().map_or(0, Vec::len);
+        let stage = Rejected::DECODE.into();
+        self.rejects.push(Rejected { index: self.next_index, stage, reason, original });
+        self.next_index += 1;
+    }
+}
+
+/// Appends `text` as a JSON string.
+pub(super) fn write_string(output: &mut Vec<u8>, text: &str) {
+    serde_json::to_writer(output, text).expect("writing to memory can't fail");
+}
+
+/// UTF-8 if it can be, and else what Windows and Excel write in the West.
+pub(super) fn text_of(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes)
+        .map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::Borrowed)
 }

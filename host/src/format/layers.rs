@@ -7,6 +7,7 @@ use super::codec::Codec;
 pub(super) struct Buffer {
     bytes: Vec<u8>,
     start: usize,
+    consumed: u64,
     /// Set once no more bytes will come: `Ok` at the true end, `Err` if the stream broke.
     pub end: Option<Result<(), DecodeError>>,
 }
@@ -18,6 +19,7 @@ impl Buffer {
 
     pub fn consume(&mut self, count: usize) {
         self.start += count;
+        self.consumed += count as u64;
     }
 
     fn make_room(&mut self, room: usize) {
@@ -57,6 +59,13 @@ impl Layers {
 
     pub fn top(&mut self) -> &mut Buffer {
         self.decoded.last_mut().map_or(&mut self.raw, |(_, buffer)| buffer)
+    }
+
+    /// The stored bytes that have been decoded, and the most that any layer has made of them.
+    pub fn expansion(&self) -> (u64, u64) {
+        let made = |buffer: &Buffer| buffer.consumed + buffer.unread().len() as u64;
+        let most = self.decoded.iter().map(|(_, buffer)| made(buffer)).max();
+        (self.raw.consumed, most.unwrap_or(0))
     }
 
     pub fn held_bytes(&self) -> usize {

@@ -1,21 +1,29 @@
 //! Turns bytes into records, a step at a time and with no I/O. How the bytes are cut into chunks
 //! never changes the records.
 
+mod arrow_json;
 mod codec;
+mod csv;
 mod decoder;
 mod framer;
+mod json;
 mod layers;
 mod lines;
+mod options;
+mod parquet;
+mod sniff;
+mod transcode;
+mod w3c;
 
+pub(crate) use self::parquet::{ParquetRows, ParquetStep, is_guarding};
 pub(crate) use decoder::{Decoder, Step};
 pub(crate) use framer::Decoded;
-
-#[derive(Clone, Debug)]
-pub(crate) struct DecodeOptions {
-    pub max_record_bytes: usize,
-}
+pub(crate) use options::{CsvHeader, DecodeOptions, Format};
 
 /// Why the rest of an object can't be read, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct DecodeError(pub String);
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -1,10 +1,12 @@
 //! The bytes of an object, a file or standard input.
 
-use std::io::{self, Read};
+use std::io::{self, Read, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bytes::{Bytes, BytesMut};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::mpsc;
 
 use super::s3_body::S3Body;
@@ -16,7 +18,14 @@ const CHUNK_BYTES: usize = 256 << 10;
 
 pub(super) enum Body {
     S3(Box<S3Body>),
-    File { file: tokio::fs::File, path: Box<Path>, size: Option<u64> },
+    /// `stamp` changes when the file does, as an ETag would.
+    File {
+        file: tokio::fs::File,
+        path: Box<Path>,
+        size: Option<u64>,
+        stamp: Option<String>,
+    },
+    Memory(Bytes),
     Stdin(mpsc::Receiver<io::Result<Bytes>>),
 }
 
@@ -37,13 +46,12 @@ impl Body {
             Location::File(path) => {
                 let file =
                     tokio::fs::File::open(path).await.map_err(|error| file_error(path, &error))?;
-                let size = file
-                    .metadata()
-                    .await
-                    .ok()
-                    .filter(|metadata| metadata.is_file())
-                    .map(|metadata| metadata.len());
-                Self::File { file, path: path.as_path().into(), size }
+                let metadata = file.metadata().await.ok().filter(|metadata| metadata.is_file());
+                let size = metadata.as_ref().map(|metadata| metadata.len());
+                let stamp = metadata.map(|metadata| {
+                    format!("{}.{}-{}", metadata.mtime(), metadata.mtime_nsec(), metadata.len())
+                });
+                Self::File { file, path: path.as_path().into(), size, stamp }
             }
             Location::Stdin => Self::Stdin(read_stdin()),
         })
@@ -53,8 +61,39 @@ impl Body {
         match self {
             Self::S3(body) => body.size,
             Self::File { size, .. } => *size,
+            Self::Memory(bytes) => Some(bytes.len() as u64),
             Self::Stdin(_) => None,
         }
+    }
+
+    /// The version and the ETag of what is really being read.
+    pub fn identity(&self) -> (Option<String>, Option<String>) {
+        match self {
+            Self::S3(body) => (body.version.clone(), body.etag.clone()),
+            Self::File { stamp, .. } => (None, stamp.clone()),
+            Self::Memory(_) | Self::Stdin(_) => (None, None),
+        }
+    }
+
+    /// For a body whose size is known, and a range within it.
+    pub async fn read_range(&mut self, range: Range<u64>) -> Result<Bytes, ReadError> {
+        let length = (range.end - range.start) as usize;
+        match self {
+            Self::Memory(bytes) => return Ok(bytes.slice(range.start as usize..range.end as usize)),
+            Self::S3(body) => body.seek(range),
+            Self::File { file, path, .. } => {
+                let sought = file.seek(SeekFrom::Start(range.start)).await;
+                sought.map_err(|error| file_error(path, &error))?;
+            }
+            Self::Stdin(_) => {}
+        }
+        let mut bytes = Vec::with_capacity(length);
+        while bytes.len() < length {
+            let chunk = self.next().await?.ok_or(ReadError::Overwritten)?;
+            bytes.extend_from_slice(&chunk[..chunk.len().min(length - bytes.len())]);
+        }
+        self.park();
+        Ok(bytes.into())
     }
 
     pub fn park(&mut self) {
@@ -67,7 +106,10 @@ impl Body {
     pub async fn next(&mut self) -> Result<Option<Bytes>, ReadError> {
         match self {
             Self::S3(body) => body.next().await,
-            Self::File { file, path, size } => {
+            Self::Memory(bytes) => {
+                Ok(Some(std::mem::take(bytes)).filter(|bytes| !bytes.is_empty()))
+            }
+            Self::File { file, path, size, .. } => {
                 let mut chunk = BytesMut::with_capacity(
                     size.map_or(CHUNK_BYTES, |size| (size as usize).clamp(4096, CHUNK_BYTES)),
                 );

@@ -4,7 +4,9 @@ mod body;
 mod listing;
 mod reader;
 mod s3_body;
+mod spool;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -47,6 +49,23 @@ pub(crate) enum ReadError {
     Overwritten,
     #[error(transparent)]
     Undecodable(#[from] DecodeError),
+}
+
+impl Location {
+    /// The opposite of `Display`, for what can be read again.
+    pub fn parse(source: &str) -> Option<Self> {
+        let file = || source.strip_prefix("file://").map(|path| Self::File(path.into()));
+        S3Path::parse(source).map(Self::S3).or_else(file)
+    }
+
+    /// What patterns are matched against: the key, or the path.
+    pub fn name(&self) -> Cow<'_, str> {
+        match self {
+            Self::S3(path) => Cow::Borrowed(&path.key),
+            Self::File(path) => path.to_string_lossy(),
+            Self::Stdin => "-".into(),
+        }
+    }
 }
 
 impl From<Location> for ObjectRef {

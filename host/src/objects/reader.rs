@@ -5,10 +5,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::body::Body;
+use super::spool::{SMALL_BYTES, Spool};
 use super::{ObjectRef, ReadError, Store};
 use crate::aws::Caller;
-use crate::format::{Decoded, Decoder, Step};
+use crate::format::{Decoded, Decoder, ParquetRows, ParquetStep, Step};
 use crate::pool::Claim;
 
 /// Large enough to spread the cost of a plugin call, and small enough to stay in the cache.
@@ -18,14 +21,24 @@ const MIN_STEP_BYTES: usize = 8 << 10;
 const EXPANSION: u64 = 4;
 /// How long a blocked body keeps its slot. Resuming costs one request.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a live stream's first lines wait for more, before their format is chosen.
+const LULL: Duration = Duration::from_millis(300);
+
+enum Mode {
+    Stream(Box<Decoder>),
+    Parquet(Box<ParquetRows>),
+}
 
 pub(crate) struct Reader {
     caller: Arc<Caller>,
     body: Body,
-    /// Away while a step runs.
-    decoder: Option<Decoder>,
+    /// Away while a step runs, and gone at the end.
+    mode: Option<Mode>,
+    format: &'static str,
     needs_input: bool,
-    claim: Claim,
+    hurry_at: Option<Instant>,
+    spool: Option<Spool>,
+    claim: Option<Claim>,
     /// The larger of the expected size and what has been decoded so far.
     scale: u64,
     decoded_bytes: u64,
@@ -51,37 +64,33 @@ impl Reader {
     ) -> Result<Self, ReadError> {
         let caller = store.caller.clone();
         let mut claim = caller.share.claim();
-        claim
-            .resize(working_bytes(
-                object.size.unwrap_or(0).saturating_mul(EXPANSION),
-                caller.share.cpu.cores(),
-            ))
-            .await;
+        let expected = object.size.unwrap_or(0).saturating_mul(EXPANSION);
+        claim.resize(working_bytes(expected, caller.share.cpu.cores())).await;
         let body = Body::open(store, object).await?;
         let scale = body.size().unwrap_or(u64::MAX).saturating_mul(EXPANSION);
         Ok(Self {
             caller,
             body,
-            decoder: Some(decoder),
+            mode: Some(Mode::Stream(Box::new(decoder))),
+            format: "",
             needs_input: true,
-            claim,
+            hurry_at: None,
+            spool: None,
+            claim: Some(claim),
             scale,
             decoded_bytes: 0,
             last_step_bytes: 0,
         })
     }
 
-    /// The version and the ETag of what is really being read.
+    /// The version and the ETag of what is really being read. Ask before the first record.
     pub fn identity(&self) -> (Option<String>, Option<String>) {
-        match &self.body {
-            Body::S3(body) => (body.version.clone(), body.etag.clone()),
-            _ => (None, None),
-        }
+        self.body.identity()
     }
 
     /// Known once there are records.
     pub fn format(&self) -> &'static str {
-        self.decoder.as_ref().map_or("", Decoder::format)
+        self.format
     }
 
     /// How many batches the caller may have in transit when it asks for the next. None after a
@@ -95,50 +104,137 @@ impl Reader {
         wait_parking(&mut self.body, downstream).await
     }
 
+    /// Gives up the slot and the memory for now, so that the caller can read other objects.
+    pub fn stand_aside(&mut self) {
+        self.body.park();
+        self.claim = None;
+    }
+
     /// `None` at the end of the object. It must not be called again after an error.
     pub async fn next(&mut self) -> Result<Option<Decoded>, ReadError> {
-        while let Some(mut decoder) = self.decoder.take() {
-            let room = step_bytes(self.scale);
-            let step;
-            if decoder.has_ended() {
-                step = decoder.step(room);
-            } else {
-                // A buffer that has grown holds one huge record, which will be copied twice.
-                let buffers = decoder.held_bytes();
-                let copies = decoder.pending_bytes().saturating_sub(2 * MAX_STEP_BYTES) * 2;
-                let bytes =
-                    working_bytes(self.scale, self.caller.share.cpu.cores()) + buffers + copies;
-                wait_parking(&mut self.body, self.claim.resize(bytes)).await;
-                if self.needs_input {
-                    self.feed(&mut decoder, room).await?;
-                }
-                let run = move || {
-                    let step = decoder.step(room);
-                    (decoder, step)
-                };
-                (decoder, step) = self.caller.share.cpu.run(run).await;
-            }
-            self.decoder = Some(decoder);
-            self.needs_input = matches!(step, Ok(Step::NeedsInput));
-            match step? {
-                Step::Records(decoded) if !decoded.is_empty() => {
-                    self.last_step_bytes = decoded.bytes();
-                    self.decoded_bytes += decoded.bytes() as u64;
-                    self.scale = self.scale.max(self.decoded_bytes);
-                    return Ok(Some(decoded));
-                }
-                Step::Records(_) | Step::NeedsInput => {}
-                Step::Done => break,
+        while let Some(mode) = self.mode.take() {
+            let decoded = match mode {
+                Mode::Stream(decoder) => self.step_stream(decoder).await?,
+                Mode::Parquet(rows) => self.step_parquet(rows).await?,
+            };
+            if let Some(decoded) = decoded.filter(|decoded| !decoded.is_empty()) {
+                self.last_step_bytes = decoded.bytes();
+                self.decoded_bytes += decoded.bytes() as u64;
+                self.scale = self.scale.max(self.decoded_bytes);
+                return Ok(Some(decoded));
             }
         }
         Ok(None)
     }
 
+    /// Sets the claim to `bytes` beyond what every reader works with.
+    async fn reserve(&mut self, bytes: usize) {
+        let bytes = bytes + working_bytes(self.scale, self.caller.share.cpu.cores());
+        let claim = self.claim.get_or_insert_with(|| self.caller.share.claim());
+        wait_parking(&mut self.body, claim.resize(bytes)).await;
+    }
+
+    async fn step_stream(
+        &mut self,
+        mut decoder: Box<Decoder>,
+    ) -> Result<Option<Decoded>, ReadError> {
+        let room = step_bytes(self.scale);
+        let step;
+        if decoder.has_ended() {
+            step = decoder.step(room);
+        } else {
+            // A buffer that has grown holds one huge record, which will be copied twice.
+            let copies = decoder.pending_bytes().saturating_sub(2 * MAX_STEP_BYTES) * 2;
+            let spooled = self.spool.as_ref().map_or(0, Spool::held_bytes);
+            self.reserve(decoder.held_bytes() + copies + spooled).await;
+            if self.needs_input {
+                self.feed(&mut decoder, room).await?;
+            }
+            let run = move || {
+                let step = decoder.step(room);
+                (decoder, step)
+            };
+            (decoder, step) = self.caller.share.cpu.run(run).await;
+        }
+        self.needs_input = matches!(step, Ok(Step::NeedsInput));
+        self.format = decoder.format();
+        let is_large = self.body.size().is_some_and(|size| size > SMALL_BYTES as u64);
+        let decoded = match step? {
+            Step::Records(decoded) => Some(decoded),
+            Step::NeedsInput => None,
+            Step::Parquet(_) if is_large && !decoder.is_compressed() => {
+                self.turn_to_parquet(&decoder);
+                return Ok(None);
+            }
+            Step::Parquet(bytes) => {
+                self.spool.get_or_insert_default().push(&bytes).await?;
+                None
+            }
+            Step::Done => {
+                if let Some(spool) = self.spool.take() {
+                    self.body = spool.into_body();
+                    self.turn_to_parquet(&decoder);
+                }
+                return Ok(None);
+            }
+        };
+        self.mode = Some(Mode::Stream(decoder));
+        Ok(decoded)
+    }
+
+    fn turn_to_parquet(&mut self, decoder: &Decoder) {
+        self.body.park();
+        let rows = decoder.parquet_rows(self.body.size().unwrap_or(0));
+        (self.mode, self.format) = (Some(Mode::Parquet(Box::new(rows))), "parquet");
+    }
+
+    async fn step_parquet(
+        &mut self,
+        mut rows: Box<ParquetRows>,
+    ) -> Result<Option<Decoded>, ReadError> {
+        let room = step_bytes(self.scale);
+        let run = move || {
+            let step = rows.step(room);
+            (rows, step)
+        };
+        let (mut rows, step) = self.caller.share.cpu.run(run).await;
+        let decoded = match step? {
+            ParquetStep::Done => return Ok(None),
+            ParquetStep::Records(decoded) => Some(decoded),
+            ParquetStep::Needs(ranges) => {
+                let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+                // The rest is for each column's dictionary and current page.
+                self.reserve(bytes as usize * 3 / 2 + SMALL_BYTES).await;
+                if !matches!(self.body, Body::Memory(_) | Body::File { stamp: None, .. }) {
+                    self.caller.stats.bytes_read.add(bytes as usize);
+                }
+                for range in ranges {
+                    rows.supply(range.clone(), self.body.read_range(range).await?)?;
+                }
+                None
+            }
+        };
+        self.mode = Some(Mode::Parquet(rows));
+        Ok(decoded)
+    }
+
     /// Gathers a step's worth, except from a stream whose next chunk may be long in coming.
     async fn feed(&mut self, decoder: &mut Decoder, room: usize) -> Result<(), ReadError> {
+        let is_live = matches!(self.body, Body::Stdin(_));
         let mut fed = 0;
         while fed < room && (fed == 0 || self.body.size().is_some()) {
-            let Some(chunk) = self.body.next().await? else {
+            let chunk = if is_live && !decoder.is_hurried() {
+                let deadline = *self.hurry_at.get_or_insert_with(|| Instant::now() + LULL);
+                let Ok(chunk) = tokio::time::timeout_at(deadline, self.body.next()).await else {
+                    self.hurry_at = None;
+                    decoder.hurry();
+                    break;
+                };
+                chunk
+            } else {
+                self.body.next().await
+            };
+            let Some(chunk) = chunk? else {
                 decoder.finish();
                 break;
             };

@@ -1,5 +1,6 @@
 //! An S3 object's bytes. A body that breaks resumes by range, pinned to the ETag it began with.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -20,6 +21,8 @@ pub(super) struct S3Body {
     pub etag: Option<String>,
     pub size: Option<u64>,
     offset: u64,
+    /// Set after a seek.
+    end: Option<u64>,
     /// Breaks since the last byte arrived.
     breaks: u32,
     download: Option<(Download, Slot)>,
@@ -39,6 +42,7 @@ impl S3Body {
             etag: download.etag.clone(),
             size: download.size,
             offset: 0,
+            end: None,
             breaks: 0,
             download: Some((download, slot)),
             s3,
@@ -51,6 +55,11 @@ impl S3Body {
         self.download = None;
     }
 
+    /// The next reads bring this range.
+    pub fn seek(&mut self, range: Range<u64>) {
+        (self.offset, self.end, self.download) = (range.start, Some(range.end), None);
+    }
+
     pub async fn next(&mut self) -> Result<Option<Bytes>, ReadError> {
         loop {
             let is_whole = self.size == Some(self.offset);
@@ -58,7 +67,8 @@ impl S3Body {
                 Some((download, _)) => download,
                 None if is_whole => return Ok(None),
                 None => {
-                    let resumed = self.get(&format!("bytes={}-", self.offset)).await?;
+                    let last = self.end.map(|end| (end - 1).to_string()).unwrap_or_default();
+                    let resumed = self.get(&format!("bytes={}-{last}", self.offset)).await?;
                     &mut self.download.insert(resumed).0
                 }
             };

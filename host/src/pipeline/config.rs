@@ -2,14 +2,14 @@
 
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use globset::GlobSet;
 
+use super::{DeadLetterConfig, Reading};
 use crate::aws::{ObjectAccess, S3Path};
 use crate::error::{Error, Result};
-use crate::format::DecodeOptions;
 use crate::plugin::PluginConfig;
 use crate::queue::QueueOptions;
 use crate::sink::Destination;
@@ -32,7 +32,8 @@ pub(crate) struct PipelineConfig {
     pub queue: QueueOptions,
     /// Whether message bodies are the records.
     pub bodies: bool,
-    pub decode: Arc<DecodeOptions>,
+    pub reading: Reading,
+    pub dead_letter: Option<DeadLetterConfig>,
     pub access: ObjectAccess,
     pub allow_buckets: Option<GlobSet>,
     pub batch_bytes: Option<usize>,
@@ -43,8 +44,14 @@ pub(crate) struct PipelineConfig {
 impl PipelineConfig {
     pub(super) fn check(&self) -> Result<()> {
         let problem = match (&self.from, &self.to) {
+            _ if self.dead_letter.as_ref().is_some_and(|letters| lies_within(&letters.to, &self.to)) => {
+                "`--dead-letter` lies within `--to`, whose readers would see records that no plugin has redacted; choose another place"
+            }
             (Source::Queue(_), _) => return Ok(()),
-            _ if self.bodies => "`--bodies` needs a queue as `--from`",
+            (Source::Path(from), _) if self.dead_letter.as_ref().is_some_and(|letters| matches!(&letters.to, Destination::Folder(to) if resolve(from) == resolve(to))) => {
+                "`--from` and `--dead-letter` are the same folder, so old letters could not be told from new ones; choose another"
+            }
+            _ if self.bodies && !self.reading.is_replay => "`--bodies` needs a queue as `--from`",
             _ if self.queue.drain.max_messages.is_some() => {
                 "`--max-messages` needs a queue as `--from`"
             }
@@ -61,6 +68,19 @@ impl PipelineConfig {
 
     pub(super) fn allows(&self, bucket: &str) -> bool {
         self.allow_buckets.as_ref().is_none_or(|allowed| allowed.is_match(bucket))
+    }
+}
+
+fn lies_within(inner: &Destination, outer: &Destination) -> bool {
+    match (inner, outer) {
+        (Destination::Folder(inner), Destination::Folder(outer)) => {
+            resolve(inner).starts_with(resolve(outer))
+        }
+        (Destination::S3(inner), Destination::S3(outer)) => {
+            inner.bucket == outer.bucket
+                && inner.as_folder().key.starts_with(&outer.as_folder().key)
+        }
+        _ => inner == outer,
     }
 }
 

@@ -4,38 +4,46 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use penstock_guest::attribute;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::PipelineConfig;
+use super::letter::{Kind, Letter};
+use super::outlet::{Outlet, Pass};
 use super::progress::Progress;
 use crate::aws::{Caller, Refusal};
 use crate::error::printable;
-use crate::format::{Decoded, Decoder};
+use crate::format::{Decoded, Decoder, Format};
 use crate::objects::{Location, ObjectRef, ReadError, Reader, Store};
 use crate::plugin::{Chain, Transformed};
 use crate::policy::{FailureClass, HookError};
-use crate::record::{Origin, Receipt};
-use crate::sink::{RunId, Sender};
+use crate::record::{Origin, Receipt, Rejected};
+use crate::sink::RunId;
 use crate::sync::{joined, lock};
 
 /// This many objects that can't be fetched, before any that can, point to the set-up.
 const HOPELESS_OBJECTS: usize = 50;
 const MAX_RESTARTS: usize = 3;
+/// Failures that no retry and no permission cures. All others leave their message on the queue.
+const LASTING_CODES: [&str; 4] =
+    ["NoSuchKey", "NoSuchVersion", "NoSuchBucket", "InvalidObjectState"];
 
 pub(super) struct Flow {
     pub config: Arc<PipelineConfig>,
     pub store: Store,
     pub run: RunId,
+    pub outlet: Outlet,
     chain: Arc<Chain>,
-    sender: Sender,
     has_fetched: AtomicBool,
     unfetched: Mutex<HashSet<Location>>,
 }
 
 /// An object to deliver.
+#[derive(Clone)]
 pub(super) struct Job {
     pub object: ObjectRef,
+    pub format: Format,
     /// As far as it is known before the object is opened.
     pub origin: Origin,
     /// For records that no plugin gives a key.
@@ -50,13 +58,45 @@ enum Failure {
     Plugin(#[from] HookError),
 }
 
-/// One try at one object or message body.
-struct Pass<'a> {
-    receipt: &'a Receipt,
-    default_key: Option<&'a [u8]>,
-    progress: Progress,
-    rejected: usize,
-    first_reject: Option<String>,
+/// How one reading of an object went.
+struct Attempt<'a> {
+    pass: Pass<'a>,
+    /// As far as the reading got to know it.
+    origin: Origin,
+    result: Result<(), Failure>,
+}
+
+impl Attempt<'_> {
+    fn refusal(&self) -> Option<&Refusal> {
+        match &self.result {
+            Err(Failure::Read(ReadError::Refused(refusal))) => Some(refusal),
+            _ => None,
+        }
+    }
+
+    /// Without the right to list a bucket, a missing key is reported as denied.
+    fn may_be_missing(&self) -> bool {
+        self.pass.progress.etag.is_none()
+            && self.refusal().is_some_and(|refusal| {
+                matches!(
+                    refusal.error.code.as_deref(),
+                    Some("NoSuchKey" | "NoSuchVersion" | "AccessDenied")
+                )
+            })
+    }
+}
+
+impl Job {
+    /// The same under its other key, where a notification leaves the spelling open.
+    fn fallback(&self) -> Option<Self> {
+        let Location::S3(path) = &self.object.location else { return None };
+        let path = path.with_key(attribute(&self.origin.attributes, "fallback-key")?);
+        let mut job = self.clone();
+        job.origin.attributes.retain(|(name, _)| name != "fallback-key");
+        job.origin.source = path.to_string();
+        job.object.location = Location::S3(path);
+        Some(job)
+    }
 }
 
 impl Flow {
@@ -65,14 +105,14 @@ impl Flow {
         store: Store,
         run: RunId,
         chain: Chain,
-        sender: Sender,
+        outlet: Outlet,
     ) -> Self {
         Self {
             config,
             store,
             run,
+            outlet,
             chain: Arc::new(chain),
-            sender,
             has_fetched: false.into(),
             unfetched: Mutex::default(),
         }
@@ -80,14 +120,6 @@ impl Flow {
 
     pub fn caller(&self) -> &Caller {
         &self.store.caller
-    }
-
-    pub fn flush(&self) {
-        self.sender.flush();
-    }
-
-    pub async fn close(&self) {
-        self.sender.close().await;
     }
 
     /// Sends the records that an `earlier` delivery has left, each under a fork of `receipt`.
@@ -100,66 +132,89 @@ impl Flow {
         if earlier.is_complete {
             return earlier;
         }
-        let mut restarts = 0;
-        loop {
-            let mut pass = Pass::new(receipt, job.default_key.as_deref());
-            let result = self.read(job, &earlier, &mut pass).await;
-            match &result {
-                Err(Failure::Read(ReadError::Overwritten)) if restarts < MAX_RESTARTS => {
-                    tracing::warn!(
-                        "{} was overwritten while it was read; reading it as it now stands",
-                        printable(&job.origin.source)
-                    );
-                    restarts += 1;
-                    continue;
-                }
-                Err(Failure::Read(ReadError::Refused(refusal))) => {
-                    self.note_refusal(&job.object.location, refusal)
-                }
-                _ => {}
-            }
-            let stats = &self.caller().stats;
-            (if result.is_ok() { &stats.objects_read } else { &stats.objects_failed }).add(1);
-            if pass.progress.etag.is_none() || pass.progress.etag == earlier.etag {
-                pass.progress.etag.clone_from(&earlier.etag);
-                pass.progress.extend_with(&earlier);
-            }
-            return self.conclude(pass, &job.origin, result);
+        let (stats, source) = (&self.caller().stats, printable(&job.origin.source));
+        if matches!(&job.object.location, Location::S3(path) if !self.config.allows(&path.bucket)) {
+            tracing::warn!("{source} is not read, since its bucket is not among `--allow-buckets`");
+            stats.objects_failed.add(1);
+            return earlier;
         }
+        let fallback;
+        let mut attempt = self.read_anew_if_overwritten(job, &earlier, receipt).await;
+        if attempt.may_be_missing()
+            && let Some(other) = job.fallback()
+        {
+            fallback = other;
+            let second = self.read_anew_if_overwritten(&fallback, &earlier, receipt).await;
+            // A denial of either key may hide the object, and must not end as a dead letter.
+            if second.refusal().is_none_or(|refusal| refusal.error.status != Some(404)) {
+                attempt = second;
+            }
+        }
+        if let Some(refusal) = attempt.refusal() {
+            self.note_refusal(&job.object.location, refusal);
+        }
+        (if attempt.result.is_ok() { &stats.objects_read } else { &stats.objects_failed }).add(1);
+        let progress = &mut attempt.pass.progress;
+        if progress.etag.is_none() || progress.etag == earlier.etag {
+            progress.etag.clone_from(&earlier.etag);
+            progress.extend_with(&earlier);
+        }
+        self.conclude(attempt).await
     }
 
-    /// Sends a message's body as one record.
-    pub async fn deliver_body(
+    /// Sends records that need no reading.
+    pub async fn deliver_records(
         &self,
-        body: &[u8],
+        decoded: Decoded,
         origin: &Origin,
-        default_key: Option<&[u8]>,
-        receipt: &Receipt,
+        mut pass: Pass<'_>,
     ) -> Progress {
-        let mut decoded = Decoded::new(0, body.len() + 1);
-        decoded.push(body);
-        let mut pass = Pass::new(receipt, default_key);
+        let read_to = decoded.next_index;
         let result = match transform(&self.chain, self.caller(), origin, decoded).await {
             Ok(transformed) => {
-                self.send(transformed, 1, &mut pass).await;
+                self.outlet.send(transformed, origin, read_to, &mut pass).await;
                 Ok(())
             }
             Err(error) => Err(error.into()),
         };
-        self.conclude(pass, origin, result)
+        self.conclude(Attempt { pass, origin: origin.clone(), result }).await
+    }
+
+    async fn read_anew_if_overwritten<'a>(
+        &self,
+        job: &'a Job,
+        earlier: &Progress,
+        receipt: &'a Receipt,
+    ) -> Attempt<'a> {
+        let mut restarts = 0;
+        loop {
+            let mut pass = Pass::new(receipt, job.default_key.as_deref(), Some(&job.format));
+            let mut origin = job.origin.clone();
+            let result = self.read(job, earlier, &mut origin, &mut pass).await;
+            if !matches!(result, Err(Failure::Read(ReadError::Overwritten)))
+                || restarts == MAX_RESTARTS
+            {
+                return Attempt { pass, origin, result };
+            }
+            tracing::warn!(
+                "{} was overwritten while it was read; reading it as it now stands",
+                printable(&job.origin.source)
+            );
+            restarts += 1;
+        }
     }
 
     async fn read(
         &self,
         job: &Job,
         earlier: &Progress,
+        origin: &mut Origin,
         pass: &mut Pass<'_>,
     ) -> Result<(), Failure> {
-        let mut reader =
-            Reader::open(&self.store, &job.object, Decoder::new(self.config.decode.clone()))
-                .await?;
+        let options = self.config.reading.decode.clone();
+        let decoder = Decoder::new(options, job.format.clone(), &job.object.location.name());
+        let mut reader = Reader::open(&self.store, &job.object, decoder).await?;
         self.has_fetched.store(true, Ordering::Relaxed);
-        let mut origin = job.origin.clone();
         (origin.version, origin.etag) = reader.identity();
         pass.progress.etag.clone_from(&origin.etag);
         let earlier =
@@ -180,21 +235,22 @@ impl Flow {
                     decoded.batch.retain(|index| earlier.wants(index));
                     decoded.rejects.retain(|reject| earlier.wants(reject.index));
                 }
-                let (chain, caller, origin, read_to) = (
-                    self.chain.clone(),
-                    self.store.caller.clone(),
-                    origin.clone(),
-                    decoded.next_index,
-                );
-                let task =
-                    tokio::spawn(async move { transform(&chain, &caller, &origin, decoded).await });
+                let (chain, caller) = (self.chain.clone(), self.store.caller.clone());
+                let (origin, read_to) = (origin.clone(), decoded.next_index);
+                let task = tokio::spawn(async move {
+                    (transform(&chain, &caller, &origin, decoded).await, origin)
+                });
                 drop(in_transit.send((AbortOnDropHandle::new(task), read_to, turn)));
+                if earlier.is_some_and(|earlier| earlier.wants_none_from(read_to)) {
+                    break;
+                }
             }
             Ok(())
         };
         let send = async {
             while let Some((task, read_to, _turn)) = arrivals.recv().await {
-                self.send(joined(task.await)?, read_to, pass).await;
+                let (transformed, origin) = joined(task.await);
+                self.outlet.send(transformed?, &origin, read_to, pass).await;
             }
             Ok(())
         };
@@ -204,45 +260,37 @@ impl Flow {
         Ok(decoded?)
     }
 
-    async fn send(&self, transformed: Transformed, read_to: u64, pass: &mut Pass<'_>) {
-        let Transformed { mut batch, rejects, dropped } = transformed;
-        let stats = &self.caller().stats;
-        stats.records_dropped.add(dropped);
-        stats.records_rejected.add(rejects.len());
-        if let Some(key) = pass.default_key {
-            batch.keys.fill(batch.len(), key);
+    async fn conclude(&self, attempt: Attempt<'_>) -> Progress {
+        let Attempt { mut pass, origin, result } = attempt;
+        let Err(failure) = result else { return pass.conclude(&origin.source, true) };
+        if self.caller().halt.is_stopped() {
+            return pass.conclude(&origin.source, false);
         }
-        self.sender.send(batch, pass.receipt).await;
-        pass.rejected += rejects.len();
-        if let Some(first) = rejects.first().filter(|_| pass.first_reject.is_none()) {
-            pass.first_reject = Some(printable(&format!(
-                "record {} ({}): {}",
-                first.index + 1,
-                first.stage,
-                first.reason
-            )));
+        let stage = match &failure {
+            Failure::Read(ReadError::Refused(refusal)) => {
+                tracing::warn!("{refusal}");
+                let code = refusal.error.code.as_deref().unwrap_or_default();
+                LASTING_CODES.contains(&code).then_some("fetch")
+            }
+            _ => {
+                tracing::warn!(
+                    "{}: {}",
+                    printable(&origin.source),
+                    printable(&failure.to_string())
+                );
+                matches!(failure, Failure::Read(ReadError::Undecodable(_)))
+                    .then_some(Rejected::DECODE)
+            }
+        };
+        if let Some(stage) = stage {
+            let place = pass.place(&origin, pass.progress.first_wanted());
+            let letter = Letter::new(Kind::Object, stage, &failure.to_string(), place);
+            if self.outlet.dead_letter(letter, None, pass.receipt).await {
+                pass.progress = Progress::dead_lettered();
+                return pass.conclude(&origin.source, true);
+            }
         }
-        pass.progress.advance(read_to, rejects.iter().map(|reject| reject.index));
-    }
-
-    fn conclude(
-        &self,
-        mut pass: Pass<'_>,
-        origin: &Origin,
-        result: Result<(), Failure>,
-    ) -> Progress {
-        let source = printable(&origin.source);
-        if let Some(first) = &pass.first_reject {
-            tracing::warn!("{source}: {} rejected, first {first}", pass.rejected);
-        }
-        match &result {
-            Err(_) if self.caller().halt.is_stopped() => {}
-            Err(Failure::Read(ReadError::Refused(refusal))) => tracing::warn!("{refusal}"),
-            Err(failure) => tracing::warn!("{source}: {failure}"),
-            Ok(()) => {}
-        }
-        pass.progress.is_complete = result.is_ok() && !pass.progress.has_gaps();
-        pass.progress
+        pass.conclude(&origin.source, false)
     }
 
     /// One object's error fails only that object, unless nothing can be fetched at all.
@@ -257,18 +305,6 @@ impl Flow {
             if unfetched.len() >= HOPELESS_OBJECTS {
                 halt.fail(format!("{HOPELESS_OBJECTS} objects failed and none could be fetched; the last: {refusal}"));
             }
-        }
-    }
-}
-
-impl<'a> Pass<'a> {
-    fn new(receipt: &'a Receipt, default_key: Option<&'a [u8]>) -> Self {
-        Self {
-            receipt,
-            default_key,
-            progress: Progress::default(),
-            rejected: 0,
-            first_reject: None,
         }
     }
 }

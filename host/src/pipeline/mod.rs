@@ -1,9 +1,16 @@
 //! Wires a source, plugins and a destination together, and runs them to the end.
 
+mod actions;
 mod config;
+mod dead_letters;
 mod flow;
+mod letter;
 mod messages;
+mod outlet;
 mod progress;
+mod reading;
+mod repeats;
+mod replay;
 mod sources;
 
 use std::path::PathBuf;
@@ -12,6 +19,8 @@ use std::sync::Arc;
 use tokio::sync::OnceCell;
 
 pub(crate) use config::{PipelineConfig, Source};
+pub(crate) use dead_letters::DeadLetterConfig;
+pub(crate) use reading::Reading;
 
 use crate::aws::{Aws, Caller};
 use crate::error::{Error, Result};

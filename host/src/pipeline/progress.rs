@@ -14,6 +14,8 @@ pub(super) struct Progress {
     /// What the indexes refer to.
     pub etag: Option<String>,
     pub is_complete: bool,
+    /// Also if they were dead-lettered.
+    pub has_rejects: bool,
     /// Every record below this has been passed on, except those that are `missing`.
     read_to: u64,
     /// In order.
@@ -24,6 +26,30 @@ impl Progress {
     /// Of an object that needs no reading.
     pub fn complete() -> Self {
         Self { is_complete: true, ..Self::default() }
+    }
+
+    pub fn dead_lettered() -> Self {
+        Self { has_rejects: true, ..Self::complete() }
+    }
+
+    /// Of an object whose records are delivered up to `index`.
+    pub fn up_to(etag: Option<String>, index: u64) -> Self {
+        Self { etag, read_to: index, ..Self::default() }
+    }
+
+    /// Of an object whose records are all delivered but for these, which are in order.
+    pub fn all_but(etag: Option<String>, indexes: impl Iterator<Item = u64>) -> Self {
+        let mut progress = Self::up_to(etag, 0);
+        progress.advance(u64::MAX, indexes);
+        progress
+    }
+
+    pub fn first_wanted(&self) -> u64 {
+        self.missing.first().map_or(self.read_to, |range| range.start)
+    }
+
+    pub fn wants_none_from(&self, index: u64) -> bool {
+        self.read_to == u64::MAX && self.missing.last().is_none_or(|range| range.end <= index)
     }
 
     pub fn wants(&self, index: u64) -> bool {
@@ -41,7 +67,7 @@ impl Progress {
 
     /// Notes the records up to `read_to` as passed on, but for `rejected`, which is in order.
     pub fn advance(&mut self, read_to: u64, rejected: impl Iterator<Item = u64>) {
-        rejected.for_each(|index| self.miss(index..index + 1));
+        rejected.for_each(|index| self.miss(index..index.saturating_add(1)));
         self.read_to = read_to;
     }
 
@@ -51,6 +77,7 @@ impl Progress {
         (earlier.missing.iter().filter(|range| range.end > reached))
             .for_each(|range| self.miss(range.start.max(reached)..range.end));
         self.read_to = reached.max(earlier.read_to);
+        self.has_rejects |= earlier.has_rejects;
     }
 
     fn miss(&mut self, range: Range<u64>) {

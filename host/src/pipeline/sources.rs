@@ -6,9 +6,12 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::task::JoinSet;
 
+use super::dead_letters::DeadLetters;
 use super::flow::{Flow, Job};
 use super::messages::Messages;
+use super::outlet::Outlet;
 use super::progress::Progress;
+use super::replay::Replay;
 use super::{Ending, PipelineConfig, Source};
 use crate::aws::{Refusal, Sqs};
 use crate::error::{Error, Result};
@@ -50,7 +53,22 @@ pub(super) async fn run(config: Arc<PipelineConfig>, store: Store, chain: Chain)
         run.clone(),
         options,
     );
-    let flow = Arc::new(Flow::new(config.clone(), store, run, chain, sender));
+    let dead_letters = match &config.dead_letter {
+        Some(letters) => Some(DeadLetters {
+            sender: Sender::start(
+                letters.to.open(&store.aws, true).await?,
+                caller.clone(),
+                run.clone(),
+                SendOptions { batch_bytes: None, is_counted: false, ..options },
+            ),
+            origins_only: letters.origins_only,
+            pipeline: config.name.clone(),
+            stats: caller.stats.clone(),
+        }),
+        None => None,
+    };
+    let outlet = Outlet { sender, dead_letters, stats: caller.stats.clone() };
+    let flow = Arc::new(Flow::new(config.clone(), store, run, chain, outlet));
 
     let ending = match source {
         Opened::Queue(sqs, info) => {
@@ -69,7 +87,7 @@ pub(super) async fn run(config: Arc<PipelineConfig>, store: Store, chain: Chain)
             is_complete: deliver_all(&flow, objects, width).await,
         },
     };
-    flow.close().await;
+    flow.outlet.close().await;
     Ok(if caller.halt.is_stopped() { stopped() } else { ending })
 }
 
@@ -81,9 +99,9 @@ async fn open(config: &PipelineConfig, store: &Store) -> Result<Opened> {
         Source::Queue(queue) => {
             let sqs = Sqs::connect(&store.aws, caller, queue).await?;
             let info = caller.call(Lane::Intake, || sqs.info()).await?;
-            if !info.has_redrive {
+            if !info.has_redrive && config.dead_letter.is_none() {
                 tracing::warn!(
-                    "sqs://{} has no redrive policy, so a message that can't be delivered comes back until its retention ends",
+                    "sqs://{} has no redrive policy and there is no `--dead-letter`, so a message that can't be delivered comes back until its retention ends",
                     sqs.name
                 );
             }
@@ -96,10 +114,12 @@ async fn open(config: &PipelineConfig, store: &Store) -> Result<Opened> {
             std::fs::metadata(path).map_err(|error| {
                 Error::Failed(format!("`--from {}` can't be read: {error}", path.display()))
             })?;
-            let outputs = match &config.to {
-                Destination::Folder(folder) => vec![folder.clone()],
-                _ => Vec::new(),
-            };
+            let letters = config.dead_letter.as_ref().map(|letters| &letters.to);
+            let outputs = [&config.to].into_iter().chain(letters).filter_map(|to| match to {
+                Destination::Folder(folder) => Some(folder.clone()),
+                _ => None,
+            });
+            let outputs = outputs.collect();
             Opened::Objects(
                 listed(list_folder(store, path, outputs).await?),
                 width(2 * caller.share.cpu.cores()),
@@ -125,20 +145,28 @@ async fn deliver_all(flow: &Arc<Flow>, mut objects: Objects, width: usize) -> bo
         if flow.run.wrote(&origin.source) {
             continue;
         }
+        if !flow.config.reading.wants(&object.location) {
+            flow.caller().stats.objects_skipped.add(1);
+            continue;
+        }
         found += 1;
         if tasks.len() >= width {
             is_complete &= tasks.join_next().await.is_none_or(joined);
         }
-        let (flow, job) = (flow.clone(), Job { object, origin, default_key: None });
+        let format = flow.config.reading.format_of(&object.location);
+        let (flow, job) = (flow.clone(), Job { object, format, origin, default_key: None });
         tasks.spawn(async move {
             let (receipt, _) = Receipt::open();
-            let progress = flow
-                .caller()
-                .halt
-                .unless_stopped(flow.deliver_object(&job, Progress::default(), &receipt))
-                .await;
+            let deliver = async {
+                if flow.config.reading.is_replay {
+                    Replay { flow: &flow, receipt: &receipt }.file(&job).await
+                } else {
+                    flow.deliver_object(&job, Progress::default(), &receipt).await.is_complete
+                }
+            };
+            let is_complete = flow.caller().halt.unless_stopped(deliver).await;
             receipt.settle(Outcome::Done);
-            progress.is_some_and(|progress| progress.is_complete)
+            is_complete == Some(true)
         });
     }
     while let Some(task) = tasks.join_next().await {
@@ -146,7 +174,7 @@ async fn deliver_all(flow: &Arc<Flow>, mut objects: Objects, width: usize) -> bo
     }
     if found == 0 && !halt.is_stopped() {
         tracing::warn!(
-            "`--from` holds nothing to read; empty files and names that start with `.` or `_` are skipped"
+            "`--from` holds nothing to read; empty files, names that start with `.` or `_`, and what `--include` and `--exclude` leave out are skipped"
         );
     }
     is_complete

@@ -65,7 +65,12 @@ impl Chain {
         let rejects = reasons.into_iter().map(|(index, plugin, reason)| {
             let position = original.indexes.partition_point(|&earlier| earlier < index);
             let stage = format!("transform:{}", plugin.blueprint.name);
-            Rejected { index, stage, reason, original: original.records.get(position).to_vec() }
+            Rejected {
+                index,
+                stage,
+                reason,
+                original: Some(original.records.get(position).to_vec()),
+            }
         });
         Ok(Transformed { rejects: rejects.collect(), batch, dropped })
     }

@@ -17,8 +17,12 @@ pub(crate) struct Rejected {
     /// `decode`, or `transform:` and the plugin's name.
     pub stage: String,
     pub reason: String,
-    /// The record as it was before any plugin.
-    pub original: Vec<u8>,
+    /// The record as it was before any plugin. `None` if it was too large to keep.
+    pub original: Option<Vec<u8>>,
+}
+
+impl Rejected {
+    pub const DECODE: &str = "decode";
 }
 
 /// An origin of which only the source is known so far.

@@ -66,6 +66,11 @@ impl Packed {
         self.ends.push(self.data.len() as u32);
     }
 
+    pub fn pop(&mut self) {
+        self.ends.pop();
+        self.data.truncate(self.ends.last().map_or(0, |&end| end as usize));
+    }
+
     /// Gives back spare room, and returns the bytes still held.
     pub fn shrink(&mut self) -> usize {
         if self.data.capacity() - self.data.len() > self.data.len() / 8 {

@@ -111,3 +111,69 @@ async fn what_is_not_understood_in_full_is_rejected() {
         assert_eq!(both.gist(body).await, "reject", "{body}");
     }
 }
+
+fn bridged(kind: Option<&str>, object: Value) -> String {
+    let mut event = json!({
+        "source": "aws.s3", "time": "2026-01-02T03:04:05Z", "region": "eu-west-1",
+        "detail": {"bucket": {"name": "logs"}, "object": object},
+    });
+    if let Some(kind) = kind {
+        event["detail-type"] = kind.into();
+    }
+    event.to_string()
+}
+
+fn shapes() -> Vec<(String, &'static str)> {
+    let files =
+        json!([{"path": "a+1.gz", "size": 5}, {"path": "_SUCCESS", "size": 0}, {"path": "b.gz"}]);
+    let minio = created("a%2Fb+c").replace("aws:s3", "minio:s3").replace("ObjectC", "s3:ObjectC");
+    let empty = direct("ObjectCreated:Put", json!({"key": "a", "size": 0}));
+    vec![
+        (minio, "logs/a/b c"),
+        (bridged(Some("Object Created"), json!({"key": "a+b%20c"})), "logs/a+b%20c"),
+        (bridged(None, json!({"key": "day=1/a.parquet", "size": 9})), "logs/day=1/a.parquet"),
+        (bridged(Some("Object Deleted"), json!({"key": "a"})), "skip"),
+        (bridged(Some("AWS API Call via CloudTrail"), json!({"key": "a"})), "reject"),
+        (bridged(Some("Object Created"), json!({})), "reject"),
+        (
+            json!({"s3Bucket": "trail", "s3ObjectKey": ["a+%20", "b"]}).to_string(),
+            "trail/a+%20 | trail/b",
+        ),
+        (json!({"s3Bucket": "trail", "s3ObjectKey": ["a", 1]}).to_string(), "reject"),
+        ("CloudTrail validation message.".into(), "skip"),
+        (
+            json!({"bucket": "fdr", "fileCount": 3, "files": files}).to_string(),
+            "fdr/a+1.gz | fdr/b.gz",
+        ),
+        (json!({"bucket": "fdr", "fileCount": 4, "files": files}).to_string(), "reject"),
+        (json!({"bucket": "fdr", "files": []}).to_string(), "reject"),
+        (json!({"Records": [empty]}).to_string(), "skip"),
+        (created("folder/"), "skip"),
+        (created("folder_%24folder%24"), "skip"),
+    ]
+}
+
+#[tokio::test]
+async fn each_shape_is_told_from_the_others() {
+    let both = Both::load().await;
+    for (body, gist) in shapes() {
+        assert_eq!(both.gist(&body).await, gist, "{body}");
+    }
+}
+
+#[tokio::test]
+async fn a_mutated_message_gets_the_same_answer_from_both_builds_and_no_trap() {
+    let (both, mut random) = (Both::load().await, fastrand::Rng::with_seed(3));
+    for (body, _) in shapes() {
+        for body in [wrapped(&body), body] {
+            for _ in 0..40 {
+                let mutated = crate::format::tests::mutated(body.as_bytes(), &mut random);
+                assert_ne!(
+                    both.action(&String::from_utf8_lossy(&mutated)).await,
+                    MessageAction::NoOpinion
+                );
+            }
+        }
+    }
+    assert_eq!(both.gist(&"[".repeat(100_000)).await, "reject");
+}

@@ -1,0 +1,304 @@
+//! JSON values, however they are laid out. A record's numbers, escapes and key order stay as they
+//! are, and a bad one is rejected alone.
+
+mod cloudwatch;
+mod scan;
+mod shape;
+
+use scan::{Nesting, Scan, after, is_deeper_than, is_space, scan, skip_space, write_line};
+use shape::{CLOUDTRAIL, Shape};
+
+use super::framer::{Decoded, Framer};
+use super::sniff::Head;
+use super::{DecodeError, DecodeOptions, Format};
+
+/// The most white space or key that is waited for before a choice is made without it.
+const LOOKAHEAD_BYTES: usize = 4 << 10;
+
+pub(super) struct Json {
+    shape: Shape,
+    max_bytes: usize,
+    max_depth: usize,
+    /// How many objects on the way to the array are open.
+    level: usize,
+    in_array: bool,
+    has_found_array: bool,
+    /// Set within a value that is passed over.
+    skipping: Option<Nesting>,
+    /// Bytes taken, and bytes scanned in vain for values that were broken.
+    taken: usize,
+    wasted: usize,
+}
+
+/// How many bytes a move took, or `None` if it needs more.
+type Move = Option<usize>;
+
+/// Whether a top-level value may be followed by this. `None` if that is not clear yet.
+fn may_follow(rest: &[u8]) -> Option<bool> {
+    let near = &rest[..rest.len().min(LOOKAHEAD_BYTES)];
+    match near.iter().find(|&&byte| byte == b'\n' || !is_space(byte) && byte != b',') {
+        Some(byte) => Some(matches!(byte, b'\n' | b'{' | b'[' | 0x1e | 0xef)),
+        None => (near.len() == LOOKAHEAD_BYTES).then_some(true),
+    }
+}
+
+fn corrupt(what: &str) -> DecodeError {
+    DecodeError(format!("its JSON {what}; upload it again"))
+}
+
+impl Json {
+    pub fn new(head: Head<'_>, format: &Format, options: &DecodeOptions) -> Self {
+        Self {
+            shape: Shape::of(head, format),
+            max_bytes: options.max_record_bytes,
+            max_depth: options.max_depth,
+            level: 0,
+            in_array: false,
+            has_found_array: false,
+            skipping: None,
+            taken: 0,
+            wasted: 0,
+        }
+    }
+
+    fn is_at_top(&self) -> bool {
+        self.level == 0 && !self.in_array
+    }
+
+    fn next_move(
+        &mut self,
+        input: &[u8],
+        is_last: bool,
+        output: &mut Decoded,
+    ) -> Result<Move, DecodeError> {
+        let is_at_top = self.is_at_top();
+        if let Some(nesting) = &mut self.skipping {
+            let end = if is_at_top {
+                nesting.find_outer_end(input, self.shape.has_lines)
+            } else {
+                nesting.find_inner_end(input)
+            };
+            self.skipping.take_if(|_| end.is_some());
+            return Ok(Some(end.unwrap_or(input.len())));
+        }
+        match input {
+            // The record separator is that of JSON text sequences.
+            [b' ' | b'\t' | b'\r' | b'\n' | b',' | 0x1e, ..] => Ok(Some(1)),
+            // Files that were joined keep their byte order marks.
+            [0xef, 0xbb, 0xbf, ..] => Ok(Some(3)),
+            [0xef] | [0xef, 0xbb] if !is_last => Ok(None),
+            _ if self.in_array => self.element(input, output),
+            _ if is_at_top => self.top(input, is_last, output),
+            _ => self.member(input),
+        }
+    }
+
+    fn top(
+        &mut self,
+        input: &[u8],
+        is_last: bool,
+        output: &mut Decoded,
+    ) -> Result<Move, DecodeError> {
+        let near = &input[..input.len().min(LOOKAHEAD_BYTES)];
+        match input[0] {
+            b'[' if self.shape.opens_arrays => self.in_array = true,
+            b'{' if self.shape.is_guessed && after(near, &CLOUDTRAIL).is_none() => {
+                let is_clear = is_last
+                    || near.len() == LOOKAHEAD_BYTES
+                    || near.iter().filter(|&&byte| !is_space(byte)).nth(12).is_some();
+                return Ok(is_clear.then(|| self.value(input, is_last, output)).flatten());
+            }
+            b'{' if !self.shape.path.is_empty() => (self.level, self.has_found_array) = (1, false),
+            _ if !self.shape.path.is_empty() && !self.shape.is_guessed => {
+                return Err(self.no_array());
+            }
+            _ => return Ok(self.value(input, is_last, output)),
+        }
+        Ok(Some(1))
+    }
+
+    fn no_array(&self) -> DecodeError {
+        DecodeError(format!(
+            "it has no array at `{}`; correct the path of `--format`",
+            self.shape.path.join(".")
+        ))
+    }
+
+    /// Within an object on the way to the array.
+    fn member(&mut self, input: &[u8]) -> Result<Move, DecodeError> {
+        if input[0] == b'}' {
+            self.level -= 1;
+            return if self.level > 0 || self.has_found_array {
+                Ok(Some(1))
+            } else {
+                Err(self.no_array())
+            };
+        }
+        let near = &input[..input.len().min(LOOKAHEAD_BYTES)];
+        let (key, value) = match scan(near) {
+            Scan::Value(length) => (
+                serde_json::from_slice::<String>(&near[..length]).ok(),
+                after(&near[length..], &[":"]).map(skip_space),
+            ),
+            _ => (None, None),
+        };
+        let Some((key, value)) = key.zip(value.filter(|value| !value.is_empty())) else {
+            return if near.len() < LOOKAHEAD_BYTES {
+                Ok(None)
+            } else {
+                Err(corrupt("has a broken key"))
+            };
+        };
+        let taken = near.len() - value.len();
+        let (is_wanted, is_innermost) =
+            (key == self.shape.path[self.level - 1], self.level == self.shape.path.len());
+        match value[0] {
+            b'[' if is_wanted && is_innermost => {
+                (self.in_array, self.has_found_array) = (true, true)
+            }
+            b'{' if is_wanted && !is_innermost => self.level += 1,
+            _ if self.shape.is_guessed => {
+                return Err(DecodeError(
+                    "it has other members beside `Records`; choose `--format json:Records` to \
+                     leave them out, or `--format ndjson` to keep each value whole"
+                        .into(),
+                ));
+            }
+            first => {
+                self.has_found_array |= is_wanted && is_innermost && first == b'n';
+                self.skipping = Some(Nesting::default());
+                return Ok(Some(taken));
+            }
+        }
+        Ok(Some(taken + 1))
+    }
+
+    fn element(&mut self, input: &[u8], output: &mut Decoded) -> Result<Move, DecodeError> {
+        match input[0] {
+            b']' => {
+                self.in_array = false;
+                return Ok(Some(1));
+            }
+            b'}' => return Err(corrupt("has a `}` that closes nothing")),
+            _ => {}
+        }
+        let window = self.window(input);
+        let reason = match scan(window) {
+            Scan::Value(length) => match skip_space(&window[length..]).first() {
+                Some(b',' | b']' | b'{') => {
+                    self.emit(&window[..length], output);
+                    return Ok(Some(length));
+                }
+                Some(_) => Some("something follows its value".into()),
+                None => None,
+            },
+            Scan::Incomplete => None,
+            Scan::Broken(_, reason) => Some(reason),
+        };
+        let end = reason.as_ref().and_then(|_| Nesting::default().find_inner_end(window));
+        Ok(match reason.zip(end) {
+            Some((reason, end)) => {
+                self.reject(&reason, &window[..end], output);
+                Some(end)
+            }
+            None => self.skip_if_oversized(window, output),
+        })
+    }
+
+    /// A top-level value that is a record.
+    fn value(&mut self, input: &[u8], is_last: bool, output: &mut Decoded) -> Move {
+        let window = self.window(input);
+        let is_last = is_last && window.len() < self.max_bytes + LOOKAHEAD_BYTES;
+        let (fault, reason) = match scan(window) {
+            Scan::Value(length) => match may_follow(&window[length..]) {
+                Some(false) => (length, "something follows its value".into()),
+                None if !is_last => return self.skip_if_oversized(window, output),
+                _ => {
+                    self.emit(&window[..length], output);
+                    return Some(length);
+                }
+            },
+            Scan::Incomplete if is_last => (window.len(), "it ends too soon".into()),
+            Scan::Incomplete => return self.skip_if_oversized(window, output),
+            Scan::Broken(fault, reason) => (fault, reason),
+        };
+        // A torn line's fault shows only in a later one, so its end is looked for from its start.
+        // Input that makes us go back again and again loses that favour, which keeps time linear.
+        let from = if self.wasted > self.taken + (1 << 20) { fault.saturating_sub(1) } else { 0 };
+        let Some(end) = self.find_restart(window, from).or(is_last.then_some(window.len())) else {
+            return self.skip_if_oversized(window, output);
+        };
+        self.wasted += fault.saturating_sub(end);
+        let reason = if fault > end { "it ends too soon" } else { &reason };
+        self.reject(reason, window[..end].trim_ascii_end(), output);
+        Some(end)
+    }
+
+    /// Where the next value is likely to start after a broken one.
+    fn find_restart(&self, input: &[u8], from: usize) -> Option<usize> {
+        let is_restart = |&at: &usize| match input[at..] {
+            [b'\n', ..] if self.shape.has_lines => true,
+            [b'\n', b'{' | b'[', ..] | [b'}', b'{', b'"', ..] => true,
+            _ => false,
+        };
+        let mut candidates = memchr::memchr2_iter(b'\n', b'}', &input[from..]).map(|at| at + from);
+        candidates.find(is_restart).map(|at| at + 1)
+    }
+
+    /// As much as a record and what follows it can need.
+    fn window<'a>(&self, input: &'a [u8]) -> &'a [u8] {
+        &input[..input.len().min(self.max_bytes + LOOKAHEAD_BYTES)]
+    }
+
+    fn skip_if_oversized(&mut self, window: &[u8], output: &mut Decoded) -> Move {
+        (window.len() == self.max_bytes + LOOKAHEAD_BYTES).then(|| {
+            output.reject_oversized(self.max_bytes);
+            self.skipping = Some(Nesting::default());
+            0
+        })
+    }
+
+    fn reject(&self, reason: &str, original: &[u8], output: &mut Decoded) {
+        let reason = format!("it is not JSON: {reason} (`--format text` takes any line)");
+        output.reject(reason, original);
+    }
+
+    fn emit(&self, value: &[u8], output: &mut Decoded) {
+        if value.len() > self.max_bytes {
+            output.reject_oversized(self.max_bytes);
+        } else if str::from_utf8(value).is_err() {
+            output.reject("it is not UTF-8 (set `--encoding`)".into(), value);
+        } else if is_deeper_than(value, self.max_depth) {
+            let reason =
+                format!("it is nested deeper than {} levels (raise `--max-depth`)", self.max_depth);
+            output.reject(reason, value);
+        } else if !(self.shape.has_log_batches && cloudwatch::unpack(value, self.max_bytes, output))
+        {
+            output.push_with(|line| write_line(line, value));
+        }
+    }
+}
+
+impl Framer for Json {
+    fn name(&self) -> &'static str {
+        "json"
+    }
+
+    fn frame(
+        &mut self,
+        input: &[u8],
+        is_last: bool,
+        output: &mut Decoded,
+    ) -> Result<usize, DecodeError> {
+        let mut start = 0;
+        while start < input.len() && !output.is_full() {
+            let Some(taken) = self.next_move(&input[start..], is_last, output)? else { break };
+            start += taken;
+            self.taken += taken;
+        }
+        if is_last && !output.is_full() && !self.is_at_top() {
+            return Err(corrupt("is truncated"));
+        }
+        Ok(start)
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds where JSON values end. serde_json judges them; the rest only passes over bytes.
+
+use serde::de::IgnoredAny;
+
+pub(super) enum Scan {
+    /// A valid value of this length.
+    Value(usize),
+    /// Valid so far.
+    Incomplete,
+    /// With the offset of the fault.
+    Broken(usize, String),
+}
+
+pub(super) fn scan(input: &[u8]) -> Scan {
+    let mut values = serde_json::Deserializer::from_slice(input).into_iter::<IgnoredAny>();
+    let error = match values.next() {
+        Some(Ok(_)) => return Scan::Value(values.byte_offset()),
+        Some(Err(error)) if !error.is_eof() => error,
+        _ => return Scan::Incomplete,
+    };
+    let line_start = (error.line().checked_sub(2))
+        .and_then(|before| memchr::memchr_iter(b'\n', input).nth(before))
+        .map_or(0, |newline| newline + 1);
+    let offset = line_start + error.column();
+    // A number that is cut short counts as invalid, and a final newline is reported past itself.
+    if offset >= input.len() && input.last() != Some(&b'\n') {
+        return Scan::Incomplete;
+    }
+    Scan::Broken(offset.min(input.len()), error.to_string())
+}
+
+pub(super) fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b'\r' | b'\n')
+}
+
+pub(super) fn skip_space(input: &[u8]) -> &[u8] {
+    &input[input.iter().take_while(|&&byte| is_space(byte)).count()..]
+}
+
+/// What follows `tokens`, if the input begins with them and white space.
+pub(super) fn after<'a>(input: &'a [u8], tokens: &[&str]) -> Option<&'a [u8]> {
+    tokens.iter().try_fold(input, |rest, token| skip_space(rest).strip_prefix(token.as_bytes()))
+}
+
+/// Follows strings and brackets without judging them.
+#[derive(Default)]
+pub(super) struct Nesting {
+    pub depth: usize,
+    in_string: bool,
+    is_escaped: bool,
+}
+
+impl Nesting {
+    /// Returns whether the byte lies outside strings.
+    fn pass(&mut self, byte: u8) -> bool {
+        if self.in_string {
+            // No string holds a newline, so one limits the harm of a lost quote.
+            self.in_string = byte != b'\n' && (self.is_escaped || byte != b'"');
+            self.is_escaped = self.in_string && !self.is_escaped && byte == b'\\';
+            return byte == b'\n';
+        }
+        match byte {
+            b'"' => self.in_string = true,
+            b'{' | b'[' => self.depth += 1,
+            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+        !self.in_string
+    }
+
+    /// The offset of the comma or bracket that ends this element or member.
+    pub fn find_inner_end(&mut self, input: &[u8]) -> Option<usize> {
+        input.iter().position(|&byte| {
+            let is_outside = self.depth == 0;
+            self.pass(byte) && is_outside && matches!(byte, b',' | b']' | b'}')
+        })
+    }
+
+    /// The offset past the end of this top-level value.
+    pub fn find_outer_end(&mut self, input: &[u8], ends_with_line: bool) -> Option<usize> {
+        let end = input.iter().position(|&byte| {
+            self.pass(byte)
+                && match byte {
+                    b'\n' => ends_with_line || self.depth == 0,
+                    b'}' | b']' => self.depth == 0,
+                    _ => false,
+                }
+        });
+        end.map(|end| end + 1)
+    }
+}
+
+pub(super) fn is_deeper_than(value: &[u8], limit: usize) -> bool {
+    if value.len() <= 2 * limit || memchr::memchr2_iter(b'{', b'[', value).count() <= limit {
+        return false;
+    }
+    let mut nesting = Nesting::default();
+    value.iter().any(|&byte| nesting.pass(byte) && nesting.depth > limit)
+}
+
+/// Appends a valid value as one line. One that is a line already keeps every byte.
+pub(super) fn write_line(output: &mut Vec<u8>, value: &[u8]) {
+    if memchr::memchr2(b'\n', b'\r', value).is_none() {
+        return output.extend_from_slice(value);
+    }
+    let mut nesting = Nesting::default();
+    output.extend(value.iter().filter(|&&byte| !(nesting.pass(byte) && is_space(byte))));
+}

@@ -1,0 +1,108 @@
+//! The settings that say how to read, and the limits on what is read.
+
+use std::fmt;
+use std::str::FromStr;
+
+use encoding_rs::Encoding;
+
+use super::DecodeError;
+
+/// Below this no expansion does harm, and small repetitive files reach any ratio.
+const FREE_EXPANSION_BYTES: u64 = 256 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Format {
+    #[default]
+    Auto,
+    /// Values, with arrays and known wrappers opened.
+    Json,
+    /// The elements of the array at this dotted path.
+    JsonAt(String),
+    /// Values as they stand.
+    Ndjson,
+    Text,
+    Csv,
+    Tsv,
+    W3c,
+    Parquet,
+}
+
+const NAMED: [(&str, Format); 8] = [
+    ("auto", Format::Auto),
+    ("json", Format::Json),
+    ("ndjson", Format::Ndjson),
+    ("text", Format::Text),
+    ("csv", Format::Csv),
+    ("tsv", Format::Tsv),
+    ("w3c", Format::W3c),
+    ("parquet", Format::Parquet),
+];
+
+impl FromStr for Format {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(path) = text.strip_prefix("json:").filter(|path| !path.is_empty()) {
+            return Ok(Self::JsonAt(path.into()));
+        }
+        let named = NAMED.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        named.map(|(_, format)| format).ok_or_else(|| {
+            let names = NAMED.map(|(name, _)| name).join(", ");
+            format!("the formats are {names}, and json:PATH for the array at a dotted path")
+        })
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self, NAMED.iter().find(|(_, format)| format == self)) {
+            (Self::JsonAt(path), _) => write!(formatter, "json:{path}"),
+            (_, named) => formatter.write_str(named.map_or("", |(name, _)| name)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum CsvHeader {
+    #[default]
+    Auto,
+    Yes,
+    No,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct DecodeOptions {
+    pub max_record_bytes: usize,
+    pub max_depth: usize,
+    /// Decoded bytes for each stored byte.
+    pub max_expansion: u64,
+    /// For text without a byte order mark.
+    pub encoding: Option<&'static Encoding>,
+    pub csv_delimiter: Option<u8>,
+    pub csv_header: CsvHeader,
+}
+
+impl Default for DecodeOptions {
+    fn default() -> Self {
+        Self {
+            max_record_bytes: 16 << 20,
+            max_depth: 512,
+            max_expansion: 20_000,
+            encoding: None,
+            csv_delimiter: None,
+            csv_header: CsvHeader::Auto,
+        }
+    }
+}
+
+impl DecodeOptions {
+    pub(super) fn check_expansion(&self, stored: u64, decoded: u64) -> Result<(), DecodeError> {
+        if decoded <= FREE_EXPANSION_BYTES.max(stored.saturating_mul(self.max_expansion)) {
+            return Ok(());
+        }
+        Err(DecodeError(format!(
+            "it expands to more than {} times its size (raise `--max-expansion`)",
+            self.max_expansion
+        )))
+    }
+}
