@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use rustix::process::Signal;
@@ -42,7 +43,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 
 /// A scratch folder in which `guests/` and `test-guests/` hold the plugins.
 pub struct Workspace {
-    folder: TempDir,
+    folder: Arc<TempDir>,
     environment: Vec<(String, String)>,
 }
 
@@ -50,6 +51,7 @@ pub struct Running {
     pub child: Child,
     /// Holds its output and summary.
     captures: TempDir,
+    _folder: Arc<TempDir>,
 }
 
 #[derive(Debug)]
@@ -64,7 +66,7 @@ pub struct Finished {
 impl Workspace {
     /// With no AWS settings at all.
     pub fn offline() -> Self {
-        let folder = TempDir::new().unwrap();
+        let folder = Arc::new(TempDir::new().unwrap());
         for plugins in ["guests", "test-guests"] {
             std::os::unix::fs::symlink(built(in_target(plugins)), folder.path().join(plugins))
                 .unwrap();
@@ -124,7 +126,11 @@ impl Workspace {
         if arguments.starts_with("run ") {
             command.arg("--summary").arg(captures.path().join("summary"));
         }
-        Running { child: adjust(&mut command).spawn().unwrap(), captures }
+        Running {
+            child: adjust(&mut command).spawn().unwrap(),
+            captures,
+            _folder: self.folder.clone(),
+        }
     }
 
     pub fn start(&self, arguments: &str) -> Running {
@@ -156,6 +162,20 @@ impl Running {
 
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
+    }
+
+    /// Watches it to its end, and returns the most memory that it held.
+    pub fn peak_rss(&mut self) -> u64 {
+        let (path, mut peak) = (format!("/proc/{}/status", self.child.id()), 0);
+        wait_until("penstock exits", || {
+            let status = fs::read_to_string(&path).unwrap_or_default();
+            let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+            peak = line
+                .and_then(|line| line.trim_end_matches("kB").trim().parse().ok())
+                .unwrap_or(peak);
+            self.has_ended()
+        });
+        peak << 10
     }
 
     pub fn wait(mut self) -> Finished {

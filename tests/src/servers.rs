@@ -9,7 +9,7 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_s3::config::Credentials;
 use tempfile::TempDir;
 
-use crate::process::{ACCESS_KEY, REGION, SECRET_KEY, in_target, wait_until};
+use crate::process::{ACCESS_KEY, REGION, SECRET_KEY, Workspace, in_target, wait_until};
 
 pub struct Server {
     pub endpoint: String,
@@ -33,6 +33,15 @@ pub fn tool(path: &str) -> Option<PathBuf> {
         writeln!(std::io::stderr(), "SKIPPED: {complaint}").unwrap();
     }
     program.exists().then_some(program)
+}
+
+/// Runs a script in the workspace with the installed packages, and returns what it prints.
+pub fn python(workspace: &Workspace, script: &str) -> Option<String> {
+    let mut command = Command::new(tool("python/bin/python")?);
+    command.args(["-c", script]).current_dir(workspace.path(""));
+    let output = command.env("AWS_EC2_METADATA_DISABLED", "true").output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Some(String::from_utf8(output.stdout).unwrap())
 }
 
 impl Server {

@@ -139,7 +139,6 @@ fn lint() -> Result {
 }
 
 fn bench(names: &[&str]) -> Result {
-    // No benchmark needs the SQL engine, which would double the time of the build.
-    build(&["--release", "--no-default-features"])?;
+    build(&["--release"])?;
     run(Command::new(target().join("release/bench")).args(names))
 }

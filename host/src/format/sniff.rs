@@ -100,7 +100,7 @@ pub(super) fn framer(
             let extension = extension(name);
             let is_named_json = ["json", "jsonl", "ndjson"].contains(&&*extension);
             let named = match &*extension {
-                _ if Json::recognises(head, is_named_json, options) => Format::Json,
+                _ if Json::recognises(head, is_named_json) => Format::Json,
                 _ if W3c::recognises(head) => Format::W3c,
                 "csv" | "psv" => Format::Csv,
                 "tsv" | "tab" => Format::Tsv,

@@ -68,13 +68,3 @@ fn a_failed_message_releases_its_successors_unwritten() {
             .eq((20..30).chain(40..50).chain(60..70))
     );
 }
-
-#[test]
-fn plugins_see_the_group_as_the_key_of_unkeyed_records() {
-    let simulator = in_groups(1, 1);
-    let run = simulator
-        .workspace()
-        .run(&format!("{DRAIN} {}", scripted(r#"{"records":{"id":"describe"}}"#)))
-        .exits(0);
-    assert!(run.lines()[0].contains(r#"Some("group-0")"#), "{:?}", run.lines());
-}

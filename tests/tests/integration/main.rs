@@ -1,9 +1,11 @@
 //! Tests of the real binary, with real SDK clients and real components. They are one program, so
 //! that there is one link.
 
+mod dead_letters;
 mod drain;
 mod faults;
 mod fifo;
+mod formats;
 mod objects;
 mod other_servers;
 mod plugins;

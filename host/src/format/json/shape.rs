@@ -75,12 +75,13 @@ fn begins_a_document(start: &[u8]) -> bool {
 
 impl Json {
     /// `is_named` if the object's name says JSON.
-    pub fn recognises(head: Head<'_>, is_named: bool, options: &DecodeOptions) -> bool {
+    pub fn recognises(head: Head<'_>, is_named: bool) -> bool {
         let start = skip_space(head.bytes);
         if let Some(&opener @ (b'{' | b'[')) = start.first() {
             let is_clear = match scan(start) {
                 Scan::Value(length) => {
-                    opener == b'{' && may_follow(&start[length..]) != Some(false)
+                    (opener == b'{' || begins_a_document(start))
+                        && may_follow(&start[length..]) != Some(false)
                 }
                 Scan::Incomplete => {
                     !head.is_whole
@@ -98,7 +99,7 @@ impl Json {
         }
         // The first line may just be a bad one, so the lines vote.
         let mut sample = Decoded::new(0, 16 << 10);
-        let mut values = Self::new(head, &Format::Ndjson, options);
+        let mut values = Self::new(head, &Format::Ndjson, &DecodeOptions::default());
         values.shape.has_lines = true;
         if values.frame(head.bytes, head.is_whole, &mut sample).is_err() {
             return false;

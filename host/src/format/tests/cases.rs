@@ -66,7 +66,7 @@ pub(super) fn compression() -> Vec<Case> {
     ];
     for pack in [|bytes: &[u8]| gzip(bytes), zstd, bzip2, snappy] {
         let (first, second) = TWO.as_bytes().split_at(11);
-        let cut = [pack(b"one\n"), pack(b"two")[..12].to_vec()].concat();
+        let cut = [pack(b"one\n"), pack(b"two")[..11].to_vec()].concat();
         cases.extend([
             case("wrong.csv.txt", pack(TWO.as_bytes()), TWO),
             case("members", [pack(first), pack(second)].concat(), TWO),
@@ -249,7 +249,8 @@ pub(super) fn tables() -> Vec<Case> {
 
 pub(super) fn limits() -> Vec<Case> {
     let small = |options: &mut DecodeOptions| options.max_record_bytes = 40;
-    let nested = |depth: usize| format!("{{\"a\":{}{}}}", "[".repeat(depth - 1), "]".repeat(depth - 1));
+    let nested =
+        |depth: usize| format!("{{\"a\":{}{}}}", "[".repeat(depth - 1), "]".repeat(depth - 1));
     let mut cases = vec![
         case(
             "deep",

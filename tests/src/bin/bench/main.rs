@@ -2,13 +2,14 @@
 //! its target holds.
 
 mod drain;
+mod memory;
 
 use std::process::ExitCode;
 
 /// Returns whether the target holds.
 type Benchmark = fn() -> bool;
 
-const BENCHMARKS: [(&str, Benchmark); 1] = [("drain", drain::run)];
+const BENCHMARKS: [(&str, Benchmark); 2] = [("drain", drain::run), ("memory", memory::run)];
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

@@ -1,0 +1,81 @@
+//! Whether memory stays within bounds, and time in proportion, as objects grow.
+
+use std::io::Read;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use penstock_tests::data::ndjson;
+use penstock_tests::simulator::Simulator;
+
+const LARGE_BYTES: usize = 1 << 30;
+const MAX_RSS_BYTES: u64 = 200 << 20;
+/// Of ten times the input.
+const MAX_SLOWDOWN: f64 = 12.0;
+const STALL: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Workload {
+    Lines,
+    Array,
+    OneLine,
+    Stalled,
+}
+
+pub fn run() -> bool {
+    println!("One object from the simulator to a pipe, with `--memory 64MiB`.\n");
+    println!(
+        "| Object | Peak RSS at 102 MiB | At 1 GiB | Time at 102 MiB | At 1 GiB | Ratio |\n|---|---|---|---|---|---|"
+    );
+    let workloads = [
+        ("NDJSON", Workload::Lines),
+        ("One JSON array", Workload::Array),
+        ("One line, refused", Workload::OneLine),
+        ("NDJSON, with the pipe stalled for 10 s (not timed)", Workload::Stalled),
+    ];
+    let results = workloads.map(|(name, workload)| {
+        let [(small_rss, short), (large_rss, long)] =
+            [LARGE_BYTES / 10, LARGE_BYTES].map(|bytes| measure(workload, bytes));
+        let (small, large, ratio) = (small_rss >> 20, large_rss >> 20, long / short);
+        println!(
+            "| {name} | {small} MiB | {large} MiB | {short:.2} s | {long:.2} s | {ratio:.1} |"
+        );
+        large_rss < MAX_RSS_BYTES && ratio <= MAX_SLOWDOWN
+    });
+    results.into_iter().all(|holds| holds)
+}
+
+/// Peak RSS, and seconds.
+fn measure(workload: Workload, bytes: usize) -> (u64, f64) {
+    let block = ndjson(0..5000);
+    let blocks = if workload == Workload::OneLine { 0 } else { bytes.div_ceil(block.len()) };
+    let object = match workload {
+        Workload::Lines | Workload::Stalled => block.repeat(blocks),
+        Workload::OneLine => vec![b'x'; bytes],
+        Workload::Array => {
+            let elements = String::from_utf8_lossy(&block).replace('\n', ",").repeat(blocks);
+            format!("[{}]", elements.trim_end_matches(',')).into_bytes()
+        }
+    };
+    let simulator = Simulator::start(1);
+    simulator.put("object", object);
+    let workspace = simulator.workspace();
+    let command = "run --from s3://logs/object --memory 64MiB";
+    let mut running = workspace.start_with(command, |command| command.stdout(Stdio::piped()));
+    let mut pipe = running.child.stdout.take().unwrap();
+    let stall = if workload == Workload::Stalled { STALL } else { Duration::ZERO };
+    let start = Instant::now() + stall;
+    let reader = std::thread::spawn(move || {
+        std::thread::sleep(stall);
+        let mut read = vec![0; block.len()];
+        for _ in 0..blocks {
+            pipe.read_exact(&mut read).unwrap();
+            assert!(read == block);
+        }
+        assert_eq!(pipe.read(&mut read).unwrap(), 0);
+    });
+    let rss = running.peak_rss();
+    let seconds = start.elapsed().as_secs_f64();
+    reader.join().unwrap();
+    running.wait().exits(if workload == Workload::OneLine { 3 } else { 0 });
+    (rss, seconds)
+}
