@@ -11,6 +11,16 @@ pub(crate) enum Error {
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Text that is never printed.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Secret(pub String);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("…")
+    }
+}
+
 /// Makes foreign text safe for one log line: no control characters, and a bounded length.
 pub(crate) fn printable(text: &str) -> String {
     const MAX_CHARS: usize = 2_000;
@@ -26,6 +36,10 @@ pub(crate) fn printable(text: &str) -> String {
         }
     }
     line
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// An error and its causes on one line.

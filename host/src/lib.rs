@@ -1,15 +1,44 @@
 //! penstock gets records out of S3, runs them through sandboxed plugins, and delivers them.
 //!
-//! The modules are listed from the top down, and each imports only those in later groups.
+//! A [`Host`] owns one pool of call slots and one byte budget. Add [`Pipeline`]s to it and stop
+//! them at any time; take [`ReceiveBuffers`] or a table handle from it.
+//!
+//! ```no_run
+//! use penstock::{Host, Pipeline, Plugin};
+//!
+//! # async fn run() -> Result<(), penstock::Error> {
+//! let host = Host::builder().memory(256 << 20).build()?;
+//! let pipeline = Pipeline::new("web", "sqs://events")
+//!     .plugin(Plugin::new("redact.wasm").config(r#"{"fields":["ip"]}"#))
+//!     .set("to", "s3://lake/web/")
+//!     .set("until_drained", true);
+//! let summary = host.add(pipeline).await?.wait().await?;
+//! println!("{:?} records", summary.counter("records_written"));
+//! # Ok(())
+//! # }
+//! ```
 
+#![warn(missing_docs)]
+// What only tables or Kafka use is checked in the full build.
+#![cfg_attr(not(all(feature = "sql", feature = "kafka")), allow(dead_code, unused_imports))]
+
+// From the top down. Each module imports only those in later groups.
+
+mod api;
+/// The `penstock` command. It is no part of the library's API.
 #[doc(hidden)]
 pub mod cli;
 
 mod pipeline;
 
+#[cfg(feature = "sql")]
+mod table;
+
 mod objects;
 mod queue;
 mod sink;
+
+mod catalog;
 
 mod aws;
 mod batch;
@@ -23,3 +52,13 @@ mod record;
 mod error;
 mod stats;
 mod sync;
+
+pub use api::{
+    Batch, Batches, Error, Host, HostBuilder, PendingBatch, Pipeline, Plugin, Record, Running,
+    Sink, SinkError, Summary,
+};
+#[cfg(feature = "sql")]
+pub use api::{Progress, Rows, SelectEvent, Selection, Table};
+pub use queue::buffers::{BufferError, QueueMessage, ReceiveBuffers, ReceiveRequest};
+#[cfg(feature = "sql")]
+pub use table::Engine;

@@ -1,6 +1,9 @@
 //! A pipeline's counters. Their names are the keys of `--summary`, so none may change.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+
+use penstock_guest::FailureClass;
 
 #[derive(Debug, Default)]
 pub(crate) struct Counter(AtomicU64);
@@ -12,6 +15,24 @@ impl Counter {
     }
 
     pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Gauge(AtomicI64);
+
+impl Gauge {
+    pub fn set(&self, value: i64) {
+        self.0.store(value, Ordering::Relaxed);
+    }
+
+    /// For one part of a sum.
+    pub fn shift(&self, from: u64, to: u64) {
+        self.0.fetch_add(to as i64 - from as i64, Ordering::Relaxed);
+    }
+
+    pub fn get(&self) -> i64 {
         self.0.load(Ordering::Relaxed)
     }
 }
@@ -49,4 +70,34 @@ pub(crate) struct Stats {
     pub dead_letters: Counter,
     /// Calls that failed and were tried again.
     pub retries: Counter,
+    /// The same, by their class: retry, throttled and backpressure.
+    #[serde(skip)]
+    pub retries_by_class: [Counter; 3],
+    #[serde(skip)]
+    pub plugin_micros: Counter,
+    /// Summed over all that waited for a slot or memory.
+    #[serde(skip)]
+    pub pool_wait_micros: Counter,
+    #[serde(skip)]
+    pub restarts: Counter,
+    /// Messages that wait on the queue, as it last said.
+    #[serde(skip)]
+    pub backlog: Gauge,
+    /// The age of the oldest message in the last reply.
+    #[serde(skip)]
+    pub lag_millis: Gauge,
+    #[serde(skip)]
+    pub held: Gauge,
+}
+
+impl Stats {
+    /// Those of `--summary`, by name.
+    pub fn counters(&self) -> BTreeMap<String, u64> {
+        serde_json::to_value(self).and_then(serde_json::from_value).unwrap_or_default()
+    }
+
+    pub fn count_retry(&self, class: FailureClass) {
+        self.retries.add(1);
+        self.retries_by_class.get(class as usize).map(|counter| counter.add(1));
+    }
 }

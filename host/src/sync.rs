@@ -1,6 +1,6 @@
 //! Small tools for locks, timers and tasks that every module needs.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tokio::task::JoinError;
 use tokio::time::Instant;
@@ -37,6 +37,11 @@ pub(crate) struct Halt {
 }
 
 impl Halt {
+    /// Stops when this one does, and fails by itself.
+    pub fn child(&self) -> Arc<Self> {
+        Arc::new(Self { token: self.token.child_token(), error: OnceLock::new() })
+    }
+
     pub fn stop(&self) {
         self.token.cancel();
     }

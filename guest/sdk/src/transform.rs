@@ -220,7 +220,7 @@ pub(crate) fn apply(plugin: &mut impl Transform, batch: &Batch) -> BatchReply {
     let (mut reasons, mut emit_counts) = (Vec::new(), Vec::new());
     let (mut first, mut start) = (0, 0);
     for run in &batch.origins {
-        for position in first..first + run.count as usize {
+        for (position, code) in (first..).zip(&mut verdicts[first..first + run.count as usize]) {
             let end = batch.records.ends[position] as usize;
             let body = &batch.records.data[start..end - 1];
             start = end;
@@ -229,18 +229,18 @@ pub(crate) fn apply(plugin: &mut impl Transform, batch: &Batch) -> BatchReply {
                 .transform(&Record { body, origin: &run.origin, batch, position }, &mut output);
             match (verdict, output.count - before) {
                 (Ok(Verdict::Keep), 0) => output.count_record(),
-                (Ok(Verdict::Drop), 0) => verdicts[position] = DROP,
+                (Ok(Verdict::Drop), 0) => *code = DROP,
                 (Ok(verdict), _) => {
                     if verdict == Verdict::Keep {
                         output.emit(body);
                     }
                     emit_counts.push((output.count - before) as u32);
-                    verdicts[position] = EMIT;
+                    *code = EMIT;
                 }
                 (Err(Reject(reason)), emitted) => {
                     output.take_back(emitted);
                     reasons.push(reason);
-                    verdicts[position] = REJECT;
+                    *code = REJECT;
                 }
             }
             (output.routes.pick, output.keys.pick) = (0, 0);

@@ -6,6 +6,7 @@ use penstock_guest::{Failure, attribute};
 
 /// Credentials are refreshed in the background, so an expired token may cure itself.
 const EXPIRED_TOKEN_TRIES: u32 = 3;
+const UNKNOWN_TOPIC_TRIES: u32 = 7;
 
 pub(crate) fn classify(failure: &Failure) -> FailureClass {
     let class = (failure.code.as_deref().and_then(|code| by_code(failure, &canonical(code))))
@@ -32,6 +33,9 @@ fn refusal(failure: &Failure) -> FailureClass {
 
 fn by_code(failure: &Failure, code: &str) -> Option<FailureClass> {
     Some(match code {
+        // An embedding program's sink says itself what it means.
+        "Retry" if failure.service == "custom" => Retry,
+        "Reject" if failure.service == "custom" => Reject,
         "OverLimit" => Backpressure,
         "RequestThrottled"
         | "Throttling"
@@ -55,6 +59,23 @@ fn by_code(failure: &Failure, code: &str) -> Option<FailureClass> {
         | "ResourceNotReady"
         | "FederationSourceRetryable"
         | "KmsKMSInternal" => Retry,
+        // A topic that is being made is unknown for a moment.
+        "UnknownTopicOrPartition" => {
+            if failure.attempt < UNKNOWN_TOPIC_TRIES {
+                Retry
+            } else {
+                Reject
+            }
+        }
+        "TopicAuthorizationFailed"
+        | "ClusterAuthorizationFailed"
+        | "SaslFailed"
+        | "InvalidTopic"
+        | "InvalidRequiredAcks"
+        | "UnsupportedVersion"
+        | "UnsupportedCompressionType" => Fatal,
+        "InvalidRecord" | "InvalidTimestamp" => Reject,
+        _ if failure.service == "kafka" => Retry,
         "ExpiredToken" | "RequestExpired" | "TokenRefreshRequired" => {
             if failure.attempt < EXPIRED_TOKEN_TRIES { Retry } else { Fatal }
         }
@@ -103,6 +124,9 @@ fn by_circumstance(failure: &Failure) -> FailureClass {
         (Some(_), _) => Retry,
         (None, Some(429)) => Throttled,
         (None, Some(408 | 200..=299 | 500..)) => Retry,
+        // 409 is the answer to an idempotency key whose first request is still running.
+        (None, Some(409 | 425)) if failure.service == "http" => Retry,
+        (None, Some(400 | 422)) if failure.service == "http" => Reject,
         (None, Some(_)) => refusal(failure),
     }
 }

@@ -9,9 +9,10 @@ use crate::stats::Stats;
 use crate::sync::Halt;
 
 /// What every part of one pipeline shares.
+#[derive(Clone)]
 pub(crate) struct Caller {
     pub share: Arc<Share>,
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     pub stats: Arc<Stats>,
     pub halt: Arc<Halt>,
 }
@@ -43,7 +44,7 @@ impl Caller {
         if !may_retry(class, attempt) {
             return Err(Refusal { class, error });
         }
-        self.stats.retries.add(1);
+        self.stats.count_retry(class);
         tokio::time::sleep(backoff(attempt, fastrand::f64())).await;
         Ok(())
     }

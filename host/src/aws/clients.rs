@@ -1,28 +1,60 @@
-//! Loads AWS settings the standard way, and only when a run first needs them.
+//! Loads AWS settings the standard way, and only when a run first needs them. Each pipeline has
+//! clients of its own, so nothing that one has cached serves another's identity.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use aws_config::retry::RetryConfig;
 use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
+use aws_config::sts::AssumeRoleProvider;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::SharedCredentialsProvider;
 use tokio::sync::OnceCell;
 
-use super::{ObjectAccess, S3};
-use crate::error::{Error, Result};
+use super::{Glue, ObjectAccess, S3};
+use crate::error::{Error, Result, Secret};
+use crate::sync::lock;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The process's own settings, or an embedding program's.
+pub(crate) type BaseConfig = Arc<OnceCell<SdkConfig>>;
+
+/// Where a pipeline departs from those.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Identity {
+    pub config: Option<SdkConfig>,
+    pub profile: Option<String>,
+    pub region: Option<String>,
+    pub endpoint: Option<Secret>,
+    /// The id and the secret.
+    pub keys: Option<(Secret, Secret)>,
+    pub role: Option<String>,
+    pub external_id: Option<Secret>,
+}
+
 pub(crate) struct Aws {
+    base: BaseConfig,
+    identity: Identity,
     access: ObjectAccess,
     config: OnceCell<SdkConfig>,
     s3: OnceCell<Arc<S3>>,
+    sqs: Mutex<HashMap<Region, aws_sdk_sqs::Client>>,
 }
 
 impl Aws {
-    pub fn new(access: ObjectAccess) -> Self {
-        Self { access, config: OnceCell::new(), s3: OnceCell::new() }
+    pub fn new(base: BaseConfig, identity: Identity, access: ObjectAccess) -> Self {
+        Self {
+            base,
+            identity,
+            access,
+            config: OnceCell::new(),
+            s3: OnceCell::new(),
+            sqs: Mutex::default(),
+        }
     }
 
     /// `region` is that of a queue's URL, which the SDK does not look at.
@@ -32,9 +64,18 @@ impl Aws {
             Some(region) => Region::new(region.to_owned()),
             None => required_region(config)?,
         };
-        Ok(aws_sdk_sqs::Client::from_conf(
-            aws_sdk_sqs::config::Builder::from(config).region(region).build(),
-        ))
+        let connect = |region: &Region| {
+            aws_sdk_sqs::Client::from_conf(
+                aws_sdk_sqs::config::Builder::from(config).region(region.clone()).build(),
+            )
+        };
+        Ok(lock(&self.sqs).entry(region).or_insert_with_key(connect).clone())
+    }
+
+    pub async fn glue(&self) -> Result<Glue> {
+        let config = self.config().await;
+        required_region(config)?;
+        Ok(Glue(aws_sdk_glue::Client::new(config)))
     }
 
     pub async fn s3(&self) -> Arc<S3> {
@@ -46,23 +87,62 @@ impl Aws {
     }
 
     async fn config(&self) -> &SdkConfig {
-        let load = || async {
-            // Credential providers keep the SDK's retries, since their calls are not in our loop.
-            let loaded = aws_config::defaults(BehaviorVersion::v2026_12_14()).load().await;
-            (loaded.into_builder())
-                .retry_config(RetryConfig::disabled())
-                .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).build())
-                .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
-                .build()
+        self.config.get_or_init(|| Box::pin(self.load())).await
+    }
+
+    async fn load(&self) -> SdkConfig {
+        let Identity { config, profile, region, endpoint, keys, role, external_id } =
+            &self.identity;
+        let (version, region) = (BehaviorVersion::v2026_12_14(), region.clone().map(Region::new));
+        let loader = aws_config::defaults(version);
+        let loaded = match (config, profile, &region) {
+            (Some(config), ..) => config.clone(),
+            (None, Some(profile), None) => loader.profile_name(profile).load().await,
+            (None, Some(profile), Some(region)) => {
+                loader.profile_name(profile).region(region.clone()).load().await
+            }
+            // Without a region of its own, the loader would ask the instance for one.
+            (None, None, Some(region)) if !self.base.initialized() => {
+                loader.region(region.clone()).load().await
+            }
+            (None, None, _) => self.base.get_or_init(|| loader.load()).await.clone(),
         };
-        self.config.get_or_init(load).await
+        let mut builder = loaded
+            .to_builder()
+            .behavior_version(version)
+            .region(region.or(loaded.region().cloned()));
+        if let Some(endpoint) = endpoint {
+            builder = builder.endpoint_url(&endpoint.0);
+            builder.insert_origin("endpoint_url", aws_types::origin::Origin::shared_config());
+        }
+        if let Some((id, secret)) = keys {
+            builder = builder.credentials_provider(SharedCredentialsProvider::new(
+                Credentials::new(&id.0, &secret.0, None, None, "penstock"),
+            ));
+        }
+        if let Some(role) = role {
+            // Credential providers keep the SDK's retries, since their calls are not in our loop.
+            let mut assumed = AssumeRoleProvider::builder(role)
+                .session_name("penstock")
+                .configure(&builder.clone().build());
+            if let Some(id) = external_id {
+                assumed = assumed.external_id(&id.0);
+            }
+            builder =
+                builder.credentials_provider(SharedCredentialsProvider::new(assumed.build().await));
+        }
+        (builder.retry_config(RetryConfig::disabled()))
+            .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).build())
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+            .build()
     }
 }
 
 fn required_region(config: &SdkConfig) -> Result<Region> {
     let missing = || {
         Error::Config(
-            "no AWS region is set; set `AWS_REGION`, or `region` in your AWS profile".into(),
+            "no AWS region is set; set `AWS_REGION`, `--region`, or `region` in your AWS profile"
+                .into(),
         )
     };
     config.region().cloned().ok_or_else(missing)

@@ -37,6 +37,7 @@ pub(crate) struct Details {
     pub bucket_region: Option<String>,
     /// Set for one entry of a batch call.
     pub sender_fault: Option<bool>,
+    pub retry_after: Option<Duration>,
 }
 
 impl std::ops::Deref for CallError {
@@ -58,6 +59,7 @@ impl Call {
             message,
             bucket_region: None,
             sender_fault: None,
+            retry_after: None,
         };
         fill(&mut details);
         CallError(Box::new(details))
@@ -74,6 +76,13 @@ impl Call {
     pub fn entry_error(&self, code: &str, message: &str, sender_fault: bool) -> CallError {
         self.error(message, |details| {
             (details.code, details.sender_fault) = (Some(code.into()), Some(sender_fault))
+        })
+    }
+
+    /// The reply's body is left out, since it may quote the request.
+    pub fn status_error(&self, status: u16, retry_after: Option<Duration>) -> CallError {
+        self.error("", |details| {
+            (details.status, details.retry_after) = (Some(status), retry_after)
         })
     }
 
@@ -167,11 +176,20 @@ impl CallError {
         let code = self.code.as_deref().unwrap_or_default();
         let has = |parts: &[&str]| parts.iter().any(|part| code.contains(part));
         Some(match self.transport {
+            Some("connect" | "timeout") if matches!(service, "http" | "kafka") => "check the address and the network".into(),
+            _ if service == "http" => match self.status? {
+                401 | 403 => "check the credentials of `--http-header-env`".into(),
+                300..400 | 404 | 405 => "check the URL; redirects are not followed".into(),
+                _ => return None,
+            },
+            _ if has(&["UnknownTopic"]) => "create the topic".into(),
+            _ if has(&["Sasl", "Authorization"]) && service == "kafka" => "check the SASL settings, and allow writing to the topic".into(),
             Some("credentials") => "set `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or `AWS_PROFILE`, or attach a role".into(),
             Some("connect" | "timeout") => "check the network, the region and `AWS_ENDPOINT_URL`".into(),
             _ if has(&["Throttl", "SlowDown"]) => "lower `--parallelism` or `--concurrency`".into(),
             _ if has(&["KMS", "Kms"]) => "check that the KMS key is enabled, and allow `kms:Decrypt` (`kms:GenerateDataKey` to write) on it".into(),
             _ if has(&["NonExistentQueue", "QueueDoesNotExist"]) => "check the queue's name, region and account, or create it".into(),
+            _ if has(&["EntityNotFound"]) => "check the database, the table's name, the region and the account".into(),
             _ if has(&["NoSuchBucket"]) => "check the bucket's name, or create it".into(),
             _ if has(&["InvalidObjectState"]) => "the object is archived, so restore it first".into(),
             _ if has(&["Token", "Signature", "InvalidAccessKeyId", "UnrecognizedClient", "InvalidSecurity"]) => "check the AWS credentials and the clock".into(),

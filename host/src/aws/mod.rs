@@ -4,11 +4,15 @@
 mod caller;
 mod clients;
 mod error;
+mod glue;
 mod s3;
 mod sqs;
 
 pub(crate) use caller::{Caller, Refusal};
-pub(crate) use clients::Aws;
+pub(crate) use clients::{Aws, BaseConfig, Identity};
 pub(crate) use error::{Call, CallError};
+pub(crate) use glue::{Glue, TableName};
+#[cfg(feature = "sql")]
+pub(crate) use s3::select;
 pub(crate) use s3::{CustomerKey, Download, Listed, ObjectAccess, S3, S3Path};
-pub(crate) use sqs::{Delivered, QueueInfo, Receive, Sqs};
+pub(crate) use sqs::{Delivered, Outgoing, QueueInfo, Receive, Sqs};

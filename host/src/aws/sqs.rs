@@ -7,6 +7,7 @@ use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::{
     BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry,
     DeleteMessageBatchRequestEntry, MessageSystemAttributeName, QueueAttributeName,
+    SendMessageBatchRequestEntry,
 };
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -25,6 +26,7 @@ pub(crate) struct Sqs {
     resource: Arc<str>,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct QueueInfo {
     pub visibility: Duration,
     pub is_fifo: bool,
@@ -32,6 +34,21 @@ pub(crate) struct QueueInfo {
     /// Approximate, and up to a minute old.
     pub visible: u64,
     pub in_flight: u64,
+    pub max_message_bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Outgoing {
+    pub body: String,
+    pub group: Option<String>,
+    pub deduplication_id: Option<String>,
+}
+
+impl QueueInfo {
+    /// The length of a lease. Nothing could be held under a visibility timeout of 0.
+    pub fn lease(&self) -> Duration {
+        if self.visibility.is_zero() { Duration::from_secs(30) } else { self.visibility }
+    }
 }
 
 pub(crate) struct Receive {
@@ -51,6 +68,36 @@ pub(crate) struct Delivered {
 pub(crate) type EntryResult = Result<(), CallError>;
 
 impl Sqs {
+    pub const MAX_BATCH_ENTRIES: usize = 10;
+    pub const MAX_BATCH_BYTES: usize = 1 << 20;
+
+    /// From `sqs://NAME` or a queue's URL, what [`connect`](Self::connect) takes.
+    pub fn parse(text: &str) -> Option<&str> {
+        let is_name = |name: &str| {
+            let stem = name.strip_suffix(".fifo").unwrap_or(name);
+            !stem.is_empty()
+                && stem.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
+        match text.split_once("://")? {
+            ("sqs", name) => is_name(name).then_some(name),
+            ("http" | "https", _) => {
+                let url = url::Url::parse(text).ok()?;
+                url.path()
+                    .trim_end_matches('/')
+                    .rsplit('/')
+                    .next()
+                    .is_some_and(is_name)
+                    .then_some(text)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether a URL is that of a queue in AWS itself.
+    pub fn is_aws_url(url: &url::Url) -> bool {
+        url.host_str().and_then(region_of).is_some()
+    }
+
     /// `queue` is a name or a URL.
     pub async fn connect(aws: &Aws, caller: &Caller, queue: &str) -> Result<Self> {
         let url = url::Url::parse(queue).ok();
@@ -72,6 +119,32 @@ impl Sqs {
             sqs.url = reply.queue_url.unwrap_or_default();
         }
         Ok(sqs)
+    }
+
+    /// The URLs of all queues whose names start with `prefix`.
+    pub async fn list(aws: &Aws, caller: &Caller, prefix: &str) -> Result<Vec<String>> {
+        let client = aws.sqs(None).await?;
+        let call = Call {
+            service: "sqs",
+            operation: "ListQueues",
+            resource: format!("sqs://{prefix}*").into(),
+            action: "sqs:ListQueues",
+        };
+        let (mut urls, mut token) = (Vec::new(), None);
+        loop {
+            let request = client
+                .list_queues()
+                .queue_name_prefix(prefix)
+                .max_results(1000)
+                .set_next_token(token);
+            let page =
+                caller.call(Lane::Intake, || call.send(TIMEOUT, request.clone().send())).await?;
+            urls.extend(page.queue_urls.unwrap_or_default());
+            token = page.next_token.filter(|token| !token.is_empty());
+            if token.is_none() {
+                return Ok(urls);
+            }
+        }
     }
 
     fn call(&self, operation: &'static str, action: &'static str) -> Call {
@@ -98,6 +171,9 @@ impl Sqs {
                 .is_some_and(|policy| !policy.is_empty()),
             visible: number(QueueAttributeName::ApproximateNumberOfMessages),
             in_flight: number(QueueAttributeName::ApproximateNumberOfMessagesNotVisible),
+            max_message_bytes: Some(number(QueueAttributeName::MaximumMessageSize) as usize)
+                .filter(|&bytes| bytes > 0)
+                .unwrap_or(Self::MAX_BATCH_BYTES),
         })
     }
 
@@ -163,6 +239,28 @@ impl Sqs {
         Ok(entry_results(
             &call,
             handles.len(),
+            reply.successful.iter().map(|entry| entry.id()),
+            &reply.failed,
+        ))
+    }
+
+    pub async fn send(&self, messages: Vec<Outgoing>) -> Result<Vec<EntryResult>, CallError> {
+        let (call, count) = (self.call("SendMessageBatch", "sqs:SendMessage"), messages.len());
+        let entries = messages.into_iter().enumerate().flat_map(|(id, message)| {
+            (SendMessageBatchRequestEntry::builder().id(id.to_string()).message_body(message.body))
+                .set_message_group_id(message.group)
+                .set_message_deduplication_id(message.deduplication_id)
+                .build()
+        });
+        let request = self
+            .client
+            .send_message_batch()
+            .queue_url(&self.url)
+            .set_entries(Some(entries.collect()));
+        let reply = call.send(TIMEOUT, request.send()).await?;
+        Ok(entry_results(
+            &call,
+            count,
             reply.successful.iter().map(|entry| entry.id()),
             &reply.failed,
         ))

@@ -1,18 +1,29 @@
 //! Decides which batch is sent when.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::PartitionKey;
+use super::partitioner::weighted;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Size {
+    pub bytes: usize,
+    pub records: usize,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rules {
-    pub batch_bytes: usize,
+    /// Of a batch. One item may be larger.
+    pub limit: Size,
     pub linger: Duration,
     /// For one partition. 1 keeps its order.
     pub max_in_flight: usize,
+    /// Whether unkeyed items avoid partitions with long queues.
+    pub is_adaptive: bool,
 }
 
 /// Items that are written together.
@@ -24,7 +35,7 @@ pub(crate) struct Closed<T> {
 
 struct Open<T> {
     items: Vec<T>,
-    bytes: usize,
+    size: Size,
     due: Instant,
 }
 
@@ -32,63 +43,132 @@ struct Partition<T> {
     full: VecDeque<Closed<T>>,
     open: Option<Open<T>>,
     in_flight: usize,
+    backs_off_until: Option<Instant>,
     /// Its entry in the agenda.
     scheduled: Option<Instant>,
 }
 
+struct Route<T> {
+    /// Only those with a batch waiting or in flight.
+    partitions: BTreeMap<u32, Partition<T>>,
+    /// Where unkeyed items go while its open batch has room.
+    sticky: Option<u32>,
+}
+
 pub(crate) struct Accumulator<T> {
     rules: Rules,
-    /// Only those with a batch waiting or in flight.
-    partitions: HashMap<PartitionKey, Partition<T>>,
+    routes: HashMap<Arc<str>, Route<T>>,
     /// The partitions that may send, by when.
     agenda: BTreeSet<(Instant, PartitionKey)>,
 }
 
+impl Size {
+    fn has_room(self, more: Self, limit: Self) -> bool {
+        self.bytes + more.bytes <= limit.bytes && self.records + more.records <= limit.records
+    }
+}
+
 impl<T> Accumulator<T> {
     pub fn new(rules: Rules) -> Self {
-        Self { rules, partitions: HashMap::new(), agenda: BTreeSet::new() }
+        Self { rules, routes: HashMap::new(), agenda: BTreeSet::new() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.partitions.is_empty()
+        self.routes.is_empty()
     }
 
-    pub fn append(&mut self, now: Instant, key: PartitionKey, item: T, bytes: usize) {
-        let empty =
-            || Partition { full: VecDeque::new(), open: None, in_flight: 0, scheduled: None };
-        let partition = self.partitions.entry(key.clone()).or_insert_with(empty);
-        let limit = self.rules.batch_bytes;
+    fn route(&mut self, route: &Arc<str>) -> &mut Route<T> {
+        self.routes
+            .entry(route.clone())
+            .or_insert_with(|| Route { partitions: BTreeMap::new(), sticky: None })
+    }
+
+    fn partition(&mut self, key: &PartitionKey) -> Option<&mut Partition<T>> {
+        self.routes.get_mut(&key.route)?.partitions.get_mut(&key.partition)
+    }
+
+    pub fn append(&mut self, now: Instant, key: &PartitionKey, item: T, size: Size) {
+        let Rules { limit, linger, .. } = self.rules;
+        let partition =
+            self.route(&key.route).partitions.entry(key.partition).or_insert_with(|| Partition {
+                full: VecDeque::new(),
+                open: None,
+                in_flight: 0,
+                backs_off_until: None,
+                scheduled: None,
+            });
         let close = |open: Open<T>| Closed { key: key.clone(), items: open.items, closed_at: now };
-        partition.full.extend(partition.open.take_if(|open| open.bytes + bytes > limit).map(close));
+        partition
+            .full
+            .extend(partition.open.take_if(|open| !open.size.has_room(size, limit)).map(close));
         let open = partition.open.get_or_insert_with(|| Open {
             items: Vec::new(),
-            bytes: 0,
-            due: now + self.rules.linger,
+            size: Size::default(),
+            due: now + linger,
         });
         open.items.push(item);
-        open.bytes += bytes;
-        partition.full.extend(partition.open.take_if(|open| open.bytes >= limit).map(close));
-        self.reschedule(&key);
+        open.size =
+            Size { bytes: open.size.bytes + size.bytes, records: open.size.records + size.records };
+        let least = Size { bytes: 1, records: 1 };
+        partition
+            .full
+            .extend(partition.open.take_if(|open| !open.size.has_room(least, limit)).map(close));
+        self.reschedule(key);
+    }
+
+    /// Appends to any of a route's `count` partitions: the same until its batch is done, and then
+    /// one picked by `chance`, which is at least 0 and below 1. Returns which.
+    pub fn append_unkeyed(
+        &mut self,
+        now: Instant,
+        route: &Arc<str>,
+        count: u32,
+        chance: f64,
+        item: T,
+        size: Size,
+    ) -> u32 {
+        let Rules { limit, is_adaptive, .. } = self.rules;
+        let Route { partitions, sticky } = self.route(route);
+        let open = sticky.and_then(|sticky| partitions.get_mut(&sticky)?.open.as_mut());
+        let mut left = None;
+        match open {
+            Some(open) if open.size.has_room(size, limit) => {}
+            open => {
+                // Nothing more is coming to it, so it need not linger.
+                open.into_iter().for_each(|open| open.due = open.due.min(now));
+                let queues =
+                    partitions.iter().filter(|_| is_adaptive).map(|(&number, partition)| {
+                        (
+                            number,
+                            (partition.full.len()
+                                + partition.in_flight
+                                + usize::from(partition.open.is_some()))
+                                as u64,
+                        )
+                    });
+                left = sticky.replace(weighted(count, queues, chance));
+            }
+        }
+        let key = PartitionKey { route: route.clone(), partition: sticky.unwrap_or(0) };
+        self.append(now, &key, item, size);
+        if let Some(partition) = left {
+            self.reschedule(&PartitionKey { partition, ..key.clone() });
+        }
+        key.partition
     }
 
     /// Makes every open batch due now.
     pub fn flush(&mut self, now: Instant) {
-        let is_lingering =
-            |partition: &Partition<T>| partition.open.as_ref().is_some_and(|open| open.due > now);
-        let lingering: Vec<_> = self
-            .partitions
-            .iter()
-            .filter(|(_, partition)| is_lingering(partition))
-            .map(|(key, _)| key.clone())
-            .collect();
-        for key in lingering {
-            if let Some(open) =
-                self.partitions.get_mut(&key).and_then(|partition| partition.open.as_mut())
-            {
-                open.due = now;
+        let mut hurried = Vec::new();
+        for (route, Route { partitions, .. }) in &mut self.routes {
+            for (&partition, Partition { open, .. }) in partitions {
+                if let Some(open) = open.as_mut().filter(|open| open.due > now) {
+                    open.due = now;
+                    hurried.push(PartitionKey { route: route.clone(), partition });
+                }
             }
-            self.reschedule(&key);
         }
+        hurried.iter().for_each(|key| self.reschedule(key));
     }
 
     /// When [`take`](Self::take) next has something, if nothing else happens.
@@ -98,8 +178,14 @@ impl<T> Accumulator<T> {
 
     /// The next batch to send. While `is_urgent`, none lingers.
     pub fn take(&mut self, now: Instant, is_urgent: bool) -> Option<Closed<T>> {
-        let key = self.agenda.first().filter(|(due, _)| is_urgent || *due <= now)?.1.clone();
-        let partition = self.partitions.get_mut(&key)?;
+        let is_rested = |key: &PartitionKey| {
+            self.routes[&key.route].partitions[&key.partition]
+                .backs_off_until
+                .is_none_or(|until| until <= now)
+        };
+        let mut candidates = self.agenda.iter().take_while(|(due, _)| is_urgent || *due <= now);
+        let key = candidates.find(|(_, key)| is_rested(key))?.1.clone();
+        let partition = self.partition(&key)?;
         let batch = match partition.full.pop_front() {
             Some(batch) => batch,
             None => {
@@ -111,9 +197,17 @@ impl<T> Accumulator<T> {
         Some(batch)
     }
 
+    /// A batch in flight has failed and will be tried again. No other goes before then.
+    pub fn back_off(&mut self, key: &PartitionKey, until: Instant) {
+        if let Some(partition) = self.partition(key) {
+            partition.backs_off_until = partition.backs_off_until.max(Some(until));
+        }
+        self.reschedule(key);
+    }
+
     /// A batch has been written.
     pub fn complete(&mut self, key: &PartitionKey) {
-        if let Some(partition) = self.partitions.get_mut(key) {
+        if let Some(partition) = self.partition(key) {
             partition.in_flight -= 1;
         }
         self.reschedule(key);
@@ -121,7 +215,7 @@ impl<T> Accumulator<T> {
 
     /// A batch has been given up. Returns the partition's waiting items, which must not overtake it.
     pub fn fail(&mut self, key: &PartitionKey) -> Vec<T> {
-        let later = self.partitions.get_mut(key).map(|partition| {
+        let later = self.partition(key).map(|partition| {
             let full = partition.full.drain(..).flat_map(|batch| batch.items);
             full.chain(partition.open.take().into_iter().flat_map(|open| open.items)).collect()
         });
@@ -130,10 +224,12 @@ impl<T> Accumulator<T> {
     }
 
     fn reschedule(&mut self, key: &PartitionKey) {
-        let Some(partition) = self.partitions.get_mut(key) else { return };
+        let Some(route) = self.routes.get_mut(&key.route) else { return };
+        let Some(partition) = route.partitions.get_mut(&key.partition) else { return };
         let waiting = (partition.full.front().map(|batch| batch.closed_at))
             .or(partition.open.as_ref().map(|open| open.due));
         let due = waiting.filter(|_| partition.in_flight < self.rules.max_in_flight);
+        let due = due.and_then(|due| partition.backs_off_until.max(Some(due)));
         if due != partition.scheduled {
             if let Some(old) = std::mem::replace(&mut partition.scheduled, due) {
                 self.agenda.remove(&(old, key.clone()));
@@ -141,30 +237,10 @@ impl<T> Accumulator<T> {
             self.agenda.extend(due.map(|due| (due, key.clone())));
         }
         if waiting.is_none() && partition.in_flight == 0 {
-            self.partitions.remove(key);
+            route.partitions.remove(&key.partition);
+            if route.partitions.is_empty() {
+                self.routes.remove(&key.route);
+            }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_batch_goes_when_full_or_due_and_never_beside_another_of_its_partition() {
-        let (start, linger) = (Instant::now(), Duration::from_secs(5));
-        let mut batches = Accumulator::new(Rules { batch_bytes: 10, linger, max_in_flight: 1 });
-        let key = PartitionKey::default();
-        batches.append(start, key.clone(), "a", 6);
-        assert!(batches.take(start, false).is_none());
-        assert_eq!(batches.next_deadline(), Some(start + linger));
-        batches.append(start, key.clone(), "b", 6);
-        assert_eq!(batches.take(start, false).unwrap().items, ["a"]);
-        assert!(batches.take(start + linger, true).is_none());
-        batches.complete(&key);
-        assert_eq!(batches.take(start + linger, false).unwrap().items, ["b"]);
-        batches.append(start + linger, key.clone(), "c", 1);
-        assert_eq!(batches.fail(&key), ["c"]);
-        assert!(batches.is_empty() && batches.next_deadline().is_none());
     }
 }

@@ -1,11 +1,13 @@
 //! Gathers records into batches, one queue of them for each partition that holds data.
-//! It takes the time as an argument, does no I/O, and never visits an idle partition.
+//! It takes the time and chance as arguments, does no I/O, and never visits an idle partition.
 
 mod accumulator;
+mod partitioner;
 
 use std::sync::Arc;
 
-pub(crate) use accumulator::{Accumulator, Closed, Rules};
+pub(crate) use accumulator::{Accumulator, Closed, Rules, Size};
+pub(crate) use partitioner::partition_of;
 
 /// Where records go within a destination.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -14,3 +16,6 @@ pub(crate) struct PartitionKey {
     pub route: Arc<str>,
     pub partition: u32,
 }
+
+#[cfg(test)]
+mod tests;

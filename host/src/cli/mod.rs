@@ -1,11 +1,17 @@
-//! The command line: flags, signals, progress and exit codes. It is no part of the library's API.
+//! The command line: flags, signals, progress and exit codes.
 
-mod reading_args;
+mod check;
+mod enqueue;
+mod metrics;
 mod report;
 mod run;
-mod run_args;
-mod values;
+#[cfg(feature = "sql")]
+mod select;
+#[cfg(feature = "sql")]
+mod select_output;
+mod signals;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -26,8 +32,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Deliver the records of a queue, a prefix or files
-    Run(run_args::RunArgs),
+    /// Deliver the records of queues, a prefix, a table or files
+    Run(Box<run::RunArgs>),
+    /// Run SQL over a Glue table, a prefix or files
+    #[cfg(feature = "sql")]
+    Select(Box<select::SelectArgs>),
+    /// Announce the objects of a prefix or a table on a queue, so that replicas share a backfill
+    Enqueue(Box<enqueue::EnqueueArgs>),
+    /// Check a configuration file and its plugins offline, and print the IAM policy that it needs
+    Check(check::CheckArgs),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the `penstock` command.
@@ -35,7 +50,6 @@ pub fn main() -> ExitCode {
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
-    let progress = report::start_logging();
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if !crate::format::is_guarding() {
@@ -44,11 +58,20 @@ pub fn main() -> ExitCode {
     }));
     let status = block_on(async {
         match cli.command {
-            Command::Run(args) => run::run(args, own_matches, &progress).await,
+            Command::Run(args) => run::run(*args, own_matches).await,
+            #[cfg(feature = "sql")]
+            Command::Select(args) => select::run(*args, own_matches).await,
+            Command::Enqueue(args) => enqueue::run(*args, own_matches).await,
+            Command::Check(args) => check::run(args).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "penstock", &mut script);
+                print(script).map(|()| 0)
+            }
         }
     });
     ExitCode::from(status.unwrap_or_else(|error| {
-        report::say(format_args!("error: {error}"));
+        report::fail(&error);
         match error {
             Error::Config(_) => WRONG_USAGE,
             Error::Failed(_) => FAILED,
@@ -56,10 +79,17 @@ pub fn main() -> ExitCode {
     }))
 }
 
+/// Unlike `print!`, this does not panic when nobody listens.
+fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut output = std::io::stdout().lock();
+    let written = output.write_all(text.as_ref()).and_then(|()| output.flush());
+    written.map_err(|error| Error::Failed(format!("standard output can't be written: {error}")))
+}
+
 fn block_on(command: impl Future<Output = Result<u8>>) -> Result<u8> {
     let runtime = tokio::runtime::Runtime::new()
         .map_err(|error| Error::Failed(format!("threads can't be started: {error}")))?;
-    let status = runtime.block_on(command);
+    let status = runtime.block_on(Box::pin(command));
     // A blocked read of a pipe must not keep the process alive.
     runtime.shutdown_background();
     status

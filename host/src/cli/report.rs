@@ -1,20 +1,76 @@
 //! Everything on standard error: logs, the progress line and the closing summary.
 
-use std::fmt::{self, Display};
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::time::Duration;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde_json::{Value, json};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::stats::{Counter, Stats};
+use crate::error::{Error, Result};
+use crate::pipeline::settings::HostArgs;
+use crate::pipeline::{Ending, Status, Tenant};
+
+/// Whether each line on standard error must be JSON.
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+const ROWS: [(&str, &[(&str, &str)]); 4] = [
+    (
+        "messages",
+        &[
+            ("messages_received", "received"),
+            ("messages_deleted", "deleted"),
+            ("messages_skipped", "skipped"),
+            ("messages_failed", "failed and left on the queue"),
+            ("messages_released", "handed back"),
+            ("deletes_failed", "not deleted though committed"),
+        ],
+    ),
+    (
+        "objects",
+        &[
+            ("objects_read", "read"),
+            ("objects_skipped", "skipped"),
+            ("objects_repeated", "repeated"),
+            ("objects_failed", "failed"),
+        ],
+    ),
+    (
+        "records",
+        &[
+            ("records_read", "read"),
+            ("records_written", "written"),
+            ("records_dropped", "dropped"),
+            ("records_rejected", "rejected"),
+        ],
+    ),
+    ("rejects", &[("dead_letters", "dead-lettered")]),
+];
 
 /// Unlike `eprintln!`, this does not panic when nobody listens.
 pub(super) fn say(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{line}");
+    if IS_JSON.load(Ordering::Relaxed) {
+        tracing::info!("{line}");
+    } else {
+        let _ = writeln!(io::stderr(), "{line}");
+    }
+}
+
+pub(super) fn fail(error: &Error) {
+    if IS_JSON.load(Ordering::Relaxed) {
+        tracing::error!("{error}");
+    } else {
+        say(format_args!("error: {error}"));
+    }
 }
 
 /// Writes above the progress line.
@@ -31,106 +87,143 @@ impl Write for LogWriter {
     }
 }
 
-/// Only our own lines are logged at any level, since those of libraries may quote requests.
-pub(super) fn start_logging() -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")
-        .unwrap_or_else(|_| ProgressStyle::default_spinner());
-    let progress = ProgressBar::new_spinner().with_style(style);
-    let level = std::env::var("PENSTOCK_LOG")
-        .ok()
-        .filter(|level| !level.is_empty())
-        .and_then(|level| level.parse().ok());
-    let writer = progress.clone();
-    let lines = (tracing_subscriber::fmt::layer().with_target(false))
-        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        .with_writer(move || LogWriter(writer.clone()));
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(Targets::new().with_target("penstock", level.unwrap_or(LevelFilter::INFO)))
-        .init();
-    progress
+pub(super) struct Report {
+    progress: ProgressBar,
+    summary_file: Option<File>,
+    started_at: Instant,
 }
 
-pub(super) async fn with_progress<F: Future>(
-    progress: &ProgressBar,
-    stats: &Stats,
-    work: F,
-) -> F::Output {
-    let draw = async {
-        while !progress.is_hidden() {
-            tokio::time::sleep(Duration::from_millis(200)).await;
-            progress.set_message(format!(
-                "{} objects, {} read, {} records written",
-                HumanCount(stats.objects_read.get()),
-                ByteSize(stats.bytes_read.get()),
-                HumanCount(stats.records_written.get()),
-            ));
-            progress.tick();
-        }
-        std::future::pending().await
-    };
-    let output = tokio::select! {
-        output = work => output,
-        never = draw => never,
-    };
-    progress.finish_and_clear();
-    output
+fn unwritable(error: &io::Error) -> String {
+    format!("the file of `--summary` can't be written: {error}")
 }
 
-#[derive(serde::Serialize)]
-pub(super) struct Summary<'a> {
-    #[serde(flatten)]
-    pub stats: &'a Stats,
-    pub stop_reason: &'a str,
-    pub seconds: f64,
-}
-
-impl Summary<'_> {
-    pub fn write_json(&self, mut output: impl Write) -> io::Result<()> {
-        writeln!(output, "{}", serde_json::to_string(self)?)
+fn totals(tenants: &[Arc<Tenant>]) -> BTreeMap<String, u64> {
+    let mut totals = BTreeMap::new();
+    for (name, count) in tenants.iter().flat_map(|tenant| tenant.stats().counters()) {
+        *totals.entry(name).or_default() += count;
     }
+    totals
 }
 
-impl Display for Summary<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let stats = self.stats;
-        write!(formatter, "{} after {:.1} s", self.stop_reason, self.seconds)?;
-        let messages = [
-            (&stats.messages_received, "received"),
-            (&stats.messages_deleted, "deleted"),
-            (&stats.messages_skipped, "skipped"),
-            (&stats.messages_failed, "failed and left on the queue"),
-            (&stats.messages_released, "handed back"),
-            (&stats.deletes_failed, "not deleted though committed"),
-        ];
-        let objects = [
-            (&stats.objects_read, "read"),
-            (&stats.objects_skipped, "skipped"),
-            (&stats.objects_repeated, "repeated"),
-            (&stats.objects_failed, "failed"),
-        ];
-        let records = [
-            (&stats.records_read, "read"),
-            (&stats.records_written, "written"),
-            (&stats.records_dropped, "dropped"),
-            (&stats.records_rejected, "rejected"),
-        ];
-        let letters = [(&stats.dead_letters, "dead-lettered")];
-        let rows: [(&str, &[(&Counter, &str)]); 4] = [
-            ("messages", &messages),
-            ("objects", &objects),
-            ("records", &records),
-            ("rejects", &letters),
-        ];
-        for (name, counters) in rows {
-            let counted = counters.iter().filter(|(counter, _)| counter.get() > 0);
-            let parts: Vec<_> = counted
-                .map(|(counter, what)| format!("{} {what}", HumanCount(counter.get())))
-                .collect();
-            if !parts.is_empty() {
-                write!(formatter, "\n  {name:<9} {}", parts.join(", "))?;
+fn reason(result: &Result<Ending>) -> &str {
+    result.as_ref().map_or("failed", |ending| &ending.reason)
+}
+
+impl Report {
+    /// Only our own lines are logged at any level, since those of libraries may quote requests.
+    pub fn start(host: &HostArgs, summary: Option<&Path>) -> Result<Self> {
+        let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
+        let progress = ProgressBar::new_spinner()
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+        let level = std::env::var("PENSTOCK_LOG")
+            .ok()
+            .filter(|level| !level.is_empty())
+            .and_then(|level| level.parse().ok());
+        let writer = progress.clone();
+        let lines = tracing_subscriber::fmt::layer()
+            .with_target(false)
+            .with_writer(move || LogWriter(writer.clone()));
+        let is_json = host.log_format.as_deref() == Some("json");
+        let lines = if is_json {
+            lines.json().flatten_event(true).boxed()
+        } else {
+            lines
+                .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+                .boxed()
+        };
+        let ours = Targets::new().with_target("penstock", level.unwrap_or(LevelFilter::INFO));
+        tracing_subscriber::registry().with(lines).with(ours).init();
+        IS_JSON.store(is_json, Ordering::Relaxed);
+        let summary_file = summary
+            .map(File::create)
+            .transpose()
+            .map_err(|error| Error::Config(unwritable(&error)))?;
+        Ok(Self { progress, summary_file, started_at: Instant::now() })
+    }
+
+    pub fn hide_progress(&self) {
+        self.progress.set_draw_target(ProgressDrawTarget::hidden());
+    }
+
+    pub fn above_progress<T>(&self, write: impl FnOnce() -> T) -> T {
+        self.progress.suspend(write)
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.started_at.elapsed().as_secs_f64()
+    }
+
+    pub async fn with_progress<F: Future>(
+        &self,
+        tenants: impl Fn() -> Vec<Arc<Tenant>>,
+        work: F,
+    ) -> F::Output {
+        let draw = async {
+            while !self.progress.is_hidden() && !IS_JSON.load(Ordering::Relaxed) {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+                let totals = totals(&tenants());
+                let [objects, bytes, records] = ["objects_read", "bytes_read", "records_written"]
+                    .map(|name| totals.get(name).copied().unwrap_or(0));
+                self.progress.set_message(format!(
+                    "{} objects, {} read, {} records written",
+                    HumanCount(objects),
+                    ByteSize(bytes),
+                    HumanCount(records)
+                ));
+                self.progress.tick();
             }
+            std::future::pending().await
+        };
+        let output = tokio::select! {
+            output = work => output,
+            never = draw => never,
+        };
+        self.progress.finish_and_clear();
+        output
+    }
+
+    /// Says how it ended, and writes `--summary`.
+    pub fn finish(
+        &self,
+        tenants: &[Arc<Tenant>],
+        names_each: bool,
+        result: &Result<Ending>,
+    ) -> Result<()> {
+        let totals = totals(tenants);
+        let mut text = format!("{} after {:.1} s", reason(result), self.seconds());
+        for (name, counters) in ROWS {
+            let counted = counters.iter().filter_map(|(name, what)| {
+                Some((*totals.get(*name).filter(|count| **count > 0)?, what))
+            });
+            let parts: Vec<_> =
+                counted.map(|(count, what)| format!("{} {what}", HumanCount(count))).collect();
+            text.extend((!parts.is_empty()).then(|| format!("\n  {name:<9} {}", parts.join(", "))));
         }
-        Ok(())
+        if !matches!(result, Err(Error::Config(_))) {
+            say(text);
+        }
+        self.write_summary(tenants, names_each, result)
+    }
+
+    pub fn write_summary(
+        &self,
+        tenants: &[Arc<Tenant>],
+        names_each: bool,
+        result: &Result<Ending>,
+    ) -> Result<()> {
+        let mut summary = json!(totals(tenants));
+        (summary["stop_reason"], summary["seconds"]) =
+            (reason(result).into(), self.seconds().into());
+        for tenant in tenants.iter().filter(|_| names_each) {
+            let mut own: Value = json!(tenant.stats().counters());
+            own["stop_reason"] = match &*tenant.status.borrow() {
+                Status::Ended(result) => reason(result).into(),
+                _ => "failed".into(),
+            };
+            summary["pipelines"][&tenant.config.name] = own;
+        }
+        let written =
+            self.summary_file.as_ref().map_or(Ok(()), |mut file| writeln!(file, "{summary}"));
+        written.map_err(|error| Error::Failed(unwritable(&error)))
     }
 }

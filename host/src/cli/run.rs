@@ -1,72 +1,123 @@
 //! The `run` command.
 
-use std::fs::File;
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
 
-use clap::ArgMatches;
-use indicatif::{ProgressBar, ProgressDrawTarget};
-use tokio::signal::unix::{SignalKind, signal};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args};
+use tokio::signal::unix::SignalKind;
 
-use super::run_args::RunArgs;
-use super::{FAILED, INCOMPLETE, report};
+use super::report::Report;
+use super::{INCOMPLETE, metrics, signals};
 use crate::error::{Error, Result};
+use crate::pipeline::settings::file::{self, ConfigFile};
+use crate::pipeline::settings::{self, HostArgs, PipelineArgs};
+use crate::pipeline::{Ending, Fleet, Status};
 use crate::sink::Destination;
-use crate::stats::Stats;
-use crate::sync::Halt;
 
-/// Returns the exit status.
-pub(super) async fn run(args: RunArgs, matches: &ArgMatches, progress: &ProgressBar) -> Result<u8> {
-    let config = args.config(matches)?;
-    let host = args.host.start()?;
-    let unwritable =
-        |error| Error::Config(format!("the file of `--summary` can't be written: {error}"));
-    let summary_file = args.summary.as_ref().map(File::create).transpose().map_err(unwritable)?;
-    let (stats, halt) = (Arc::<Stats>::default(), Arc::<Halt>::default());
-    halt_on_signal(halt.clone())?;
-
-    if config.to == Destination::Stdout && std::io::stdout().is_terminal() {
-        // The line would tear the records.
-        progress.set_draw_target(ProgressDrawTarget::hidden());
-    }
-    let started_at = Instant::now();
-    let result =
-        report::with_progress(progress, &stats, host.run(config, stats.clone(), halt)).await;
-    let summary = report::Summary {
-        stats: &stats,
-        stop_reason: result.as_ref().map_or("failed", |ending| &ending.reason),
-        seconds: started_at.elapsed().as_secs_f64(),
-    };
-    if !matches!(result, Err(Error::Config(_))) {
-        report::say(&summary);
-    }
-    let written = summary_file.map_or(Ok(()), |file| summary.write_json(file));
-    let status = if result?.is_complete { 0 } else { INCOMPLETE };
-    written.map(|()| status).map_err(|error| Error::Failed(unwritable(error).to_string()))
+#[derive(Args)]
+pub(super) struct RunArgs {
+    /// A TOML file of pipelines, with these options in snake case. SIGHUP reloads it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Write the run's counters to this file as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    #[command(flatten)]
+    host: HostArgs,
 }
 
-/// The first signal stops intake. The second exits at once, which loses nothing either.
-fn halt_on_signal(halt: Arc<Halt>) -> Result<()> {
-    let listen = |kind| {
-        signal(kind).map_err(|error| Error::Failed(format!("signals can't be received: {error}")))
-    };
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    tokio::spawn(async move {
-        let mut next = async || {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
+impl RunArgs {
+    fn load(&self, matches: &ArgMatches) -> Result<ConfigFile> {
+        let mut loaded = match &self.config {
+            None => ConfigFile {
+                host: HostArgs::default(),
+                pipelines: vec![self.pipeline.config("default", matches)?],
+            },
+            Some(path) => {
+                let flags = settings::command::<PipelineArgs>();
+                let is_given = |id: &&str| {
+                    *id != "until_drained"
+                        && matches.value_source(id) == Some(ValueSource::CommandLine)
+                };
+                if let Some(key) =
+                    flags.get_arguments().map(|flag| flag.get_id().as_str()).find(is_given)
+                {
+                    return Err(Error::Config(format!(
+                        "`--{}` can't go with `--config`; set it in the file",
+                        key.replace('_', "-")
+                    )));
+                }
+                file::read(path, self.pipeline.queue.until_drained)?
             }
         };
-        next().await;
-        halt.stop();
-        tracing::info!(
-            "stopping: committing what is finished and handing the rest back; signal again to exit at once"
-        );
-        next().await;
-        std::process::exit(FAILED.into());
-    });
-    Ok(())
+        loaded.host = self.host.or(loaded.host);
+        loaded
+            .pipelines
+            .iter_mut()
+            .for_each(|pipeline| pipeline.queue.watches_backlog = loaded.host.metrics.is_some());
+        Ok(loaded)
+    }
+}
+
+/// Returns the exit status.
+pub(super) async fn run(args: RunArgs, matches: &ArgMatches) -> Result<u8> {
+    let ConfigFile { host, pipelines } = args.load(matches)?;
+    let report = Report::start(&host, args.summary.as_deref())?;
+    if pipelines.iter().any(|pipeline| pipeline.to == Destination::Stdout)
+        && std::io::stdout().is_terminal()
+    {
+        // The line would tear the records.
+        report.hide_progress();
+    }
+    let listener = metrics::listen(host.metrics.as_deref()).await?;
+    let mut hangups = signals::listen(SignalKind::hangup())?;
+    let fleet = Arc::new(Fleet::start(host.start()?, pipelines, args.config.is_some())?);
+    let stopped = fleet.clone();
+    signals::on_stop(async move { stopped.stop().await })?;
+    listener.map(|listener| tokio::spawn(metrics::serve(listener, fleet.clone())));
+
+    let reload = async {
+        while hangups.recv().await.is_some() {
+            match args.load(matches) {
+                Err(error) => tracing::error!("the configuration stays as it was: {error}"),
+                Ok(loaded) => {
+                    if loaded.host != host {
+                        tracing::warn!("changes to `[host]` take effect only at the next start");
+                    }
+                    fleet.reload(loaded.pipelines).await;
+                }
+            }
+        }
+        std::future::pending().await
+    };
+    let work = async {
+        tokio::select! {
+            ended = fleet.ended() => ended,
+            never = reload => never,
+        }
+    };
+    let ended = report.with_progress(|| fleet.tenants(), work).await;
+    let result = ended.and_then(|()| overall(&fleet));
+    report.finish(&fleet.tenants(), args.config.is_some(), &result)?;
+    Ok(if result?.is_complete { 0 } else { INCOMPLETE })
+}
+
+/// The first failure, or else an ending that speaks for all.
+fn overall(fleet: &Fleet) -> Result<Ending> {
+    let mut all: Option<Ending> = None;
+    for tenant in fleet.tenants() {
+        let Status::Ended(result) = tenant.status.borrow().clone() else { continue };
+        let (ending, before) = (result?, all.take());
+        let is_complete =
+            ending.is_complete && before.as_ref().is_none_or(|before| before.is_complete);
+        let reason = before
+            .map(|before| before.reason)
+            .filter(|reason| reason == "stopped" || ending.reason == "finished");
+        all = Some(Ending { reason: reason.unwrap_or(ending.reason), is_complete });
+    }
+    Ok(all.unwrap_or(Ending { reason: "finished".into(), is_complete: true }))
 }

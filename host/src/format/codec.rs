@@ -27,6 +27,11 @@ pub(super) trait Codec: Send {
     }
 }
 
+/// The name of the codec that these first bytes belong to.
+pub(crate) fn compression_of(head: &[u8]) -> Option<&'static str> {
+    detect(head).map(|codec| codec.name())
+}
+
 pub(super) fn detect(head: &[u8]) -> Option<Box<dyn Codec>> {
     Some(match head {
         [0x1f, 0x8b, ..] => Box::new(Members::<flate2::Decompress>(None)),

@@ -13,6 +13,7 @@ const MAX_LAYERS: usize = 4;
 /// keeps the time linear.
 const EAGER_BYTES: usize = 16 << 10;
 
+#[expect(clippy::large_enum_variant, reason = "it is only returned, and mostly holds records")]
 pub(crate) enum Step {
     /// Some records, or none if the step's work went into decompressing.
     Records(Decoded),

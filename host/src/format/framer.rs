@@ -40,6 +40,13 @@ impl Decoded {
         Self { batch, rejects: Vec::new(), next_index, bytes: 0, room }
     }
 
+    /// For the few records that are at hand already.
+    pub fn of<'a>(first_index: u64, records: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let mut decoded = Self::new(first_index, 0);
+        records.into_iter().for_each(|record| decoded.push(record));
+        decoded
+    }
+
     pub fn is_empty(&self) -> bool {
         self.batch.is_empty() && self.rejects.is_empty()
     }
@@ -103,7 +110,7 @@ pub(super) fn write_string(output: &mut Vec<u8>, text: &str) {
 }
 
 /// UTF-8 if it can be, and else what Windows and Excel write in the West.
-pub(super) fn text_of(bytes: &[u8]) -> Cow<'_, str> {
+pub(crate) fn text_of(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes)
         .map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::Borrowed)
 }

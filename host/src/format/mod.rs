@@ -1,7 +1,7 @@
 //! Turns bytes into records, a step at a time and with no I/O. How the bytes are cut into chunks
 //! never changes the records.
 
-mod arrow_json;
+pub(crate) mod arrow_json;
 mod codec;
 mod csv;
 mod decoder;
@@ -10,14 +10,16 @@ mod json;
 mod layers;
 mod lines;
 mod options;
-mod parquet;
+pub(crate) mod parquet;
 mod sniff;
 mod transcode;
 mod w3c;
 
 pub(crate) use self::parquet::{ParquetRows, ParquetStep, is_guarding};
+pub(crate) use codec::compression_of;
 pub(crate) use decoder::{Decoder, Step};
-pub(crate) use framer::Decoded;
+pub(crate) use framer::{Decoded, text_of};
+pub(crate) use json::members::{each_member, unquoted};
 pub(crate) use options::{CsvHeader, DecodeOptions, Format};
 
 /// Why the rest of an object can't be read, and what to do about it.

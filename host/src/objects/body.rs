@@ -39,7 +39,41 @@ pub(super) fn file_error(path: &Path, error: &io::Error) -> Refusal {
     Refusal { class: FailureClass::Reject, error: call.io_error(error) }
 }
 
+/// For an object from a listing, and a range within it.
+pub(crate) async fn read_range(
+    store: &Store,
+    object: &ObjectRef,
+    range: Range<u64>,
+) -> Result<Bytes, ReadError> {
+    let bytes = Body::open_listed(store, object).await?.read_range(range).await?;
+    store.caller.stats.bytes_read.add(bytes.len());
+    Ok(bytes)
+}
+
 impl Body {
+    /// Makes no request before a seek.
+    pub async fn open_listed(store: &Store, object: &ObjectRef) -> Result<Self, ReadError> {
+        match &object.location {
+            Location::S3(path) => {
+                Ok(Self::S3(Box::new(S3Body::unopened(store, path, object).await)))
+            }
+            _ => Self::open(store, object).await,
+        }
+    }
+
+    /// Reading may go on past the range's end.
+    pub async fn seek(&mut self, range: Range<u64>) -> Result<(), ReadError> {
+        match self {
+            Self::S3(body) => body.seek(range),
+            Self::File { file, path, .. } => {
+                let sought = file.seek(SeekFrom::Start(range.start)).await;
+                sought.map_err(|error| file_error(path, &error))?;
+            }
+            Self::Memory(_) | Self::Stdin(_) => {}
+        }
+        Ok(())
+    }
+
     pub async fn open(store: &Store, object: &ObjectRef) -> Result<Self, ReadError> {
         Ok(match &object.location {
             Location::S3(path) => Self::S3(Box::new(S3Body::open(store, path, object).await?)),
@@ -78,15 +112,10 @@ impl Body {
     /// For a body whose size is known, and a range within it.
     pub async fn read_range(&mut self, range: Range<u64>) -> Result<Bytes, ReadError> {
         let length = (range.end - range.start) as usize;
-        match self {
-            Self::Memory(bytes) => return Ok(bytes.slice(range.start as usize..range.end as usize)),
-            Self::S3(body) => body.seek(range),
-            Self::File { file, path, .. } => {
-                let sought = file.seek(SeekFrom::Start(range.start)).await;
-                sought.map_err(|error| file_error(path, &error))?;
-            }
-            Self::Stdin(_) => {}
+        if let Self::Memory(bytes) = self {
+            return Ok(bytes.slice(range.start as usize..range.end as usize));
         }
+        self.seek(range).await?;
         let mut bytes = Vec::with_capacity(length);
         while bytes.len() < length {
             let chunk = self.next().await?.ok_or(ReadError::Overwritten)?;

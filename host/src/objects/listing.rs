@@ -14,7 +14,7 @@ use crate::pool::Lane;
 use crate::sync::joined;
 
 /// Whether a path below a location is a marker or unfinished, by Hadoop's convention and ours.
-fn is_hidden(relative: &str) -> bool {
+pub(crate) fn is_hidden(relative: &str) -> bool {
     relative.ends_with("_$folder$")
         || relative.split('/').any(|segment| segment.starts_with(['.', '_']))
 }
@@ -68,6 +68,7 @@ pub(crate) async fn list_prefix(
         stats.objects_skipped.add(usize::from(!is_data));
         let found = is_data.then(|| ObjectRef {
             size: Some(object.size),
+            etag: object.etag,
             ..Location::S3(prefix.with_key(object.key)).into()
         });
         std::future::ready(Ok(found))

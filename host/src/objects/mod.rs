@@ -1,6 +1,7 @@
 //! Lists and reads objects and files, within the pool and the byte budget.
 
 mod body;
+mod line_range;
 mod listing;
 mod reader;
 mod s3_body;
@@ -11,11 +12,13 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub(crate) use listing::{list_folder, list_prefix};
+pub(crate) use body::read_range;
+pub(crate) use listing::{is_hidden, list_folder, list_prefix};
 pub(crate) use reader::Reader;
 
 use crate::aws::{Aws, Caller, Refusal, S3Path};
 use crate::format::DecodeError;
+use crate::pool::Claims;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Location {
@@ -30,6 +33,8 @@ pub(crate) struct ObjectRef {
     pub location: Location,
     pub version: Option<String>,
     pub size: Option<u64>,
+    /// From a listing. Reads of a part are pinned to it.
+    pub etag: Option<String>,
     pub region: Option<String>,
 }
 
@@ -38,6 +43,13 @@ pub(crate) struct ObjectRef {
 pub(crate) struct Store {
     pub aws: Arc<Aws>,
     pub caller: Arc<Caller>,
+    pub reads: Arc<Claims>,
+}
+
+impl Store {
+    pub fn new(aws: Arc<Aws>, caller: Arc<Caller>) -> Self {
+        Self { aws, reads: caller.share.reads(), caller }
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -45,7 +57,7 @@ pub(crate) enum ReadError {
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// What has been read belongs to an object that no longer exists.
-    #[error("it keeps being overwritten while it is read")]
+    #[error("it was overwritten while it was read")]
     Overwritten,
     #[error(transparent)]
     Undecodable(#[from] DecodeError),
@@ -70,7 +82,7 @@ impl Location {
 
 impl From<Location> for ObjectRef {
     fn from(location: Location) -> Self {
-        Self { location, version: None, size: None, region: None }
+        Self { location, version: None, size: None, etag: None, region: None }
     }
 }
 

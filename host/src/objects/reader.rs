@@ -1,6 +1,7 @@
 //! Reads one object into records. It holds a claim on the budget for its buffers, and for the
 //! batches that its caller is still transforming.
 
+use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +9,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::body::Body;
+use super::line_range::LineRange;
 use super::spool::{SMALL_BYTES, Spool};
 use super::{ObjectRef, ReadError, Store};
 use crate::aws::Caller;
 use crate::format::{Decoded, Decoder, ParquetRows, ParquetStep, Step};
-use crate::pool::Claim;
+use crate::pool::{Claim, Claims};
 
 /// Large enough to spread the cost of a plugin call, and small enough to stay in the cache.
 const MAX_STEP_BYTES: usize = 256 << 10;
@@ -31,7 +33,9 @@ enum Mode {
 
 pub(crate) struct Reader {
     caller: Arc<Caller>,
+    reads: Arc<Claims>,
     body: Body,
+    lines: Option<LineRange>,
     /// Away while a step runs, and gone at the end.
     mode: Option<Mode>,
     format: &'static str,
@@ -62,15 +66,36 @@ impl Reader {
         object: &ObjectRef,
         decoder: Decoder,
     ) -> Result<Self, ReadError> {
+        Self::open_part(store, object, decoder, None).await
+    }
+
+    /// `range` is for a listed object of plain lines, and takes those that begin in it.
+    pub async fn open_part(
+        store: &Store,
+        object: &ObjectRef,
+        decoder: Decoder,
+        range: Option<&Range<u64>>,
+    ) -> Result<Self, ReadError> {
         let caller = store.caller.clone();
-        let mut claim = caller.share.claim();
+        let mut claim = store.reads.open();
         let expected = object.size.unwrap_or(0).saturating_mul(EXPANSION);
         claim.resize(working_bytes(expected, caller.share.cpu.cores())).await;
-        let body = Body::open(store, object).await?;
+        let (body, lines) = match range {
+            None => (Body::open(store, object).await?, None),
+            Some(range) => {
+                let (mut body, (lines, start)) =
+                    (Body::open_listed(store, object).await?, LineRange::new(range));
+                // A little more, so that the last line rarely needs a request of its own.
+                body.seek(start..range.end + MIN_STEP_BYTES as u64).await?;
+                (body, Some(lines))
+            }
+        };
         let scale = body.size().unwrap_or(u64::MAX).saturating_mul(EXPANSION);
         Ok(Self {
             caller,
+            reads: store.reads.clone(),
             body,
+            lines,
             mode: Some(Mode::Stream(Box::new(decoder))),
             format: "",
             needs_input: true,
@@ -130,7 +155,7 @@ impl Reader {
     /// Sets the claim to `bytes` beyond what every reader works with.
     async fn reserve(&mut self, bytes: usize) {
         let bytes = bytes + working_bytes(self.scale, self.caller.share.cpu.cores());
-        let claim = self.claim.get_or_insert_with(|| self.caller.share.claim());
+        let claim = self.claim.get_or_insert_with(|| self.reads.open());
         wait_parking(&mut self.body, claim.resize(bytes)).await;
     }
 
@@ -231,12 +256,19 @@ impl Reader {
                     break;
                 };
                 chunk
+            } else if self.lines.as_ref().is_some_and(|lines| lines.has_ended) {
+                self.body.park();
+                Ok(None)
             } else {
                 self.body.next().await
             };
             let Some(chunk) = chunk? else {
                 decoder.finish();
                 break;
+            };
+            let chunk = match &mut self.lines {
+                Some(lines) => lines.trim(chunk),
+                None => chunk,
             };
             decoder.feed(&chunk);
             fed += chunk.len();

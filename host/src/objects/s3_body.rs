@@ -50,12 +50,30 @@ impl S3Body {
         })
     }
 
+    /// Makes no request yet. It is pinned to the ETag that a listing gave.
+    pub async fn unopened(store: &Store, path: &S3Path, object: &ObjectRef) -> Self {
+        Self {
+            s3: store.aws.s3().await,
+            caller: store.caller.clone(),
+            path: path.clone(),
+            region: object.region.clone(),
+            wanted_version: object.version.clone(),
+            version: object.version.clone(),
+            etag: object.etag.clone(),
+            size: object.size,
+            offset: 0,
+            end: None,
+            breaks: 0,
+            download: None,
+        }
+    }
+
     /// Gives up the connection and its slot. The next read resumes by range.
     pub fn park(&mut self) {
         self.download = None;
     }
 
-    /// The next reads bring this range.
+    /// The next request is for this range. Reading past it costs another.
     pub fn seek(&mut self, range: Range<u64>) {
         (self.offset, self.end, self.download) = (range.start, Some(range.end), None);
     }
@@ -67,6 +85,7 @@ impl S3Body {
                 Some((download, _)) => download,
                 None if is_whole => return Ok(None),
                 None => {
+                    self.end.take_if(|end| *end <= self.offset);
                     let last = self.end.map(|end| (end - 1).to_string()).unwrap_or_default();
                     let resumed = self.get(&format!("bytes={}-{last}", self.offset)).await?;
                     &mut self.download.insert(resumed).0
@@ -87,6 +106,10 @@ impl S3Body {
                     (self.size, self.download) = (Some(self.offset), None);
                     return Ok(None);
                 }
+                Ok(None) if self.end == Some(self.offset) => {
+                    self.park();
+                    continue;
+                }
                 Ok(None) => download.call.transport_error("body", "it ended early"),
                 // The SDK reports a wrong checksum after the last byte.
                 Err(error) if is_whole => {
@@ -105,7 +128,10 @@ impl S3Body {
         let get = || self.s3.get(&self.path, region, version, self.etag.as_deref(), Some(range));
         match self.caller.call_holding(Lane::Intake, get).await {
             // The ETag is compared here too, since some stores ignore If-Match.
-            Ok((download, slot)) if download.etag == self.etag && download.start <= self.offset => {
+            Ok((download, slot))
+                if (self.etag.is_none() || download.etag == self.etag)
+                    && download.start <= self.offset =>
+            {
                 Ok((download, slot))
             }
             Err(refusal) if !matches!(refusal.error.status, Some(412 | 416)) => Err(refusal.into()),

@@ -48,8 +48,7 @@ impl Errand<'_> {
                 Progress::complete()
             }
             Ok(MessageAction::Body) => {
-                let mut decoded = Decoded::new(0, self.message.body.len() + 1);
-                decoded.push(self.message.body.as_bytes());
+                let decoded = Decoded::of(0, [self.message.body.as_bytes()]);
                 let origin = Origin { format: "body".into(), ..self.own_origin() };
                 let pass = Pass::new(self.receipt, self.default_key(), None);
                 self.flow.deliver_records(decoded, &origin, pass).await
@@ -112,10 +111,10 @@ impl Errand<'_> {
             ..self.origin(location.to_string())
         };
         let object = ObjectRef {
-            location,
             version: object.version,
             size: object.size,
             region: object.region,
+            ..location.into()
         };
         Ok(Job { object, format, origin, default_key: self.default_key().map(Vec::from) })
     }

@@ -3,21 +3,27 @@
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
-use std::time::Duration;
-
-use globset::GlobSet;
-
 use super::{DeadLetterConfig, Reading};
-use crate::aws::{ObjectAccess, S3Path};
+use crate::aws::{Identity, ObjectAccess, S3Path, Sqs};
 use crate::error::{Error, Result};
 use crate::plugin::PluginConfig;
+use crate::pool::Quota;
 use crate::queue::QueueOptions;
-use crate::sink::Destination;
+use crate::sink::{Destination, SendOptions, SinkOptions};
+#[cfg(feature = "sql")]
+use crate::{
+    aws::TableName,
+    table::{Subject, TableOptions, Tables},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Source {
     /// By name or URL.
     Queue(String),
+    /// All whose names start with this.
+    Queues(String),
+    #[cfg(feature = "sql")]
+    Table(TableName),
     Prefix(S3Path),
     Path(PathBuf),
     Stdin,
@@ -35,19 +41,41 @@ pub(crate) struct PipelineConfig {
     pub reading: Reading,
     pub dead_letter: Option<DeadLetterConfig>,
     pub access: ObjectAccess,
-    pub allow_buckets: Option<GlobSet>,
-    pub batch_bytes: Option<usize>,
-    pub linger: Option<Duration>,
-    pub delivery_deadline: Duration,
+
+    pub identity: Identity,
+    pub quota: Quota,
+    pub send: SendOptions,
+    pub sink: SinkOptions,
+    /// The same for two that differ in nothing but their plugins.
+    pub fingerprint: u64,
 }
 
 impl PipelineConfig {
-    pub(super) fn check(&self) -> Result<()> {
+    #[cfg(feature = "sql")]
+    pub fn tables(&self, name: &TableName) -> Tables {
+        let options = TableOptions {
+            subject: Some(Subject::Glue(name.clone())),
+            decode: self.reading.decode.clone(),
+            ..TableOptions::default()
+        };
+        // Nothing is asked twice.
+        Tables::new(options, 0, Tables::CACHE_EXPIRY)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.quota.check()?;
+        self.to.check(&self.sink)?;
         let problem = match (&self.from, &self.to) {
             _ if self.dead_letter.as_ref().is_some_and(|letters| lies_within(&letters.to, &self.to)) => {
                 "`--dead-letter` lies within `--to`, whose readers would see records that no plugin has redacted; choose another place"
             }
-            (Source::Queue(_), _) => return Ok(()),
+            _ if matches!(self.dead_letter, Some(DeadLetterConfig { to: Destination::Glue(_), .. })) => {
+                "dead letters have no table's schema; give a folder, `s3://…` or a queue"
+            }
+            (Source::Queue(from), Destination::Queue(to)) if from == to => "`--from` and `--to` are the same queue; choose another",
+            (Source::Queues(from), Destination::Queue(to)) if to.starts_with(from) => "`--from` includes the queue of `--to`; choose another",
+            (Source::Queues(_), _) if self.queue.drain.max_messages.is_some() => "`--max-messages` needs one queue as `--from`",
+            (Source::Queue(_) | Source::Queues(_), _) => return Ok(()),
             (Source::Path(from), _) if self.dead_letter.as_ref().is_some_and(|letters| matches!(&letters.to, Destination::Folder(to) if resolve(from) == resolve(to))) => {
                 "`--from` and `--dead-letter` are the same folder, so old letters could not be told from new ones; choose another"
             }
@@ -67,7 +95,7 @@ impl PipelineConfig {
     }
 
     pub(super) fn allows(&self, bucket: &str) -> bool {
-        self.allow_buckets.as_ref().is_none_or(|allowed| allowed.is_match(bucket))
+        self.access.allows(bucket)
     }
 }
 
@@ -102,16 +130,6 @@ impl FromStr for Source {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_queue_name = |name: &str| {
-            let stem = name.strip_suffix(".fifo").unwrap_or(name);
-            !stem.is_empty()
-                && stem.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-        };
-        let is_queue_url = || {
-            url::Url::parse(text).is_ok_and(|url| {
-                url.path().trim_end_matches('/').rsplit('/').next().is_some_and(is_queue_name)
-            })
-        };
         match text.split_once("://") {
             None if text == "-" => Ok(Self::Stdin),
             None if text.starts_with("arn:") => {
@@ -119,14 +137,21 @@ impl FromStr for Source {
             }
             None if !text.is_empty() => Ok(Self::Path(text.into())),
             Some(("file", path)) => Ok(Self::Path(path.into())),
-            Some(("sqs", name)) if is_queue_name(name) => Ok(Self::Queue(name.into())),
+            _ if let Some(queue) = Sqs::parse(text) => Ok(Self::Queue(queue.into())),
+            Some(("sqs", name)) if let Some(prefix) = name.strip_suffix('*') && Sqs::parse(&format!("sqs://{prefix}x")).is_some() => {
+                Ok(Self::Queues(prefix.into()))
+            }
+            #[cfg(feature = "sql")]
+            Some(("glue", _)) => TableName::parse(text).map(Self::Table).ok_or_else(|| "give a table as `glue://db/table`".into()),
+            #[cfg(not(feature = "sql"))]
+            Some(("glue", _)) => Err("this build can't read tables; install one with the `sql` feature".into()),
             Some(("sqs", _)) => {
                 Err("a queue's name has only letters, digits, `-` and `_`, and may end in `.fifo`"
                     .into())
             }
-            Some(("http" | "https", _)) if is_queue_url() => Ok(Self::Queue(text.into())),
+            
             _ => (S3Path::parse(text).map(Self::Prefix)).ok_or_else(|| {
-                "give `sqs://NAME`, a queue URL, `s3://bucket/prefix`, a file, a folder or `-`"
+                "give `sqs://NAME`, `sqs://PREFIX*`, a queue URL, `s3://bucket/prefix`, `glue://db/table`, a file, a folder or `-`"
                     .into()
             }),
         }

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::letter::Letter;
+use async_trait::async_trait;
+
+use super::letter::{Kind, Letter, Place};
 use crate::objects::Location;
-use crate::record::{Batch, Receipt};
-use crate::sink::{Destination, Sender};
+use crate::record::{self, Batch, Receipt};
+use crate::sink::{Destination, Provenance, Refusals, Sender};
 use crate::stats::Stats;
 
 #[derive(Clone, Debug)]
@@ -32,14 +34,44 @@ impl DeadLetters {
         let (mut batch, mut unsent) = (Batch::default(), Vec::new());
         for (letter, content) in letters {
             let (index, content) = (letter.origin.index, content.filter(|_| !self.origins_only));
-            if content.is_some() || Location::parse(&letter.origin.source).is_some() {
-                batch.push(&letter.to_line(&self.pipeline, content.as_deref()), index, None, None);
+            if content.is_some()
+                || letter.origin.read_as.is_some()
+                    && Location::parse(&letter.origin.source).is_some()
+            {
+                batch.push(
+                    &letter.into_line(&self.pipeline, content.as_deref()),
+                    index,
+                    None,
+                    None,
+                );
             } else {
                 unsent.push(index);
             }
         }
         self.stats.dead_letters.add(batch.len());
-        self.sender.send(batch, receipt).await;
+        // An origin of their own, so that no two letters pass for repeats.
+        let origin = record::origin(format!("dead-letter:{}", uuid::Uuid::new_v4()));
+        if self.sender.sink().profile().screens {
+            self.sender.sink().screen(&mut batch, &self.pipeline);
+        }
+        self.sender.send(batch, &Arc::new(Provenance { origin, read_as: None }), receipt).await;
         unsent
+    }
+}
+
+/// The original is gone by then, so the letter points to its origin.
+#[async_trait]
+impl Refusals for DeadLetters {
+    async fn take(
+        &self,
+        provenance: &Provenance,
+        index: u64,
+        reason: &str,
+        receipt: &Receipt,
+    ) -> bool {
+        let place = Place::new(&provenance.origin, provenance.read_as.clone(), index);
+        self.send(vec![(Letter::new(Kind::Record, "sink", reason, place), None)], receipt)
+            .await
+            .is_empty()
     }
 }

@@ -12,11 +12,12 @@ use super::PipelineConfig;
 use super::letter::{Kind, Letter};
 use super::outlet::{Outlet, Pass};
 use super::progress::Progress;
+use super::stage::Stage;
 use crate::aws::{Caller, Refusal};
 use crate::error::printable;
 use crate::format::{Decoded, Decoder, Format};
 use crate::objects::{Location, ObjectRef, ReadError, Reader, Store};
-use crate::plugin::{Chain, Transformed};
+use crate::plugin::Chain;
 use crate::policy::{FailureClass, HookError};
 use crate::record::{Origin, Receipt, Rejected};
 use crate::sink::RunId;
@@ -34,7 +35,7 @@ pub(super) struct Flow {
     pub store: Store,
     pub run: RunId,
     pub outlet: Outlet,
-    chain: Arc<Chain>,
+    pub stage: Arc<Stage>,
     has_fetched: AtomicBool,
     unfetched: Mutex<HashSet<Location>>,
 }
@@ -104,15 +105,20 @@ impl Flow {
         config: Arc<PipelineConfig>,
         store: Store,
         run: RunId,
-        chain: Chain,
+        chain: Arc<Chain>,
         outlet: Outlet,
     ) -> Self {
+        let stage = Arc::new(Stage {
+            chain,
+            sink: outlet.sender.sink().clone(),
+            caller: store.caller.clone(),
+        });
         Self {
             config,
             store,
             run,
             outlet,
-            chain: Arc::new(chain),
+            stage,
             has_fetched: false.into(),
             unfetched: Mutex::default(),
         }
@@ -170,7 +176,7 @@ impl Flow {
         mut pass: Pass<'_>,
     ) -> Progress {
         let read_to = decoded.next_index;
-        let result = match transform(&self.chain, self.caller(), origin, decoded).await {
+        let result = match self.stage.pass(decoded, origin, pass.default_key).await {
             Ok(transformed) => {
                 self.outlet.send(transformed, origin, read_to, &mut pass).await;
                 Ok(())
@@ -235,10 +241,10 @@ impl Flow {
                     decoded.batch.retain(|index| earlier.wants(index));
                     decoded.rejects.retain(|reject| earlier.wants(reject.index));
                 }
-                let (chain, caller) = (self.chain.clone(), self.store.caller.clone());
+                let (stage, key) = (self.stage.clone(), job.default_key.clone());
                 let (origin, read_to) = (origin.clone(), decoded.next_index);
                 let task = tokio::spawn(async move {
-                    (transform(&chain, &caller, &origin, decoded).await, origin)
+                    (stage.pass(decoded, &origin, key.as_deref()).await, origin)
                 });
                 drop(in_transit.send((AbortOnDropHandle::new(task), read_to, turn)));
                 if earlier.is_some_and(|earlier| earlier.wants_none_from(read_to)) {
@@ -307,18 +313,4 @@ impl Flow {
             }
         }
     }
-}
-
-/// The result's rejects are the decoder's and the plugins', in order.
-async fn transform(
-    chain: &Chain,
-    caller: &Caller,
-    origin: &Origin,
-    decoded: Decoded,
-) -> Result<Transformed, HookError> {
-    caller.stats.records_read.add(decoded.batch.len() + decoded.rejects.len());
-    let mut transformed = chain.transform(origin, decoded.batch).await?;
-    transformed.rejects.extend(decoded.rejects);
-    transformed.rejects.sort_by_key(|reject| reject.index);
-    Ok(transformed)
 }

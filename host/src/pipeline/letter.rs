@@ -120,7 +120,7 @@ impl Letter {
         }
     }
 
-    pub fn to_line(mut self, pipeline: &str, content: Option<&[u8]>) -> Vec<u8> {
+    pub fn into_line(mut self, pipeline: &str, content: Option<&[u8]>) -> Vec<u8> {
         self.pipeline = pipeline.into();
         match content.map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)) {
             Some(Ok(text)) => self.text = Some(text.into()),

@@ -9,12 +9,12 @@ use crate::error::printable;
 use crate::format::Format;
 use crate::plugin::Transformed;
 use crate::record::{Origin, Receipt};
-use crate::sink::Sender;
+use crate::sink::{Provenance, Sender};
 use crate::stats::Stats;
 
 pub(super) struct Outlet {
     pub sender: Sender,
-    pub dead_letters: Option<DeadLetters>,
+    pub dead_letters: Option<Arc<DeadLetters>>,
     pub stats: Arc<Stats>,
 }
 
@@ -22,7 +22,7 @@ pub(super) struct Outlet {
 pub(super) struct Pass<'a> {
     pub receipt: &'a Receipt,
     /// For records that no plugin gives a key.
-    default_key: Option<&'a [u8]>,
+    pub default_key: Option<&'a [u8]>,
     read_as: Option<&'a Format>,
     pub progress: Progress,
     rejected: usize,
@@ -59,12 +59,19 @@ impl Outlet {
         [&self.sender].into_iter().chain(self.dead_letters.as_ref().map(|letters| &letters.sender))
     }
 
+    pub fn has_lost_records(&self) -> bool {
+        self.senders().any(Sender::has_lost_records)
+    }
+
     pub fn flush(&self) {
         self.senders().for_each(Sender::flush);
     }
 
     pub async fn close(&self) {
-        futures::future::join_all(self.senders().map(Sender::close)).await;
+        // In turn, since what the sink refuses becomes a letter.
+        for sender in self.senders() {
+            sender.close().await;
+        }
     }
 
     /// Sends what became of the records below `read_to`.
@@ -75,13 +82,12 @@ impl Outlet {
         read_to: u64,
         pass: &mut Pass<'_>,
     ) {
-        let Transformed { mut batch, rejects, dropped } = transformed;
+        let Transformed { batch, rejects, dropped, .. } = transformed;
         self.stats.records_dropped.add(dropped);
         self.stats.records_rejected.add(rejects.len());
-        if let Some(key) = pass.default_key {
-            batch.keys.fill(batch.len(), key);
-        }
-        self.sender.send(batch, pass.receipt).await;
+        let provenance =
+            Provenance { origin: origin.clone(), read_as: pass.read_as.map(Format::to_string) };
+        self.sender.send(batch, &Arc::new(provenance), pass.receipt).await;
         pass.rejected += rejects.len();
         if let Some(first) = rejects.first().filter(|_| pass.first_reject.is_none()) {
             let text = format!("record {} ({}): {}", first.index + 1, first.stage, first.reason);

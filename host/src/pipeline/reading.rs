@@ -28,7 +28,7 @@ fn matches(location: &Location, is_match: impl Fn(&str) -> bool) -> bool {
 }
 
 impl Reading {
-    pub(super) fn wants(&self, location: &Location) -> bool {
+    pub fn wants(&self, location: &Location) -> bool {
         let is_in = |set: &GlobSet| matches(location, |name| set.is_match(name));
         self.include.as_ref().is_none_or(is_in) && !self.exclude.as_ref().is_some_and(is_in)
     }

@@ -43,8 +43,7 @@ impl Replay<'_> {
 
     /// Replays a message whose body is a letter.
     pub async fn message(&self, message: &Message) -> Progress {
-        let mut lines = Decoded::new(0, 0);
-        lines.push(message.body.as_bytes());
+        let lines = Decoded::of(0, [message.body.as_bytes()]);
         let origin = record::origin(format!("sqs://{}", message.queue));
         if self.lines(lines, &origin).await { Progress::complete() } else { Progress::default() }
     }
@@ -108,7 +107,7 @@ impl Replay<'_> {
             (Kind::Record, Some(_)) if !needs_its_origin(&letters[0]) => {
                 let origin = place.to_origin();
                 let key = origin.message_group.as_deref().map(str::as_bytes);
-                let pass = Pass::new(self.receipt, key, Some(&read_as));
+                let pass = Pass::new(self.receipt, key, place.read_as.as_ref().map(|_| &read_as));
                 let decoded = self.records(letters, rule == Some(Format::Text));
                 self.flow.deliver_records(decoded, &origin, pass).await.is_complete
             }

@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::task::JoinSet;
 
 use super::dead_letters::DeadLetters;
+use super::feeds::{self, Feed};
 use super::flow::{Flow, Job};
 use super::messages::Messages;
 use super::outlet::Outlet;
@@ -20,75 +21,115 @@ use crate::plugin::Chain;
 use crate::pool::Lane;
 use crate::queue;
 use crate::record::{self, Outcome, Receipt};
-use crate::sink::{Destination, RunId, SendOptions, Sender};
+use crate::sink::{Destination, RunId, SendOptions, Sender, SinkOptions};
 use crate::sync::joined;
 
 type Objects = BoxStream<'static, Result<ObjectRef, Refusal>>;
 
 enum Opened {
     Queue(Sqs, crate::aws::QueueInfo),
+    Queues(String),
     /// With how many to read at once.
     Objects(Objects, usize),
+    Feed(Feed),
 }
 
-pub(super) async fn run(config: Arc<PipelineConfig>, store: Store, chain: Chain) -> Result<Ending> {
-    let caller = store.caller.clone();
+pub(super) async fn try_out(config: &PipelineConfig, store: &Store) -> Result<()> {
+    open(config, store).await?;
+    config.to.open(&store.aws, &store.caller, &config.sink).await.map(drop)
+}
+
+/// `feed` stands in for the source. `opened` is called once reading is about to begin.
+pub(super) async fn run(
+    config: Arc<PipelineConfig>,
+    store: Store,
+    chain: Arc<Chain>,
+    feed: Option<Feed>,
+    opened: impl FnOnce(),
+) -> Result<Ending> {
+    let (caller, run) = (store.caller.clone(), RunId::random());
     let stopped = || Ending { reason: "stopped".into(), is_complete: true };
-    // The source comes first, so that a mistake in it leaves no empty destination behind.
-    let Some(source) = caller.halt.unless_stopped(open(&config, &store)).await.transpose()? else {
+    let open_all = async {
+        // The source comes first, so that a mistake in it leaves no empty destination behind.
+        let source = match feed {
+            Some(feed) => Opened::Feed(feed),
+            None => open(&config, &store).await?,
+        };
+        let is_queue = matches!(source, Opened::Queue(..) | Opened::Queues(_));
+        let keeps_order = matches!(&source, Opened::Queue(_, info) if info.is_fifo)
+            || matches!(source, Opened::Queues(_));
+        Result::<_>::Ok((source, outlet(&config, &store, &run, keeps_order, !is_queue).await?))
+    };
+    let Some((source, outlet)) = caller.halt.unless_stopped(open_all).await.transpose()? else {
         return Ok(stopped());
     };
-    let options = SendOptions {
-        batch_bytes: config.batch_bytes,
-        linger: config.linger,
-        deadline: config.delivery_deadline,
-        keeps_order: matches!(&source, Opened::Queue(_, info) if info.is_fifo),
-        must_deliver: matches!(source, Opened::Objects(..)),
-        is_counted: true,
+    let flow = Arc::new(Flow::new(config.clone(), store, run, chain, outlet));
+    opened();
+
+    let failed_before = caller.stats.messages_failed.get();
+    let drained = |reason| Ending {
+        reason,
+        is_complete: caller.stats.messages_failed.get() == failed_before,
     };
-    let run = RunId::random();
+    let finished = |is_complete| Ending { reason: "finished".into(), is_complete };
+    let consumer = || Arc::new(Messages::new(flow.clone()));
+    let ending = match source {
+        Opened::Queue(sqs, info) => {
+            Ok(drained(queue::drain(sqs, &info, config.queue, caller.clone(), consumer()).await))
+        }
+        Opened::Queues(prefix) => {
+            queue::rotate(&prefix, flow.store.aws.clone(), config.queue, caller.clone(), consumer())
+                .await
+                .map(drained)
+        }
+        Opened::Objects(objects, width) => Ok(finished(deliver_all(&flow, objects, width).await)),
+        Opened::Feed(feed) => feeds::deliver(&flow, feed).await.map(finished),
+    };
+    flow.outlet.close().await;
+    let mut ending = ending?;
+    ending.is_complete &= !flow.outlet.has_lost_records();
+    Ok(if caller.halt.is_stopped() { stopped() } else { ending })
+}
+
+async fn outlet(
+    config: &PipelineConfig,
+    store: &Store,
+    run: &RunId,
+    keeps_order: bool,
+    must_deliver: bool,
+) -> Result<Outlet> {
+    let (caller, stats) = (&store.caller, store.caller.stats.clone());
+    let options = SendOptions { keeps_order, must_deliver, ..config.send };
+    let sink = config.to.open(&store.aws, caller, &config.sink).await?;
+    let dead_letters = match &config.dead_letter {
+        Some(letters) => {
+            // The destination's headers and passwords are not for another place.
+            let plain = SinkOptions {
+                is_private: true,
+                request_timeout: config.sink.request_timeout,
+                http_lanes: 1,
+                ..SinkOptions::default()
+            };
+            let sink = letters.to.open(&store.aws, caller, &plain).await?;
+            let options = SendOptions { batch_bytes: None, is_counted: false, ..options };
+            let sender = Sender::start(sink, caller.clone(), run.clone(), options, None);
+            Some(Arc::new(DeadLetters {
+                sender,
+                origins_only: letters.origins_only,
+                pipeline: config.name.clone(),
+                stats: stats.clone(),
+            }))
+        }
+        None => None,
+    };
     let sender = Sender::start(
-        config.to.open(&store.aws, false).await?,
+        sink,
         caller.clone(),
         run.clone(),
         options,
+        dead_letters.clone().map(|letters| letters as _),
     );
-    let dead_letters = match &config.dead_letter {
-        Some(letters) => Some(DeadLetters {
-            sender: Sender::start(
-                letters.to.open(&store.aws, true).await?,
-                caller.clone(),
-                run.clone(),
-                SendOptions { batch_bytes: None, is_counted: false, ..options },
-            ),
-            origins_only: letters.origins_only,
-            pipeline: config.name.clone(),
-            stats: caller.stats.clone(),
-        }),
-        None => None,
-    };
-    let outlet = Outlet { sender, dead_letters, stats: caller.stats.clone() };
-    let flow = Arc::new(Flow::new(config.clone(), store, run, chain, outlet));
-
-    let ending = match source {
-        Opened::Queue(sqs, info) => {
-            let reason = queue::drain(
-                sqs,
-                &info,
-                config.queue,
-                caller.clone(),
-                Arc::new(Messages::new(flow.clone())),
-            )
-            .await;
-            Ending { reason, is_complete: caller.stats.messages_failed.get() == 0 }
-        }
-        Opened::Objects(objects, width) => Ending {
-            reason: "finished".into(),
-            is_complete: deliver_all(&flow, objects, width).await,
-        },
-    };
-    flow.outlet.close().await;
-    Ok(if caller.halt.is_stopped() { stopped() } else { ending })
+    Ok(Outlet { sender, dead_letters, stats })
 }
 
 async fn open(config: &PipelineConfig, store: &Store) -> Result<Opened> {
@@ -106,6 +147,16 @@ async fn open(config: &PipelineConfig, store: &Store) -> Result<Opened> {
                 );
             }
             Opened::Queue(sqs, info)
+        }
+        Source::Queues(prefix) => Opened::Queues(prefix.clone()),
+        #[cfg(feature = "sql")]
+        Source::Table(name) => {
+            let scan = config.tables(name).scan_all(store, None).await?;
+            Opened::Feed(feeds::rows::of_table(
+                scan,
+                caller.share.cpu.clone(),
+                config.reading.decode.max_record_bytes,
+            ))
         }
         Source::Prefix(path) => {
             Opened::Objects(list_prefix(store, path).await?, width(caller.share.intake_slots()))

@@ -1,7 +1,8 @@
-//! Passes a batch through each transform in turn.
+//! Passes a batch through each transform in turn. After a trap it finds the record at fault.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use super::Plugin;
 use super::bindings::types;
@@ -9,71 +10,153 @@ use super::hooks::convert;
 use super::reply::{Applied, Reply};
 use crate::policy::HookError;
 use crate::record::{Batch, Labels, Origin, Packed, Rejected};
+use crate::sync::lock;
+
+/// For one batch. Past either, the fault is the plugin's and not a few records'.
+const MAX_TRAPS: usize = 256;
+const MAX_TIME_LIMITS: u32 = 16;
 
 #[derive(Default)]
-pub(crate) struct Chain(Vec<Arc<Plugin>>);
+pub(crate) struct Chain(Mutex<Arc<[Arc<Plugin>]>>);
 
+#[derive(Default)]
 pub(crate) struct Transformed {
     pub batch: Batch,
     pub rejects: Vec<Rejected>,
     pub dropped: usize,
+    /// The source's records, unless `batch` still is them.
+    original: Option<Batch>,
 }
 
-impl Chain {
-    /// Leaves out the plugins that have no transform.
-    pub fn new(plugins: &[Arc<Plugin>]) -> Self {
-        Self(
-            plugins
-                .iter()
-                .filter(|plugin| plugin.blueprint.exports.transform.is_some())
-                .cloned()
-                .collect(),
-        )
-    }
+/// With the source's records.
+struct Trapped(Batch, HookError);
 
-    pub async fn transform(
-        &self,
-        origin: &Origin,
-        mut batch: Batch,
-    ) -> Result<Transformed, HookError> {
-        let mut original = None;
-        let (mut reasons, mut dropped) = (Vec::new(), 0);
-        for plugin in &self.0 {
-            if batch.is_empty() {
-                break;
-            }
-            let (input, applied) = call(plugin, origin, batch).await?;
-            dropped += applied.dropped;
-            reasons
-                .extend(applied.rejects.into_iter().map(|(index, reason)| (index, plugin, reason)));
-            batch = match applied.output {
-                None => input,
-                Some(output) => {
-                    original.get_or_insert(input);
-                    output
-                }
-            };
-        }
-
-        // A source record goes on whole or not at all, so that its replay repeats nothing.
-        let mut rejected = HashSet::new();
-        reasons.retain(|(index, ..)| rejected.insert(*index));
-        if !rejected.is_empty() {
-            batch.retain(|index| !rejected.contains(&index));
-        }
-        let original = original.as_ref().unwrap_or(&batch);
-        let rejects = reasons.into_iter().map(|(index, plugin, reason)| {
+impl Transformed {
+    /// Rejects the source records with these indexes. Each goes on whole or not at all, so that
+    /// its replay repeats nothing.
+    pub fn reject(&mut self, faults: impl IntoIterator<Item = (u64, String, String)>) {
+        let (original, mut rejected) =
+            (self.original.as_ref().unwrap_or(&self.batch), HashSet::new());
+        for (index, stage, reason) in
+            faults.into_iter().filter(|(index, ..)| rejected.insert(*index))
+        {
             let position = original.indexes.partition_point(|&earlier| earlier < index);
-            let stage = format!("transform:{}", plugin.blueprint.name);
-            Rejected {
+            self.rejects.push(Rejected {
                 index,
                 stage,
                 reason,
                 original: Some(original.records.get(position).to_vec()),
-            }
-        });
-        Ok(Transformed { rejects: rejects.collect(), batch, dropped })
+            });
+        }
+        if !rejected.is_empty() {
+            self.batch.retain(|index| !rejected.contains(&index));
+        }
     }
+
+    /// Once nothing more can be rejected.
+    pub fn forget_original(&mut self) {
+        self.original = None;
+    }
+}
+
+fn stage(plugin: &str) -> String {
+    format!("transform:{plugin}")
+}
+
+impl Chain {
+    /// Leaves out those that have no transform. Batches that are under way finish with the old ones.
+    pub fn set_plugins(&self, plugins: &[Arc<Plugin>]) {
+        *lock(&self.0) = plugins
+            .iter()
+            .filter(|plugin| plugin.blueprint.exports.transform.is_some())
+            .cloned()
+            .collect();
+    }
+
+    pub async fn transform(&self, origin: &Origin, batch: Batch) -> Result<Transformed, HookError> {
+        let plugins = lock(&self.0).clone();
+        let Trapped(source, error) = match pass(&plugins, origin, batch).await {
+            Ok(transformed) => return Ok(transformed),
+            Err(trapped) => trapped,
+        };
+        let patience =
+            plugins.iter().map(|plugin| plugin.blueprint.limits.time).max().unwrap_or_default()
+                * MAX_TIME_LIMITS;
+        let (start, mut traps) = (Instant::now(), 0);
+        let (mut all, mut faults) = (Transformed::default(), Vec::new());
+        // The next to try is last. The first is known to fail.
+        let mut ranges = vec![(0..source.len(), Some(error))];
+        while let Some((range, known)) = ranges.pop() {
+            let mut part = Batch::default();
+            range.clone().for_each(|position| part.push_from(&source, position));
+            let result = match known {
+                Some(error) => Err(Trapped(part, error)),
+                None => pass(&plugins, origin, part).await,
+            };
+            traps += usize::from(result.is_err());
+            match result {
+                Ok(part) => {
+                    (0..part.batch.len())
+                        .for_each(|position| all.batch.push_from(&part.batch, position));
+                    all.rejects.extend(part.rejects);
+                    all.dropped += part.dropped;
+                }
+                Err(Trapped(_, error)) if error.is_at_start => return Err(error),
+                Err(Trapped(_, error)) if range.len() == 1 => {
+                    faults.push((
+                        source.indexes[range.start],
+                        stage(&error.plugin),
+                        error.to_string(),
+                    ));
+                }
+                Err(Trapped(_, error)) if traps > MAX_TRAPS || start.elapsed() > patience => {
+                    return Err(error);
+                }
+                Err(_) => {
+                    let middle = range.start.midpoint(range.end);
+                    ranges.extend([(middle..range.end, None), (range.start..middle, None)]);
+                }
+            }
+        }
+        all.original = Some(source);
+        all.reject(faults);
+        Ok(all)
+    }
+}
+
+async fn pass(
+    plugins: &[Arc<Plugin>],
+    origin: &Origin,
+    batch: Batch,
+) -> Result<Transformed, Trapped> {
+    let (mut transformed, mut faults) =
+        (Transformed { batch, ..Transformed::default() }, Vec::new());
+    for plugin in plugins {
+        if transformed.batch.is_empty() {
+            break;
+        }
+        let (input, applied) = call(plugin, origin, transformed.batch).await;
+        let applied = match applied {
+            Ok(applied) => applied,
+            Err(error) => return Err(Trapped(transformed.original.unwrap_or(input), error)),
+        };
+        transformed.dropped += applied.dropped;
+        faults.extend(
+            applied
+                .rejects
+                .into_iter()
+                .map(|(index, reason)| (index, stage(&plugin.blueprint.name), reason)),
+        );
+        transformed.batch = match applied.output {
+            None => input,
+            Some(output) => {
+                transformed.original.get_or_insert(input);
+                output
+            }
+        };
+    }
+    transformed.reject(faults);
+    Ok(transformed)
 }
 
 /// The batch's buffers are lent to the call and come back, so that only wasmtime copies them.
@@ -81,35 +164,41 @@ async fn call(
     plugin: &Plugin,
     origin: &Origin,
     batch: Batch,
-) -> Result<(Batch, Applied), HookError> {
+) -> (Batch, Result<Applied, HookError>) {
     let origin = convert!(origin.clone(), Origin => types::Origin {
         source, version, etag, event_time, message_id, message_group, format, partition_values, attributes
     });
     let count = batch.len();
-    let lent = types::Batch {
+    let lent = Arc::new(types::Batch {
         records: lend(batch.records),
         indexes: batch.indexes,
         origins: vec![types::OriginRun { origin, count: count as u32 }],
         routes: types::Labels { values: lend(batch.routes.values), picks: batch.routes.picks },
         keys: types::Labels { values: lend(batch.keys.values), picks: batch.keys.picks },
         attributes: Vec::new(),
-    };
+    });
+    let (given, blueprint) = (lent.clone(), plugin.blueprint.clone());
     let transform = plugin.call("transform", move |instance| {
         Box::pin(async move {
             let Some(hook) = &instance.transform else { wasmtime::bail!("it has no transform") };
-            let reply =
-                Reply::check(hook.call_transform(&mut instance.store, &lent).await?, count)?;
-            let input = Batch {
-                records: take_back(lent.records),
-                indexes: lent.indexes,
-                routes: Labels { values: take_back(lent.routes.values), picks: lent.routes.picks },
-                keys: Labels { values: take_back(lent.keys.values), picks: lent.keys.picks },
-            };
-            let applied = reply.apply(&input);
-            Ok((input, applied))
+            let reply = hook.call_transform(&mut instance.store, &given).await?;
+            let bytes = reply.emitted.data.len()
+                + reply.verdicts.len()
+                + 4 * (reply.emitted.ends.len() + reply.emit_counts.len());
+            blueprint.largest_output_bytes.fetch_max(bytes, std::sync::atomic::Ordering::Relaxed);
+            Reply::check(reply, count)
         })
     });
-    transform.await
+    let reply = transform.await;
+    let lent = Arc::unwrap_or_clone(lent);
+    let input = Batch {
+        records: take_back(lent.records),
+        indexes: lent.indexes,
+        routes: Labels { values: take_back(lent.routes.values), picks: lent.routes.picks },
+        keys: Labels { values: take_back(lent.keys.values), picks: lent.keys.picks },
+    };
+    let applied = reply.map(|reply| reply.apply(&input));
+    (input, applied)
 }
 
 fn lend(packed: Packed) -> types::Packed {

@@ -1,6 +1,7 @@
 //! One instance in a store of its own: no files, network or environment, and bounded memory and
 //! logs. It must be discarded after any error.
 
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -26,11 +27,15 @@ const MAX_CORE_ITEMS: usize = 256;
 pub(super) struct Blueprint {
     pub name: String,
     pub component: InstancePre<Sandbox>,
+    pub _shared: Arc<super::engine::Compiled>,
     pub exports: Exports,
     pub limits: Limits,
     pub setup: types::Setup,
     /// When the current second of logging began, and the lines in it.
     pub log_window: Mutex<(Instant, u32)>,
+    pub longest_micros: AtomicU64,
+    pub peak_memory_bytes: AtomicUsize,
+    pub largest_output_bytes: AtomicUsize,
 }
 
 pub(super) struct Exports {
@@ -144,6 +149,7 @@ impl Sandbox {
             .into());
         }
         self.memory_bytes = wanted;
+        self.blueprint.peak_memory_bytes.fetch_max(wanted, Ordering::Relaxed);
         Ok(true)
     }
 }

@@ -1,23 +1,22 @@
 //! A compiled plugin and its instances, at most one a core.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use bytesize::ByteSize;
 use futures::future::BoxFuture;
 use tokio::sync::Semaphore;
 use wasmtime::component::InstancePre;
 
 use super::bindings::{classify_failure, classify_message, configure, drain, transform, types};
 use super::instance::{Blueprint, Exports, Instance, Sandbox};
-use super::{Engine, PluginConfig};
-use crate::error::{Error, Result, printable};
+use super::{Engine, Limits, PluginConfig};
+use crate::error::{Result, printable};
 use crate::policy::HookError;
 use crate::pool::Cpu;
+use crate::stats::Stats;
 use crate::sync::lock;
 
-/// Compilation has no other bound. Components that hold a Python or JavaScript engine take 20 MB.
-const MAX_FILE_BYTES: u64 = 64 << 20;
 const HOOKS: [&str; 5] =
     ["configure", "classify-failure", "classify-message", "drain", "transform"];
 
@@ -26,6 +25,7 @@ pub(crate) struct Plugin {
     idle: Mutex<Vec<Instance>>,
     turns: Semaphore,
     cpu: Cpu,
+    stats: Arc<Stats>,
 }
 
 impl Plugin {
@@ -33,13 +33,13 @@ impl Plugin {
     pub async fn load(
         engine: Arc<Engine>,
         config: &PluginConfig,
+        wasm: Vec<u8>,
         pipeline: &str,
         cpu: Cpu,
+        stats: Arc<Stats>,
     ) -> Result<Self> {
-        let refuse =
-            |what: String| Error::Config(format!("plugin `{}` {what}", config.path.display()));
-        let path = config.path.clone();
-        let component = cpu.run(move || engine.compile(&read(&path)?)).await.map_err(refuse)?;
+        let refuse = |what: String| config.refusal(what);
+        let (component, _shared) = engine.compile(wasm).await.map_err(refuse)?;
         let exports = probe(&component).map_err(refuse)?;
         if exports.configure.is_none() && config.config != "{}" {
             return Err(refuse("has no `configure` hook, so it takes no `--plugin-config`".into()));
@@ -55,18 +55,50 @@ impl Plugin {
             },
             attributes: Vec::new(),
         };
-        let name = printable(&config.path.file_stem().unwrap_or_default().to_string_lossy());
+        let name = printable(
+            &std::path::Path::new(&config.shown())
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy(),
+        );
         let log_window = Mutex::new((Instant::now(), 0));
-        let blueprint = Arc::new(Blueprint { name, component, exports, limits, setup, log_window });
-        let plugin =
-            Self { blueprint, idle: Mutex::default(), turns: Semaphore::new(cpu.cores()), cpu };
+        let blueprint = Arc::new(Blueprint {
+            name,
+            component,
+            _shared,
+            exports,
+            limits,
+            setup,
+            log_window,
+            longest_micros: 0.into(),
+            peak_memory_bytes: 0.into(),
+            largest_output_bytes: 0.into(),
+        });
+        let plugin = Self {
+            blueprint,
+            idle: Mutex::default(),
+            turns: Semaphore::new(cpu.cores()),
+            cpu,
+            stats,
+        };
         let first = plugin.start().await.map_err(refuse)?;
         lock(&plugin.idle).push(first);
         Ok(plugin)
     }
 
+    /// The most that one call has used so far.
+    pub fn usage(&self) -> Limits {
+        Limits {
+            time: std::time::Duration::from_micros(
+                self.blueprint.longest_micros.load(Ordering::Relaxed),
+            ),
+            memory_bytes: self.blueprint.peak_memory_bytes.load(Ordering::Relaxed),
+            output_bytes: self.blueprint.largest_output_bytes.load(Ordering::Relaxed),
+        }
+    }
+
     fn error(&self, what: impl Into<String>) -> HookError {
-        HookError { plugin: self.blueprint.name.clone(), what: what.into() }
+        HookError { plugin: self.blueprint.name.clone(), what: what.into(), is_at_start: false }
     }
 
     /// Runs `call` on an instance within the limits. The instance is reused only after a success.
@@ -79,7 +111,10 @@ impl Plugin {
         let idle = lock(&self.idle).pop();
         let mut instance = match idle {
             Some(instance) => instance,
-            None => self.start().await.map_err(|what| self.error(what))?,
+            None => self
+                .start()
+                .await
+                .map_err(|what| HookError { is_at_start: true, ..self.error(what) })?,
         };
         let work = async move {
             instance.store.set_epoch_deadline(1);
@@ -104,28 +139,19 @@ impl Plugin {
         work: impl Future<Output = Result<T, String>> + Send + 'static,
     ) -> Result<T, String> {
         let limit = self.blueprint.limits.time;
-        self.cpu.run_within(limit, work).await.unwrap_or_else(|| {
+        let mut left = limit;
+        let result = self.cpu.run_within(&mut left, work).await;
+        self.stats.plugin_micros.add((limit - left).as_micros() as usize);
+        self.blueprint
+            .longest_micros
+            .fetch_max((limit - left).as_micros() as u64, Ordering::Relaxed);
+        result.unwrap_or_else(|| {
             Err(format!(
                 "took more than {} in `{hook}` (raise `--plugin-time`)",
                 humantime::format_duration(limit)
             ))
         })
     }
-}
-
-fn read(path: &std::path::Path) -> Result<Vec<u8>, String> {
-    use std::io::Read;
-    let mut wasm = Vec::new();
-    (std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut wasm)))
-    .map_err(|error| format!("can't be read: {error}"))?;
-    if wasm.len() as u64 > MAX_FILE_BYTES {
-        return Err(format!(
-            "is larger than {}; build it in release mode",
-            ByteSize(MAX_FILE_BYTES)
-        ));
-    }
-    Ok(wasm)
 }
 
 /// An export of ours that this host can't call is an error, since ignoring a transform would let

@@ -8,7 +8,6 @@ mod instance;
 mod loaded;
 mod reply;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) use chain::{Chain, Transformed};
@@ -17,10 +16,37 @@ pub(crate) use loaded::Plugin;
 
 #[derive(Clone, Debug)]
 pub(crate) struct PluginConfig {
-    pub path: PathBuf,
+    /// A path, or a URL.
+    pub source: String,
+    /// In lower-case hex.
+    pub sha256: Option<String>,
     /// JSON text.
     pub config: String,
     pub limits: Limits,
+}
+
+/// Compilation has no other bound. Components that hold a Python or JavaScript engine take 20 MB.
+pub(crate) const MAX_FILE_BYTES: usize = 64 << 20;
+
+impl PluginConfig {
+    pub fn is_remote(&self) -> bool {
+        ["s3://", "https://", "http://"].iter().any(|scheme| self.source.starts_with(scheme))
+    }
+
+    /// Without a URL's credentials and query, which may be secrets.
+    pub fn shown(&self) -> String {
+        match url::Url::parse(&self.source).ok().filter(url::Url::has_host) {
+            Some(url) => {
+                format!("{}://{}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path())
+            }
+            None => self.source.clone(),
+        }
+    }
+
+    /// `what` completes "plugin `x` …".
+    pub fn refusal(&self, what: impl std::fmt::Display) -> crate::error::Error {
+        crate::error::Error::Config(format!("plugin `{}` {what}", self.shown()))
+    }
 }
 
 /// What one call of one instance may use.

@@ -1,8 +1,8 @@
 //! The policy hooks as a trait, and the chain that asks plugins before the standard policy.
 //! Answers are advice: callers clamp them, and none deletes a message that has not been read.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,12 +13,16 @@ pub(crate) use penstock_guest::{
 };
 use penstock_standard::Standard;
 
+use crate::sync::lock;
+
 /// A hook that trapped, passed a limit or answered nonsense.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("plugin `{plugin}` {what}")]
 pub(crate) struct HookError {
     pub plugin: String,
     pub what: String,
+    /// Whether it came before the plugin saw its input.
+    pub is_at_start: bool,
 }
 
 /// A plugin's policy hooks. One that it lacks has no opinion.
@@ -44,24 +48,38 @@ pub(crate) trait Hooks: Send + Sync {
 /// What each link of the chain last returned for one queue.
 #[derive(Default)]
 pub(crate) struct DrainStates {
+    /// The chain that they belong to.
+    chain: Option<Chain>,
     plugins: Vec<Vec<u8>>,
     standard: Vec<u8>,
 }
 
+type Chain = Arc<[Arc<dyn Hooks>]>;
+
 pub(crate) struct Policy {
-    plugins: Vec<Arc<dyn Hooks>>,
+    plugins: Mutex<Chain>,
     /// Whether a message on which no plugin has an opinion is itself the record.
     bodies: bool,
     has_warned: AtomicBool,
 }
 
 impl Policy {
-    pub fn new(plugins: Vec<Arc<dyn Hooks>>, bodies: bool) -> Self {
-        Self { plugins, bodies, has_warned: AtomicBool::new(false) }
+    pub fn new(bodies: bool) -> Self {
+        Self { plugins: Mutex::default(), bodies, has_warned: AtomicBool::new(false) }
+    }
+
+    /// Questions that are under way finish with the old ones.
+    pub fn set_plugins(&self, plugins: Chain) {
+        *lock(&self.plugins) = plugins;
+        self.has_warned.store(false, Ordering::Relaxed);
+    }
+
+    fn plugins(&self) -> Chain {
+        lock(&self.plugins).clone()
     }
 
     pub async fn classify_failure(&self, failure: &Failure) -> FailureClass {
-        for plugin in &self.plugins {
+        for plugin in self.plugins().iter() {
             if let Some(class) = self.opinion(plugin.classify_failure(failure).await) {
                 return class;
             }
@@ -77,7 +95,7 @@ impl Policy {
     ) -> Vec<Result<MessageAction, HookError>> {
         let mut answers = vec![Ok(MessageAction::NoOpinion); messages.len()];
         let is_open = |answer: &Result<_, _>| matches!(answer, Ok(MessageAction::NoOpinion));
-        for plugin in &self.plugins {
+        for plugin in self.plugins().iter() {
             let (open, asked): (Vec<_>, Vec<_>) = answers
                 .iter_mut()
                 .zip(messages)
@@ -121,8 +139,12 @@ impl Policy {
                 winner.get_or_insert(decision);
             }
         };
-        states.plugins.resize(self.plugins.len(), Vec::new());
-        for (plugin, state) in self.plugins.iter().zip(&mut states.plugins) {
+        let plugins = self.plugins();
+        if !states.chain.replace(plugins.clone()).is_some_and(|known| Arc::ptr_eq(&known, &plugins))
+        {
+            states.plugins = vec![Vec::new(); plugins.len()];
+        }
+        for (plugin, state) in plugins.iter().zip(&mut states.plugins) {
             consider(self.opinion(plugin.drain(event, queue, state, snapshot).await), state);
         }
         consider(Standard.drain(event, queue, &states.standard, snapshot), &mut states.standard);

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::fair::{Account, Permit};
 use crate::sync::lock;
 
-pub(super) struct Claims {
+pub(crate) struct Claims {
     account: Account,
     by_age: Mutex<BTreeMap<u64, Arc<Notify>>>,
 }
@@ -22,10 +22,11 @@ pub(crate) struct Claim {
 }
 
 impl Claims {
-    pub fn new(account: Account) -> Self {
+    pub(super) fn new(account: Account) -> Self {
         Self { account, by_age: Mutex::default() }
     }
 
+    /// Memory for reading one object. It starts at nothing.
     pub fn open(self: &Arc<Self>) -> Claim {
         let became_oldest = Arc::new(Notify::new());
         let mut by_age = lock(&self.by_age);

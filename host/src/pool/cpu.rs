@@ -30,23 +30,24 @@ impl Cpu {
     }
 
     pub async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
-        let core = self.0.acquire(1).await;
+        let (core, account) = (self.0.acquire(1).await, self.0.clone());
         let job = move || {
-            let _core = core;
-            job()
+            let (_core, start) = (core, Instant::now());
+            let output = job();
+            account.spend(start.elapsed());
+            output
         };
         joined(tokio::task::spawn_blocking(job).await)
     }
 
     /// Polls `work` on a core, and gives the core up whenever it yields or sleeps. Drops it and
-    /// returns `None` once it has run or slept for `limit`; waiting for a core does not count.
-    pub async fn run_within<F>(&self, limit: Duration, work: F) -> Option<F::Output>
+    /// returns `None` once it has run or slept for all that is `left`; waiting for a core does not count.
+    pub async fn run_within<F>(&self, left: &mut Duration, work: F) -> Option<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
     {
         let woken = Arc::new(Woken(Notify::new()));
         let mut work = Box::pin(work);
-        let mut left = limit;
         loop {
             let waker = Waker::from(woken.clone());
             let (poll, ran);
@@ -57,13 +58,16 @@ impl Cpu {
                     (work, poll, start.elapsed())
                 })
                 .await;
+            *left = left.saturating_sub(ran);
             if let Poll::Ready(output) = poll {
                 return Some(output);
             }
-            left = left.checked_sub(ran)?;
             let start = Instant::now();
-            tokio::time::timeout(left, woken.0.notified()).await.ok()?;
-            left = left.saturating_sub(start.elapsed());
+            let _ = tokio::time::timeout(*left, woken.0.notified()).await;
+            *left = left.saturating_sub(start.elapsed());
+            if left.is_zero() {
+                return None;
+            }
         }
     }
 }

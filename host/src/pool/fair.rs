@@ -1,23 +1,35 @@
-//! A semaphore that serves first whichever waiting account holds least.
+//! A semaphore that serves first whichever waiting account has least for its weight. What one
+//! leaves unused is lent to the others.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
 use crate::sync::lock;
 
+/// How much an account that has been idle may be ahead of the busy ones, in nanoseconds.
+const IDLE_CREDIT: u64 = 50_000_000;
+
 pub(super) struct FairSemaphore(Arc<Shared>);
 
 struct Shared {
     capacity: usize,
+    /// Never lent, since a loan can't be called back from a pipeline that has stalled.
+    reserve: usize,
+    /// Whether accounts rank by the time that they have spent, and not by what they hold.
+    is_timed: bool,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     used: usize,
+    total_weight: usize,
+    /// The time spent by the account that was served last.
+    clock: u64,
     next_id: u64,
     /// Only accounts with waiters, so that idle ones cost nothing.
     waiting: HashMap<u64, (Account, VecDeque<Waiter>)>,
@@ -37,6 +49,20 @@ struct Holder {
     id: u64,
     /// Changed only under the lock of `shared`.
     used: AtomicUsize,
+    weight: usize,
+    cap: usize,
+    /// In nanoseconds, divided by the weight.
+    spent: AtomicU64,
+}
+
+/// Takes an account's weight out of the total once its pipeline has gone.
+pub(super) struct Membership(Account);
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        lock(&self.0.0.shared.state).total_weight -= self.0.0.weight;
+        self.0.release(0);
+    }
 }
 
 /// Slots or bytes, given back on drop.
@@ -47,12 +73,26 @@ pub(crate) struct Permit {
 
 impl FairSemaphore {
     pub fn new(capacity: usize) -> Self {
-        Self(Arc::new(Shared { capacity, state: Mutex::default() }))
+        Self(Arc::new(Shared {
+            capacity,
+            reserve: capacity / 4,
+            is_timed: false,
+            state: Mutex::default(),
+        }))
     }
 
-    pub fn account(&self) -> Account {
-        let id = lock(&self.0.state).new_id();
-        Account(Arc::new(Holder { shared: self.0.clone(), id, used: AtomicUsize::new(0) }))
+    /// For what is held only briefly.
+    pub fn timed(capacity: usize) -> Self {
+        Self(Arc::new(Shared { capacity, reserve: 0, is_timed: true, state: Mutex::default() }))
+    }
+
+    pub fn account(&self, weight: usize, cap: usize) -> (Account, Membership) {
+        let mut state = lock(&self.0.state);
+        state.total_weight += weight;
+        let (shared, id, cap) = (self.0.clone(), state.new_id(), cap.min(self.0.capacity));
+        let account =
+            Account(Arc::new(Holder { shared, id, used: 0.into(), weight, cap, spent: 0.into() }));
+        (account.clone(), Membership(account))
     }
 }
 
@@ -67,18 +107,44 @@ impl State {
         self.used == 0 || self.used.saturating_add(amount) <= capacity
     }
 
+    /// Whether it stays within its cap, and within its share or what may be lent.
+    fn is_entitled(&self, account: &Account, amount: usize) -> bool {
+        let Holder { shared, used, weight, cap, .. } = &*account.0;
+        let (used, share) = (
+            used.load(Relaxed),
+            shared.capacity as u128 * *weight as u128 / self.total_weight.max(1) as u128,
+        );
+        let wanted = used.saturating_add(amount);
+        used == 0
+            || wanted <= *cap
+                && (wanted as u128 <= share
+                    || shared.is_timed
+                    || self.fits(amount, shared.capacity - shared.reserve))
+    }
+
+    fn rank(&self, account: &Account) -> u64 {
+        let holder = &account.0;
+        if holder.shared.is_timed {
+            holder.spent.load(Relaxed)
+        } else {
+            ((holder.used.load(Relaxed) as u64) << 10) / holder.weight as u64
+        }
+    }
+
     fn charge(&mut self, account: &Account, amount: usize) -> Permit {
         self.used += amount;
+        self.clock = self.clock.max(account.0.spent.load(Relaxed));
         account.0.used.fetch_add(amount, Relaxed);
         Permit { account: account.clone(), amount }
     }
 
     fn next_grant(&mut self, capacity: usize) -> Option<(oneshot::Sender<Permit>, Permit)> {
         loop {
-            let (&id, (account, waiters)) =
-                (self.waiting.iter()).min_by_key(|(_, (account, waiters))| {
-                    (account.0.used.load(Relaxed), waiters[0].arrival)
-                })?;
+            let entitled = self.waiting.iter().filter(|(_, (account, waiters))| {
+                waiters[0].grant.is_closed() || self.is_entitled(account, waiters[0].amount)
+            });
+            let (&id, (account, waiters)) = entitled
+                .min_by_key(|(_, (account, waiters))| (self.rank(account), waiters[0].arrival))?;
             let gave_up = waiters[0].grant.is_closed();
             if !gave_up && !self.fits(waiters[0].amount, capacity) {
                 return None;
@@ -97,14 +163,25 @@ impl State {
 }
 
 impl Account {
+    /// The most that it can hold.
     pub fn capacity(&self) -> usize {
-        self.0.shared.capacity
+        self.0.cap
+    }
+
+    pub fn spend(&self, time: Duration) {
+        self.0.spent.fetch_add(time.as_nanos() as u64 / self.0.weight as u64, Relaxed);
     }
 
     pub fn try_acquire(&self, amount: usize) -> Option<Permit> {
         let mut state = lock(&self.0.shared.state);
-        (state.waiting.is_empty() && state.fits(amount, self.capacity()))
-            .then(|| state.charge(self, amount))
+        self.0.spent.fetch_max(state.clock.saturating_sub(IDLE_CREDIT), Relaxed);
+        let is_next = |(account, waiters): &(Self, VecDeque<Waiter>)| {
+            account.0.id == self.0.id || state.is_entitled(account, waiters[0].amount)
+        };
+        (!state.waiting.values().any(is_next)
+            && state.fits(amount, self.0.shared.capacity)
+            && state.is_entitled(self, amount))
+        .then(|| state.charge(self, amount))
     }
 
     pub async fn acquire(&self, amount: usize) -> Permit {
@@ -142,7 +219,7 @@ impl Account {
             let mut state = lock(&self.0.shared.state);
             state.used -= amount;
             self.0.used.fetch_sub(amount, Relaxed);
-            std::iter::from_fn(|| state.next_grant(self.capacity())).collect()
+            std::iter::from_fn(|| state.next_grant(self.0.shared.capacity)).collect()
         };
         // Outside the lock, since a permit that nobody takes comes straight back here.
         for (grant, permit) in grants {

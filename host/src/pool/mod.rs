@@ -11,13 +11,13 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 use tokio::sync::watch;
 
-pub(crate) use claim::Claim;
-use claim::Claims;
+pub(crate) use claim::{Claim, Claims};
 pub(crate) use cpu::Cpu;
 pub(crate) use fair::Permit;
-use fair::{Account, FairSemaphore};
+use fair::{Account, FairSemaphore, Membership};
 
 use crate::error::{Error, Result};
+use crate::stats::Stats;
 
 /// A renewal, a write or delete, a long poll and a fetch.
 const MIN_SLOTS: usize = 4;
@@ -41,62 +41,103 @@ pub(crate) struct Slot {
     _long_poll: Option<Permit>,
 }
 
+/// A pipeline's part in the pool.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quota {
+    pub weight: u16,
+    pub max_slots: Option<usize>,
+    pub max_bytes: Option<usize>,
+}
+
+impl Default for Quota {
+    fn default() -> Self {
+        Self { weight: 1, max_slots: None, max_bytes: None }
+    }
+}
+
 pub(crate) struct Pool {
-    long_polls: FairSemaphore,
-    intake: FairSemaphore,
-    outflow: FairSemaphore,
-    renewals: FairSemaphore,
-    message_bytes: FairSemaphore,
-    read_bytes: FairSemaphore,
-    batch_bytes: FairSemaphore,
+    /// In the order of [`divide`].
+    parts: [FairSemaphore; 7],
     cores: FairSemaphore,
     starved: Arc<watch::Sender<usize>>,
 }
 
+/// Into long polls, intake, outflow and renewals; and messages, reads and batches. The last quarter
+/// of the bytes is left for the one copy that a sink may make of each batch.
+fn divide(slots: usize, bytes: usize) -> [usize; 7] {
+    let (renewals, outflow) = (slots.div_ceil(16), slots / 4);
+    let intake = slots - renewals - outflow;
+    [intake / 2, intake, outflow, renewals, bytes / 8, bytes / 8 * 3, bytes / 4]
+}
+
+/// Each with the flag that gave it.
+fn check_size(
+    (slots_flag, slots): (&str, usize),
+    (bytes_flag, bytes): (&str, usize),
+) -> Result<()> {
+    if slots < MIN_SLOTS {
+        return Err(Error::Config(format!(
+            "`{slots_flag} {slots}` is too small: receives, fetches, writes and renewals each \
+                 need a slot, so give at least {MIN_SLOTS}"
+        )));
+    }
+    if bytes < MIN_BYTES {
+        return Err(Error::Config(format!(
+            "`{bytes_flag}` of {} is too small: give at least {}",
+            ByteSize(bytes as u64),
+            ByteSize(MIN_BYTES as u64)
+        )));
+    }
+    Ok(())
+}
+
+impl Quota {
+    pub fn check(&self) -> Result<()> {
+        check_size(
+            ("--max-slots", self.max_slots.unwrap_or(MIN_SLOTS)),
+            ("--max-memory", self.max_bytes.unwrap_or(MIN_BYTES)),
+        )
+    }
+}
+
 impl Pool {
     pub fn new(slots: usize, bytes: usize) -> Result<Self> {
-        if slots < MIN_SLOTS {
-            return Err(Error::Config(format!(
-                "`--concurrency {slots}` is too small: receives, fetches, writes and renewals each \
-                 need a slot, so give at least {MIN_SLOTS}"
-            )));
-        }
-        if bytes < MIN_BYTES {
-            return Err(Error::Config(format!(
-                "`--memory` of {} is too small: give at least {}",
-                ByteSize(bytes as u64),
-                ByteSize(MIN_BYTES as u64)
-            )));
-        }
-        let renewals = slots.div_ceil(16);
-        let outflow = slots / 4;
-        let intake = slots - renewals - outflow;
+        check_size(("--concurrency", slots), ("--memory", bytes))?;
         Ok(Self {
-            long_polls: FairSemaphore::new(intake / 2),
-            intake: FairSemaphore::new(intake),
-            outflow: FairSemaphore::new(outflow),
-            renewals: FairSemaphore::new(renewals),
-            message_bytes: FairSemaphore::new(bytes / 8),
-            read_bytes: FairSemaphore::new(bytes / 8 * 3),
-            // The last quarter is left for the one copy that a sink may make of each batch.
-            batch_bytes: FairSemaphore::new(bytes / 4),
-            cores: FairSemaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get)),
+            parts: divide(slots, bytes).map(FairSemaphore::new),
+            cores: FairSemaphore::timed(
+                std::thread::available_parallelism().map_or(1, NonZero::get),
+            ),
             starved: Arc::default(),
         })
     }
 
     /// One pipeline's way into the pool.
-    pub fn share(&self) -> Arc<Share> {
+    pub fn share(&self, quota: Quota, stats: Arc<Stats>) -> Arc<Share> {
+        let caps =
+            divide(quota.max_slots.unwrap_or(usize::MAX), quota.max_bytes.unwrap_or(usize::MAX));
+        let mut memberships = Vec::new();
+        let mut join = |semaphore: &FairSemaphore, cap| {
+            let (account, membership) = semaphore.account(quota.weight.into(), cap);
+            memberships.push(membership);
+            account
+        };
+        let [long_polls, intake, outflow, renewals, message_bytes, read_bytes, batch_bytes] =
+            std::array::from_fn(|part| join(&self.parts[part], caps[part]));
+        let cpu = Cpu::new(join(&self.cores, usize::MAX));
+        let starved = self.starved.clone();
         Arc::new(Share {
-            long_polls: self.long_polls.account(),
-            intake: self.intake.account(),
-            outflow: self.outflow.account(),
-            renewals: self.renewals.account(),
-            message_bytes: self.message_bytes.account(),
-            reads: Arc::new(Claims::new(self.read_bytes.account())),
-            batch_bytes: self.batch_bytes.account(),
-            cpu: Cpu::new(self.cores.account()),
-            starved: self.starved.clone(),
+            long_polls,
+            intake,
+            outflow,
+            renewals,
+            message_bytes,
+            read_bytes,
+            batch_bytes,
+            cpu,
+            starved,
+            stats,
+            _memberships: memberships,
         })
     }
 }
@@ -107,21 +148,34 @@ pub(crate) struct Share {
     outflow: Account,
     renewals: Account,
     message_bytes: Account,
-    reads: Arc<Claims>,
+    read_bytes: Account,
     batch_bytes: Account,
     pub cpu: Cpu,
     starved: Arc<watch::Sender<usize>>,
+    stats: Arc<Stats>,
+    _memberships: Vec<Membership>,
 }
 
 impl Share {
     pub async fn slot(&self, lane: Lane) -> Slot {
         let (long_poll, calls) = match lane {
-            Lane::LongPoll => (Some(self.long_polls.acquire(1).await), &self.intake),
+            Lane::LongPoll => (Some(self.acquire(&self.long_polls, 1).await), &self.intake),
             Lane::Intake => (None, &self.intake),
             Lane::Outflow => (None, &self.outflow),
             Lane::Renewal => (None, &self.renewals),
         };
-        Slot { _call: calls.acquire(1).await, _long_poll: long_poll }
+        Slot { _call: self.acquire(calls, 1).await, _long_poll: long_poll }
+    }
+
+    async fn acquire(&self, account: &Account, amount: usize) -> Permit {
+        let start = std::time::Instant::now();
+        let permit = account.acquire(amount).await;
+        self.stats.pool_wait_micros.add(start.elapsed().as_micros() as usize);
+        permit
+    }
+
+    pub fn long_poll_slots(&self) -> usize {
+        self.long_polls.capacity()
     }
 
     pub fn intake_slots(&self) -> usize {
@@ -142,9 +196,15 @@ impl Share {
         self.freed_by_commits(&self.batch_bytes, bytes).await
     }
 
-    /// Memory for reading one object. It starts at nothing.
-    pub fn claim(&self) -> Claim {
-        self.reads.open()
+    /// Memory for a group of readers, of which one can always move. Readers that may wait for
+    /// each other, as the sides of a join do, need a group each.
+    pub fn reads(&self) -> Arc<Claims> {
+        Arc::new(Claims::new(self.read_bytes.clone()))
+    }
+
+    /// The fixed share of a SQL query's sorts, joins and aggregates.
+    pub fn query_bytes(&self) -> usize {
+        self.batch_capacity()
     }
 
     /// How many tasks wait for memory that only a commit can free. Above 0, batches must flush.
@@ -165,7 +225,7 @@ impl Share {
         }
         self.starved.send_modify(|count| *count += 1);
         let _starved = Starved(&self.starved);
-        account.acquire(bytes).await
+        self.acquire(account, bytes).await
     }
 }
 

@@ -4,6 +4,12 @@ use futures::{FutureExt, poll};
 
 use super::*;
 
+impl Pool {
+    pub fn plain_share(&self) -> Arc<Share> {
+        self.share(Quota::default(), Arc::default())
+    }
+}
+
 fn take_all(share: &Share, lane: Lane) -> Vec<Slot> {
     std::iter::from_fn(|| share.slot(lane).now_or_never()).collect()
 }
@@ -11,7 +17,7 @@ fn take_all(share: &Share, lane: Lane) -> Vec<Slot> {
 #[test]
 fn lanes_add_up_to_the_pool_and_intake_leaves_room_for_the_rest() {
     for slots in MIN_SLOTS..300 {
-        let share = Pool::new(slots, MIN_BYTES).unwrap().share();
+        let share = Pool::new(slots, MIN_BYTES).unwrap().plain_share();
         let held = [Lane::LongPoll, Lane::Intake, Lane::Outflow, Lane::Renewal]
             .map(|lane| take_all(&share, lane));
         assert!(held.iter().all(|lane| !lane.is_empty()), "{slots}");
@@ -24,8 +30,9 @@ fn lanes_add_up_to_the_pool_and_intake_leaves_room_for_the_rest() {
 #[tokio::test]
 async fn a_freed_slot_goes_to_the_pipeline_that_holds_least() {
     let pool = Pool::new(16, MIN_BYTES).unwrap();
-    let (greedy, modest) = (pool.share(), pool.share());
+    let greedy = pool.plain_share();
     let mut held = take_all(&greedy, Lane::Intake);
+    let modest = pool.plain_share();
     let (mut first, mut second) =
         (pin!(greedy.slot(Lane::Intake)), pin!(modest.slot(Lane::Intake)));
     assert!(poll!(&mut first).is_pending() && poll!(&mut second).is_pending());
@@ -33,9 +40,42 @@ async fn a_freed_slot_goes_to_the_pipeline_that_holds_least() {
     assert!(poll!(&mut first).is_pending() && poll!(&mut second).is_ready());
 }
 
+#[test]
+fn an_idle_share_is_lent_but_for_a_reserve_and_a_cap_holds() {
+    let pool = Pool::new(256, MIN_BYTES).unwrap();
+    let (busy, idle) = (pool.plain_share(), pool.plain_share());
+    let held = take_all(&busy, Lane::Outflow);
+    assert_eq!((held.len(), take_all(&idle, Lane::Outflow).len()), (48, 16));
+    drop(idle);
+    assert_eq!(take_all(&busy, Lane::Outflow).len(), 16);
+    drop(held);
+    let capped = pool.share(Quota { max_slots: Some(8), ..Quota::default() }, Arc::default());
+    assert_eq!(
+        [Lane::Intake, Lane::Outflow, Lane::Renewal].map(|lane| take_all(&capped, lane).len()),
+        [5, 2, 1]
+    );
+}
+
+#[tokio::test]
+async fn turns_on_a_core_follow_the_weights() {
+    let core = FairSemaphore::timed(1);
+    let accounts = [1, 3].map(|weight| core.account(weight, 1));
+    let turns = std::sync::Mutex::new(Vec::new());
+    let worker = async |number: usize| {
+        while turns.lock().unwrap().len() < 400 {
+            let _turn = accounts[number].0.acquire(1).await;
+            tokio::task::yield_now().await;
+            accounts[number].0.spend(std::time::Duration::from_millis(10));
+            turns.lock().unwrap().push(number);
+        }
+    };
+    futures::future::join_all([0, 0, 1, 1].map(&worker)).await;
+    assert!((295..=305).contains(&turns.lock().unwrap().iter().sum::<usize>()));
+}
+
 #[tokio::test]
 async fn a_waiter_that_gives_up_unblocks_the_next() {
-    let share = Pool::new(4, MIN_BYTES).unwrap().share();
+    let share = Pool::new(4, MIN_BYTES).unwrap().plain_share();
     let _half = share.batch_bytes(share.batch_capacity() / 2).await;
     let mut large = Box::pin(share.batch_bytes(share.batch_capacity()));
     let mut small = pin!(share.batch_bytes(1));
@@ -48,8 +88,9 @@ async fn a_waiter_that_gives_up_unblocks_the_next() {
 
 #[tokio::test]
 async fn only_the_oldest_reader_overdraws() {
-    let share = Pool::new(4, MIN_BYTES).unwrap().share();
-    let (mut old, mut young) = (share.claim(), share.claim());
+    let share = Pool::new(4, MIN_BYTES).unwrap().plain_share();
+    let reads = share.reads();
+    let (mut old, mut young) = (reads.open(), reads.open());
     young.resize(1024).await;
     old.resize(1024).await;
     let mut growing = pin!(young.resize(MIN_BYTES));

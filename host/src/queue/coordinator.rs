@@ -111,10 +111,35 @@ impl Coordinator {
             number += 1;
         };
         self.flush();
+        self.finish_work().await;
+        reason
+    }
+
+    /// One receive, for a queue that is likely to be empty. Returns whether it brought messages.
+    pub async fn probe(&mut self, wait_seconds: u32) -> bool {
+        self.step = Step::Receive { in_flight: 1, wait_seconds };
+        self.dispatch();
+        while !self.receives.is_empty() {
+            self.next_event().await;
+        }
+        self.cycle.messages > 0
+    }
+
+    /// Runs cycles for as long as they bring messages, and then lets those find their fate.
+    pub async fn run_while_busy(mut self) {
+        for number in 0.. {
+            self.run_cycle(number).await;
+            if self.cycle.messages == 0 || self.limit_reached().is_some() {
+                break;
+            }
+        }
+        self.finish_work().await;
+    }
+
+    async fn finish_work(&mut self) {
         while !self.work.is_empty() {
             self.next_event().await;
         }
-        reason
     }
 
     async fn run_cycle(&mut self, number: u64) {
@@ -323,11 +348,9 @@ impl Coordinator {
                     }
                     FailureClass::Retry => self.unanswered_ids.extend(request.attempt_id),
                 }
-                self.drain
-                    .caller
-                    .stats
-                    .retries
-                    .add(usize::from(!self.drain.caller.halt.is_stopped()));
+                if !self.drain.caller.halt.is_stopped() {
+                    self.drain.caller.stats.count_retry(class);
+                }
                 cycle.last_error = Some(error);
                 Some(DrainEvent::Failure(class))
             }

@@ -54,8 +54,9 @@ impl Keeper {
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Leases, Instant) -> T) -> T {
         let mut leases = lock(&self.leases);
-        let finished = leases.finished;
+        let (finished, held) = (leases.finished, leases.held());
         let result = change(&mut leases, Instant::now());
+        self.caller.stats.held.shift(held as u64, leases.held() as u64);
         self.has_news.notify_one();
         if leases.finished != finished {
             self.progress.notify_one();
@@ -146,7 +147,7 @@ impl Keeper {
         let class = self.caller.classify(error, attempt).await;
         // A lease is worth renewing for as long as the message is held.
         if may_retry(class, if errand == Errand::Renew { 1 } else { attempt }) {
-            self.caller.stats.retries.add(1);
+            self.caller.stats.count_retry(class);
             return Reply::RetryAfter(backoff(attempt, fastrand::f64()));
         }
         if errand == Errand::Delete {

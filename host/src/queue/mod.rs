@@ -1,9 +1,11 @@
 //! Drains an SQS queue. The coordinator dispatches receives as the policy says, the keeper renews,
 //! deletes and releases, and a message is deleted only when its consumer reports a commit.
 
+pub(crate) mod buffers;
 mod coordinator;
 mod keeper;
 mod leases;
+mod rotation;
 mod work;
 
 use std::sync::Arc;
@@ -15,16 +17,23 @@ use futures::future::BoxFuture;
 
 use crate::aws::{Caller, QueueInfo, Sqs};
 use crate::policy::{DrainSettings, HookError, Message, MessageAction};
+use crate::pool::Lane;
 use crate::record::Outcome;
+use coordinator::Coordinator;
+pub(crate) use rotation::rotate;
 
-/// For a queue whose own visibility timeout is 0, under which nothing could be held.
-const FALLBACK_VISIBILITY: Duration = Duration::from_secs(30);
+/// The queue's own count lags by about a minute anyway.
+const BACKLOG_INTERVAL: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct QueueOptions {
     pub drain: DrainSettings,
     /// By default the queue's own.
     pub visibility: Option<Duration>,
+    /// Whether to ask now and then how many messages wait.
+    pub watches_backlog: bool,
+    /// How often the queues of a prefix are listed.
+    pub discovery_interval: Duration,
 }
 
 /// Turns messages into records at a sink.
@@ -62,7 +71,6 @@ struct Drain {
 }
 
 /// Runs until the queue is drained, a limit is reached or the pipeline halts, and says which.
-/// By then every message has been deleted or handed back.
 pub(crate) async fn drain(
     sqs: Sqs,
     info: &QueueInfo,
@@ -70,30 +78,53 @@ pub(crate) async fn drain(
     caller: Arc<Caller>,
     consumer: Arc<dyn Consumer>,
 ) -> String {
-    let sqs = Arc::new(sqs);
-    let visibility = options
-        .visibility
-        .or(Some(info.visibility).filter(|own| !own.is_zero()))
-        .unwrap_or(FALLBACK_VISIBILITY);
+    let (sqs, stats) = (Arc::new(sqs), &caller.stats);
+    let watch = async {
+        stats.backlog.set(info.visible as i64);
+        while options.watches_backlog {
+            tokio::time::sleep(BACKLOG_INTERVAL).await;
+            if let Ok(info) = caller.call(Lane::Intake, || sqs.info()).await {
+                stats.backlog.set(info.visible as i64);
+            }
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        reason = with_coordinator(sqs.clone(), info, options, caller.clone(), consumer, Coordinator::run) => reason,
+        never = watch => never,
+    }
+}
+
+/// Returns once `work` has, and every message has been deleted or handed back.
+async fn with_coordinator<F: Future>(
+    sqs: Arc<Sqs>,
+    info: &QueueInfo,
+    options: QueueOptions,
+    caller: Arc<Caller>,
+    consumer: Arc<dyn Consumer>,
+    work: impl FnOnce(Coordinator) -> F,
+) -> F::Output {
+    let (visibility, settings) = (options.visibility.unwrap_or(info.lease()), options.drain);
     let keeper = Arc::new(keeper::Keeper::new(
         sqs.clone(),
         caller.clone(),
         visibility,
-        options.drain.parallelism as usize,
+        settings.parallelism as usize,
     ));
-    let keeping = tokio::spawn(keeper.clone().run());
+    // After a panic, leases must run out rather than be renewed for nobody.
+    let keeping = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(keeper.clone().run()));
     let drain = Drain {
         sqs,
         caller,
         consumer,
         keeper: keeper.clone(),
-        settings: options.drain,
+        settings,
         visibility,
         is_fifo: info.is_fifo,
         unread: 0.into(),
     };
-    let reason = coordinator::Coordinator::new(Arc::new(drain)).run().await;
+    let output = work(Coordinator::new(Arc::new(drain))).await;
     keeper.update(|leases, now| leases.close(now));
     crate::sync::joined(keeping.await);
-    reason
+    output
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use penstock_guest::attribute;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -78,6 +79,13 @@ impl Drain {
         mut memory: Permit,
     ) -> Vec<Held> {
         self.caller.stats.messages_received.add(messages.len());
+        let sent_at = |delivered: &Delivered| {
+            attribute(&delivered.message.attributes, "SentTimestamp")?.parse::<i64>().ok()
+        };
+        let oldest = messages.iter().filter_map(sent_at).min();
+        self.caller.stats.lag_millis.set(
+            oldest.map_or(0, |sent_at| (chrono::Utc::now().timestamp_millis() - sent_at).max(0)),
+        );
         let (mut held, mut blocked_groups) = (Vec::new(), Vec::new());
         for Delivered { message, handle, receive_count } in messages {
             let id = MessageId::from(message.id.as_str());

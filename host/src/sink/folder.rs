@@ -2,7 +2,7 @@
 //! reader never sees a torn one.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, BufWriter};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Delivery, Profile, Sink};
+use super::{Delivery, Profile, Sink, Style};
 use crate::aws::{Call, CallError};
 use crate::error::{Error, Result};
 use crate::sync::joined;
@@ -20,11 +20,12 @@ pub(super) struct Folder {
     root: PathBuf,
     /// Masks the modes of new files and folders.
     permissions: u32,
+    style: Style,
     call: Call,
 }
 
 impl Folder {
-    pub fn open(root: &Path, is_private: bool) -> Result<Self> {
+    pub fn open(root: &Path, is_private: bool, style: Style) -> Result<Self> {
         let call = Call {
             service: "file",
             operation: "Write",
@@ -33,8 +34,12 @@ impl Folder {
         };
         let failed = |error| Error::Failed(call.io_error(&error).to_string());
         let root = std::path::absolute(root).map_err(failed)?;
-        let folder =
-            Self { root, permissions: if is_private { 0o700 } else { 0o777 }, call: call.clone() };
+        let folder = Self {
+            root,
+            permissions: if is_private { 0o700 } else { 0o777 },
+            style,
+            call: call.clone(),
+        };
         let existing =
             folder.root.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(&folder.root);
         folder
@@ -49,7 +54,8 @@ impl Folder {
     }
 
     fn write_file(&self, delivery: &Delivery) -> io::Result<()> {
-        let (folder, name) = (self.root.join(delivery.folder()), delivery.file_name());
+        let (folder, name) =
+            (self.root.join(delivery.folder()), delivery.file_name(&self.style.extension()));
         let unfinished = folder.join(format!(".{name}.part"));
         let write = || {
             self.create(&folder)?;
@@ -59,7 +65,7 @@ impl Folder {
                 .truncate(true)
                 .mode(self.permissions & 0o666)
                 .open(&unfinished)?;
-            delivery.write_lines(&mut BufWriter::with_capacity(64 << 10, &file))?;
+            self.style.write_file(delivery, &file)?;
             file.sync_all()?;
             fs::rename(&unfinished, folder.join(&name))?;
             sync_up_to(&folder, &self.root)
@@ -79,12 +85,7 @@ fn sync_up_to(folder: &Path, top: &Path) -> io::Result<()> {
 #[async_trait]
 impl Sink for Folder {
     fn profile(&self) -> Profile {
-        Profile {
-            batch_bytes: 32 << 20,
-            linger: Duration::from_secs(5),
-            is_ordered: false,
-            has_routes: true,
-        }
+        Profile { linger: Duration::from_secs(5), ..Profile::FILES }
     }
 
     async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {

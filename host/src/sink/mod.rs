@@ -1,94 +1,96 @@
 //! Destinations, and the sender that batches records for them. A write that returns `Ok` is
 //! durable, since messages are deleted on the strength of it.
 
+mod delivery;
+mod destination;
 mod folder;
+mod glue;
+mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod lines;
 mod names;
 mod s3;
 mod sender;
+mod split;
+mod sqs;
 mod stdout;
+mod writer;
 
-use std::fmt;
-use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-
+pub(crate) use delivery::{Delivery, Provenance};
+pub(crate) use destination::{Custom, Destination, KafkaOptions, Mechanism, Sasl, SinkOptions};
+pub(crate) use lines::{Compression, Style};
 pub(crate) use names::RunId;
 pub(crate) use sender::{SendOptions, Sender};
+pub(crate) use writer::Refusals;
 
-use crate::aws::{Aws, CallError, S3Path};
-use crate::batch::PartitionKey;
-use crate::error::Result;
+use crate::aws::CallError;
 use crate::record::Batch;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Destination {
-    Stdout,
-    Folder(PathBuf),
-    S3(S3Path),
-}
-
-/// Records of one partition that are written together. A retry brings the same delivery.
-pub(crate) struct Delivery {
-    pub key: PartitionKey,
-    /// Unique among all runs, and rising within one.
-    pub id: String,
-    pub batches: Vec<Batch>,
-}
-
 /// How a sink likes its batches unless the user says otherwise.
+#[derive(Clone, Copy)]
 pub(crate) struct Profile {
     pub batch_bytes: usize,
+    pub batch_records: usize,
     pub linger: Duration,
-    /// Whether readers see records in the order of the writes.
-    pub is_ordered: bool,
+    /// For one partition. 1 if readers see records in the order of the writes.
+    pub writes_in_flight: usize,
     /// Whether routes make a difference.
     pub has_routes: bool,
+    /// Whether a route can have several partitions.
+    pub has_partitions: bool,
+    /// Whether a write takes a slot of the pool.
+    pub is_pooled: bool,
+    /// Whether [`Sink::screen`] does anything.
+    pub screens: bool,
+}
+
+impl Profile {
+    pub const FILES: Self = Self {
+        batch_bytes: 32 << 20,
+        batch_records: usize::MAX / 2,
+        linger: Duration::from_secs(10),
+        writes_in_flight: 4,
+        has_routes: true,
+        has_partitions: false,
+        is_pooled: true,
+        screens: false,
+    };
 }
 
 #[async_trait]
 pub(crate) trait Sink: Send + Sync {
     fn profile(&self) -> Profile;
 
+    /// Sees records while their originals are still at hand, and may set their routes and keys.
+    /// Returns the position of each that it can never take, with the reason. It may be heavy.
+    fn screen(&self, _batch: &mut Batch, _source: &str) -> Vec<(usize, String)> {
+        Vec::new()
+    }
+
+    /// What [`partitions`](Self::partitions) has lately said.
+    fn known_partitions(&self, _route: &str) -> Option<u32> {
+        None
+    }
+
+    /// How many partitions a route has. One try.
+    async fn partitions(&self, _route: &str) -> Result<u32, CallError> {
+        Ok(1)
+    }
+
     /// One try.
     async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError>;
 }
 
-impl Destination {
-    /// `is_private` keeps files from other users.
-    pub async fn open(&self, aws: &Aws, is_private: bool) -> Result<Arc<dyn Sink>> {
-        Ok(match self {
-            Self::Stdout => Arc::new(stdout::Stdout::open()?),
-            Self::Folder(path) => Arc::new(folder::Folder::open(path, is_private)?),
-            Self::S3(path) => Arc::new(s3::Bucket::new(aws.s3().await, path)),
-        })
-    }
-}
-
-impl FromStr for Destination {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.split_once("://") {
-            None if text == "-" => Ok(Self::Stdout),
-            None if !text.is_empty() => Ok(Self::Folder(text.into())),
-            Some(("file", path)) => Ok(Self::Folder(path.into())),
-            _ => S3Path::parse(text)
-                .map(Self::S3)
-                .ok_or_else(|| "give `-`, a folder or `s3://bucket/prefix/`".into()),
-        }
-    }
-}
-
-impl fmt::Display for Destination {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stdout => formatter.write_str("standard output"),
-            Self::Folder(path) => path.display().fmt(formatter),
-            Self::S3(path) => path.fmt(formatter),
-        }
-    }
+/// For a sink that judges each record alone.
+fn screen_each(
+    batch: &Batch,
+    fault: impl Fn(usize, &[u8]) -> Option<String>,
+) -> Vec<(usize, String)> {
+    let records = batch.records.iter().enumerate();
+    records.filter_map(|(position, record)| Some((position, fault(position, record)?))).collect()
 }

@@ -8,6 +8,7 @@ use chrono::{DateTime, Utc};
 use sha2::{Digest, Sha256};
 
 use super::Delivery;
+use crate::error::hex;
 
 /// File systems allow 255 bytes for a name, and S3 1,024 for a key.
 const MAX_SEGMENT_BYTES: usize = 240;
@@ -53,8 +54,8 @@ impl Delivery {
         escape_route(&self.key.route)
     }
 
-    pub(super) fn file_name(&self) -> String {
-        format!("{}.ndjson", self.id)
+    pub(super) fn file_name(&self, extension: &str) -> String {
+        format!("{}.{extension}", self.id)
     }
 }
 
@@ -86,8 +87,7 @@ fn shorten(name: String, max_bytes: usize) -> String {
     if name.len() <= max_bytes {
         return name;
     }
-    let hash: String =
-        Sha256::digest(&name)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    let hash = hex(&Sha256::digest(&name)[..8]);
     format!("{}~{hash}", &name[..name.floor_char_boundary(max_bytes - hash.len() - 1)])
 }
 

@@ -1,8 +1,7 @@
-//! Takes records for one sink, writes them in batches, and settles their receipts.
+//! Takes records for one sink, and has them written in batches.
 
-use std::collections::BTreeMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
@@ -10,18 +9,18 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::names::DeliveryIds;
-use super::{Delivery, RunId, Sink};
+use super::split::{Target, split};
+use super::writer::{Item, Refusals, Writer};
+use super::{Profile, Provenance, RunId, Sink};
 use crate::aws::Caller;
-use crate::batch::{Accumulator, Closed, PartitionKey, Rules};
-use crate::policy::{FailureClass, backoff, may_retry};
-use crate::pool::{Lane, Permit};
-use crate::record::{Batch, Outcome, Receipt};
+use crate::batch::{Accumulator, PartitionKey, Rules, Size};
+use crate::record::{Batch, Receipt};
 use crate::sync::{joined, sleep_until};
 
-/// For one partition whose order does not matter.
-const WRITES_IN_FLIGHT: usize = 4;
 /// What a waiting item costs beside its records.
 const ITEM_BYTES: usize = 512;
+/// Batches that are cut short go only while the sink is this idle. The others keep filling.
+const URGENT_WRITES: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SendOptions {
@@ -30,6 +29,7 @@ pub(crate) struct SendOptions {
     /// From a batch's close.
     pub deadline: Duration,
     pub keeps_order: bool,
+    pub is_adaptive: bool,
     /// Whether a batch that is given up ends the run, as its source can't bring it again.
     pub must_deliver: bool,
     /// Whether writes show in `records_written`.
@@ -38,19 +38,14 @@ pub(crate) struct SendOptions {
 
 pub(crate) struct Sender {
     commands: mpsc::UnboundedSender<Command>,
-    caller: Arc<Caller>,
-    batch_bytes: usize,
-    has_routes: bool,
-}
-
-struct Item {
-    batch: Batch,
-    receipt: Receipt,
-    memory: Permit,
+    writer: Arc<Writer>,
+    profile: Profile,
+    limit: Size,
 }
 
 enum Command {
-    Append(PartitionKey, Item),
+    /// With the route's number of partitions.
+    Append(Target, u32, Box<Item>),
     Flush,
     Close(oneshot::Sender<()>),
 }
@@ -61,49 +56,74 @@ impl Sender {
         caller: Arc<Caller>,
         run: RunId,
         options: SendOptions,
+        refusals: Option<Arc<dyn Refusals>>,
     ) -> Self {
         let profile = sink.profile();
         // One batch must be able to fill while another is written.
-        let batch_bytes = options
+        let bytes = options
             .batch_bytes
             .unwrap_or(profile.batch_bytes)
             .min(caller.share.batch_capacity() / 2);
         let rules = Rules {
-            batch_bytes,
+            limit: Size { bytes, records: profile.batch_records },
             linger: options.linger.unwrap_or(profile.linger),
-            max_in_flight: if profile.is_ordered || options.keeps_order {
-                1
-            } else {
-                WRITES_IN_FLIGHT
-            },
+            max_in_flight: if options.keeps_order { 1 } else { profile.writes_in_flight },
+            is_adaptive: options.is_adaptive,
         };
         let (commands, inbox) = mpsc::unbounded_channel();
-        let writer = Writer {
-            sink,
-            caller: caller.clone(),
-            options,
-            has_written: false.into(),
-            is_broken: false.into(),
-        };
-        tokio::spawn(drive(
-            Accumulator::new(rules),
-            inbox,
-            Arc::new(writer),
-            DeliveryIds::new(run),
-        ));
-        Self { commands, caller, batch_bytes, has_routes: profile.has_routes }
+        let writer = Arc::new(Writer::new(sink, caller, options, refusals));
+        tokio::spawn(drive(Accumulator::new(rules), inbox, writer.clone(), DeliveryIds::new(run)));
+        Self { commands, writer, profile, limit: rules.limit }
+    }
+
+    pub fn sink(&self) -> &Arc<dyn Sink> {
+        &self.writer.sink
+    }
+
+    /// Whether the destination has refused a record that has gone nowhere else.
+    pub fn has_lost_records(&self) -> bool {
+        self.writer.has_lost_records()
     }
 
     /// Waits for memory, not for the write. Records of one partition keep the order of the calls.
-    pub async fn send(&self, batch: Batch, receipt: &Receipt) {
-        for (key, mut batch) in self.split(batch) {
-            let memory = self.caller.share.batch_bytes(batch.shrink() + ITEM_BYTES).await;
-            // If the driver is gone, the dropped receipt says so.
-            drop(
-                self.commands
-                    .send(Command::Append(key, Item { batch, receipt: receipt.fork(), memory })),
-            );
+    pub async fn send(&self, batch: Batch, provenance: &Arc<Provenance>, receipt: &Receipt) {
+        if batch.is_empty() {
+            return;
         }
+        let Some(count_of) = self.partition_counts(&batch).await else {
+            return drop(receipt.fork());
+        };
+        for (target, mut piece) in
+            split(batch, provenance, &count_of, self.profile.has_routes, self.limit)
+        {
+            let memory =
+                self.writer.caller.share.batch_bytes(piece.batch.shrink() + ITEM_BYTES).await;
+            let route = Some(target.0.as_bytes().to_vec()).filter(|_| target.1.is_none());
+            let count = count_of.get(&route).or_else(|| count_of.get(&None)).copied().unwrap_or(1);
+            // If the driver is gone, the dropped receipt says so.
+            drop(self.commands.send(Command::Append(
+                target,
+                count,
+                Box::new(Item { piece, receipt: receipt.fork(), memory }),
+            )));
+        }
+    }
+
+    /// `None` if the sink can't say.
+    async fn partition_counts(&self, batch: &Batch) -> Option<HashMap<Option<Vec<u8>>, u32>> {
+        let mut counts = HashMap::new();
+        if self.profile.has_partitions {
+            let route_of =
+                |position| batch.routes.get(position).filter(|_| self.profile.has_routes);
+            for route in (0..batch.len()).map(route_of).collect::<HashSet<_>>() {
+                let count = self
+                    .writer
+                    .partitions(&String::from_utf8_lossy(route.unwrap_or_default()))
+                    .await?;
+                counts.insert(route.map(Vec::from), count.max(1));
+            }
+        }
+        Some(counts)
     }
 
     /// Writes what has been sent so far without lingering.
@@ -117,34 +137,6 @@ impl Sender {
         drop(self.commands.send(Command::Close(done)));
         let _ = closed.await;
     }
-
-    /// By route, into pieces that fit a batch.
-    fn split(&self, batch: Batch) -> Vec<(PartitionKey, Batch)> {
-        let is_routed = self.has_routes && !batch.routes.picks.is_empty();
-        if !is_routed && !batch.is_empty() && batch.records.data().len() <= self.batch_bytes {
-            return vec![(PartitionKey::default(), batch)];
-        }
-        let mut routes = BTreeMap::<&[u8], Vec<Batch>>::new();
-        for (position, record) in batch.records.iter().enumerate() {
-            let pieces = routes
-                .entry(batch.routes.get(position).filter(|_| is_routed).unwrap_or_default())
-                .or_default();
-            if pieces
-                .last()
-                .is_none_or(|piece| piece.records.data().len() + record.len() >= self.batch_bytes)
-            {
-                pieces.push(Batch::default());
-            }
-            if let Some(piece) = pieces.last_mut() {
-                piece.push_from(&batch, position);
-            }
-        }
-        let keyed = routes.into_iter().flat_map(|(route, pieces)| {
-            let key = PartitionKey { route: String::from_utf8_lossy(route).into(), partition: 0 };
-            pieces.into_iter().map(move |piece| (key.clone(), piece))
-        });
-        keyed.collect()
-    }
 }
 
 async fn drive(
@@ -154,12 +146,15 @@ async fn drive(
     mut ids: DeliveryIds,
 ) {
     let mut starved = writer.caller.share.starved();
+    let (backing_off, mut back_offs) = mpsc::unbounded_channel();
     let mut writes = JoinSet::new();
     let mut closing = None;
     while closing.is_none() || !batches.is_empty() {
         let is_urgent = closing.is_some() || *starved.borrow_and_update() > 0;
-        while let Some(batch) = batches.take(Instant::now(), is_urgent) {
-            writes.spawn(writer.clone().deliver(batch, ids.next()));
+        while let Some(batch) =
+            batches.take(Instant::now(), is_urgent && writes.len() < URGENT_WRITES)
+        {
+            writes.spawn(writer.clone().deliver(batch, ids.next(), backing_off.clone()));
         }
         let deadline = batches.next_deadline();
         tokio::select! {
@@ -168,10 +163,7 @@ async fn drive(
                 // All that has arrived, so that an urgent batch is as large as it can be.
                 for command in std::iter::once(first).chain(std::iter::from_fn(|| inbox.try_recv().ok())) {
                     match command {
-                        Command::Append(key, item) => {
-                            let bytes = item.batch.records.data().len();
-                            batches.append(Instant::now(), key, item, bytes);
-                        }
+                        Command::Append(target, count, item) => append(&mut batches, target, count, *item),
                         Command::Flush => batches.flush(Instant::now()),
                         Command::Close(done) => closing = Some(done),
                     }
@@ -181,83 +173,22 @@ async fn drive(
                 Ok(key) => batches.complete(&key),
                 Err(key) => drop(batches.fail(&key)),
             },
+            Some((key, until)) = back_offs.recv() => batches.back_off(&key, until),
             () = sleep_until(deadline) => {}
             _ = starved.changed(), if deadline.is_some() => {}
         }
     }
 }
 
-struct Writer {
-    sink: Arc<dyn Sink>,
-    caller: Arc<Caller>,
-    options: SendOptions,
-    has_written: AtomicBool,
-    /// Set by a fatal failure, after which nothing more is tried.
-    is_broken: AtomicBool,
-}
-
-impl Writer {
-    async fn deliver(
-        self: Arc<Self>,
-        closed: Closed<Item>,
-        id: String,
-    ) -> Result<PartitionKey, PartitionKey> {
-        let Closed { key, items, closed_at } = closed;
-        let (batches, held): (Vec<_>, Vec<_>) =
-            items.into_iter().map(|item| (item.batch, (item.receipt, item.memory))).unzip();
-        let delivery = Arc::new(Delivery { key: key.clone(), id, batches });
-        if !self.write(&delivery, closed_at + self.options.deadline).await {
-            return Err(key);
+fn append(batches: &mut Accumulator<Item>, (route, partition): Target, count: u32, item: Item) {
+    let size =
+        Size { bytes: item.piece.batch.records.data().len(), records: item.piece.batch.len() };
+    match partition {
+        Some(partition) => {
+            batches.append(Instant::now(), &PartitionKey { route, partition }, item, size)
         }
-        if self.options.is_counted {
-            self.caller.stats.records_written.add(delivery.batches.iter().map(Batch::len).sum());
-            self.caller.stats.bytes_written.add(delivery.bytes());
+        None => {
+            drop(batches.append_unkeyed(Instant::now(), &route, count, fastrand::f64(), item, size))
         }
-        drop(delivery);
-        held.into_iter().for_each(|(receipt, _memory)| receipt.settle(Outcome::Done));
-        Ok(key)
-    }
-
-    /// Returns whether the delivery is durable.
-    async fn write(&self, delivery: &Arc<Delivery>, deadline: Instant) -> bool {
-        for attempt in 1.. {
-            let slot = self.caller.share.slot(Lane::Outflow).await;
-            if self.is_broken.load(Ordering::Relaxed) {
-                break;
-            }
-            let Err(error) = self.sink.write(delivery).await else {
-                self.has_written.store(true, Ordering::Relaxed);
-                return true;
-            };
-            drop(slot);
-            let class = self.caller.classify(&error, attempt).await;
-            let retry_at = Instant::now() + backoff(attempt, fastrand::f64());
-            let is_wrong_address = error.is_unreachable()
-                && !may_retry(class, attempt)
-                && !self.has_written.load(Ordering::Relaxed);
-            let problem = match class {
-                FailureClass::Fatal | FailureClass::Reject => error.to_string(),
-                _ if is_wrong_address => error.to_string(),
-                _ if retry_at > deadline => {
-                    format!(
-                        "{error} (tried until `--delivery-deadline` of {})",
-                        humantime::format_duration(self.options.deadline)
-                    )
-                }
-                _ => {
-                    self.caller.stats.retries.add(1);
-                    tokio::time::sleep_until(retry_at).await;
-                    continue;
-                }
-            };
-            if class == FailureClass::Fatal || is_wrong_address || self.options.must_deliver {
-                self.is_broken.store(true, Ordering::Relaxed);
-                self.caller.halt.fail(problem);
-            } else {
-                tracing::warn!("{problem}; its messages stay on the queue");
-            }
-            break;
-        }
-        false
     }
 }

@@ -1,14 +1,14 @@
 //! Standard output. Records count as delivered once the pipe has taken them, or a file is synced.
 
 use std::fs::File;
-use std::io::{self, BufWriter};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Delivery, Profile, Sink};
+use super::{Delivery, Profile, Sink, Style};
 use crate::aws::{Call, CallError};
 use crate::error::{Error, Result};
 use crate::sync::joined;
@@ -17,6 +17,7 @@ pub(super) struct Stdout {
     /// Our own handle, since the standard library's buffers lines and hides some errors.
     file: Arc<File>,
     is_file: bool,
+    style: Style,
 }
 
 fn write_error(error: &io::Error) -> CallError {
@@ -25,13 +26,18 @@ fn write_error(error: &io::Error) -> CallError {
 }
 
 impl Stdout {
-    pub fn open() -> Result<Self> {
-        let handle = io::stdout().as_fd().try_clone_to_owned();
-        let file =
-            File::from(handle.map_err(|error| Error::Failed(write_error(&error).to_string()))?);
+    pub fn open(mut style: Style) -> Result<Self> {
+        let failed = |error| Error::Failed(write_error(&error).to_string());
+        let file = File::from(io::stdout().as_fd().try_clone_to_owned().map_err(failed)?);
+        // The stream is one file, so it has one header.
+        if style.csv_header.is_some() {
+            style.begin(&file).and_then(|header| header.finish()?.flush()).map_err(failed)?;
+            style.csv_header = Some(Arc::default());
+        }
         Ok(Self {
             is_file: file.metadata().is_ok_and(|metadata| metadata.is_file()),
             file: Arc::new(file),
+            style,
         })
     }
 }
@@ -42,15 +48,17 @@ impl Sink for Stdout {
         Profile {
             batch_bytes: 4 << 20,
             linger: Duration::from_millis(10),
-            is_ordered: true,
+            writes_in_flight: 1,
             has_routes: false,
+            ..Profile::FILES
         }
     }
 
     async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
         let (file, is_file, delivery) = (self.file.clone(), self.is_file, delivery.clone());
+        let style = self.style.clone();
         let write = move || {
-            delivery.write_lines(&mut BufWriter::with_capacity(64 << 10, &*file))?;
+            style.write_file(&delivery, &*file)?;
             if is_file { file.sync_data() } else { Ok(()) }
         };
         joined(tokio::task::spawn_blocking(write).await).map_err(|error| write_error(&error))

@@ -6,7 +6,7 @@ use penstock_tests::data::{ids, ndjson};
 use penstock_tests::process::{Signal, wait_until};
 use penstock_tests::simulator::{Fault, Simulator};
 
-use crate::{assert_each_once, scripted};
+use crate::assert_each_once;
 
 const DRAIN: &str = "run --from sqs://ordered.fifo --until-drained --wait 0";
 

@@ -13,6 +13,8 @@ const MAX_TITLES: usize = 20;
 /// The first rows that are not blank, as one delimiter cuts them.
 pub(super) struct Sample {
     pub delimiter: u8,
+    /// Whether each delimiter is followed by a space.
+    pub is_spaced: bool,
     /// Each with the offset of its end.
     rows: Vec<(Vec<String>, usize)>,
     /// The most common number of cells.
@@ -37,7 +39,9 @@ fn is_datum(cell: &str) -> bool {
 
 impl Sample {
     pub fn take(head: Head<'_>, delimiter: u8) -> Self {
-        let (mut reader, mut rows, mut start) = (Rows::new(delimiter), Vec::new(), 0);
+        let is_spaced = memchr::memchr_iter(delimiter, head.bytes)
+            .all(|at| matches!(head.bytes.get(at + 1), None | Some(b' ' | b'\r' | b'\n')));
+        let (mut reader, mut rows, mut start) = (Rows::new(delimiter, is_spaced), Vec::new(), 0);
         for _ in 0..4 * SAMPLE_ROWS {
             start += leading_line_endings(&head.bytes[start..]);
             if start == head.bytes.len() || rows.len() == SAMPLE_ROWS {
@@ -64,7 +68,7 @@ impl Sample {
         };
         let most_common = counts.into_iter().max_by_key(|&tally| (is_table(tally), tally.1));
         let width = most_common.map_or(1, |(width, _)| width);
-        let mut sample = Self { delimiter, rows, width, first: 0 };
+        let mut sample = Self { delimiter, is_spaced, rows, width, first: 0 };
         sample.first =
             (0..sample.rows.len().min(MAX_TITLES)).find(|&at| !sample.is_title(at)).unwrap_or(0);
         sample
@@ -150,7 +154,8 @@ impl Sample {
             row != names
                 && row.iter().zip(names).any(|(cell, name)| !name.is_empty() && cell == name)
         });
-        let is_plain = self.first == 0 && names.iter().all(|name| !name.starts_with(' '));
+        let is_plain =
+            self.first == 0 && !self.is_spaced && names.iter().all(|name| !name.starts_with(' '));
         let is_terse = names.len() > 2 || names.iter().all(|name| !name.contains(' '));
         let has_contrast = self.has_contrast(self.first);
         are_names

@@ -134,7 +134,7 @@ impl Csv {
             _ => (Columns::new((1..=sample.width).map(|number| format!("_{number}"))), 0),
         };
         Self {
-            rows: Rows::new(sample.delimiter),
+            rows: Rows::new(sample.delimiter, sample.is_spaced),
             columns,
             preamble_bytes: offset + header_end,
             max_bytes: options.max_record_bytes,

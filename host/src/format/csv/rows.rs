@@ -13,14 +13,16 @@ pub(super) enum Row {
 pub(super) struct Rows {
     reader: Box<Reader>,
     delimiter: u8,
+    /// Whether a space after a delimiter is a part of it.
+    is_spaced: bool,
     text: Vec<u8>,
     ends: Vec<usize>,
 }
 
 impl Rows {
-    pub fn new(delimiter: u8) -> Self {
+    pub fn new(delimiter: u8, is_spaced: bool) -> Self {
         let reader = Box::new(ReaderBuilder::new().delimiter(delimiter).build());
-        Self { reader, delimiter, text: vec![0; 1024], ends: Vec::new() }
+        Self { reader, delimiter, is_spaced, text: vec![0; 1024], ends: Vec::new() }
     }
 
     pub fn cells(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
@@ -38,6 +40,13 @@ impl Rows {
         let broken = || Row::Broken(memchr::memchr(b'\n', input).map_or(input.len(), |at| at + 1));
         let (mut taken, mut written, mut cell_start, mut spans_lines) = (0, 0, 0, false);
         loop {
+            if self.is_spaced
+                && taken == cell_start
+                && input[..taken].ends_with(&[self.delimiter])
+                && input.get(taken) == Some(&b' ')
+            {
+                (taken, cell_start) = (taken + 1, taken + 1);
+            }
             if taken == input.len() && !is_last {
                 return Row::Incomplete;
             }

@@ -2,6 +2,7 @@
 //! are, and a bad one is rejected alone.
 
 mod cloudwatch;
+pub(super) mod members;
 mod scan;
 mod shape;
 

@@ -1,24 +1,25 @@
 //! Parquet as JSON objects. It does no I/O, but asks for the ranges that it needs.
 
 mod batches;
-mod footer;
+pub(crate) mod footer;
 mod guard;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use batches::{BatchStep, Batches};
+pub(crate) use batches::{BatchStep, Batches};
 use bytes::Bytes;
 use footer::Footer;
-pub(crate) use guard::is_guarding;
-use guard::{corrupt, guarded};
+use guard::corrupt;
+pub(crate) use guard::{guarded, is_guarding};
 use parquet::arrow::ProjectionMask;
 
 use super::{DecodeError, DecodeOptions, Decoded, arrow_json};
 
 const BATCH_BYTES: usize = 256 << 10;
 
+#[expect(clippy::large_enum_variant, reason = "it is only returned, and mostly holds records")]
 pub(crate) enum ParquetStep {
     Records(Decoded),
     /// Each is to be given to [`ParquetRows::supply`]. What was given before is no longer held.

@@ -30,12 +30,24 @@ impl Both {
             memory_bytes: 64 << 20,
             output_bytes: 16 << 20,
         };
-        let config = PluginConfig { path, config: "{}".into(), limits };
-        let cpu = Pool::new(4, 64 << 20).unwrap().share().cpu.clone();
+        let config =
+            PluginConfig { source: "standard".into(), sha256: None, config: "{}".into(), limits };
+        let cpu = Pool::new(4, 64 << 20).unwrap().plain_share().cpu.clone();
         let engine =
             Engine::new(program.ancestors().nth(2).map(|profile| profile.join("plugin-cache")))
                 .unwrap();
-        Self(Plugin::load(Arc::new(engine), &config, "test", cpu).await.unwrap())
+        Self(
+            Plugin::load(
+                Arc::new(engine),
+                &config,
+                std::fs::read(path).unwrap(),
+                "test",
+                cpu,
+                Arc::default(),
+            )
+            .await
+            .unwrap(),
+        )
     }
 
     async fn class(&self, operation: &str, code: Option<&str>, status: u16) -> FailureClass {

@@ -69,6 +69,15 @@ pub(crate) struct ObjectAccess {
     pub expected_owner: Option<String>,
     pub requester_pays: bool,
     pub customer_key: Option<CustomerKey>,
+    /// As the user gave them, and compiled.
+    pub allowed_buckets: Option<(Vec<String>, globset::GlobSet)>,
+}
+
+impl ObjectAccess {
+    /// Whether objects may be read from it.
+    pub fn allows(&self, bucket: &str) -> bool {
+        self.allowed_buckets.as_ref().is_none_or(|(_, allowed)| allowed.is_match(bucket))
+    }
 }
 
 /// An SSE-C key and its MD5, both in base64.
@@ -97,14 +106,25 @@ macro_rules! in_bucket {
     };
 }
 
-macro_rules! on_object {
-    ($request:expr, $path:expr, $access:expr) => {
-        (in_bucket!($request, $path, $access).key(&$path.key))
+macro_rules! with_key {
+    ($request:expr, $access:expr) => {
+        $request
             .set_sse_customer_algorithm($access.customer_key.as_ref().map(|_| "AES256".into()))
             .set_sse_customer_key($access.customer_key.as_ref().map(|key| key.0.clone()))
             .set_sse_customer_key_md5($access.customer_key.as_ref().map(|key| key.1.clone()))
     };
 }
+
+macro_rules! on_object {
+    ($request:expr, $path:expr, $access:expr) => {
+        with_key!(in_bucket!($request, $path, $access).key(&$path.key), $access)
+    };
+}
+
+// Below the macros, which they use.
+mod multipart;
+#[cfg(feature = "sql")]
+pub(crate) mod select;
 
 pub(crate) struct S3 {
     home: Client,
@@ -131,6 +151,7 @@ pub(crate) struct Download {
 pub(crate) struct Listed {
     pub key: String,
     pub size: u64,
+    pub etag: Option<String>,
 }
 
 impl S3 {
@@ -152,6 +173,10 @@ impl S3 {
             regional: Mutex::new(LruCache::new(const { NonZero::new(64).unwrap() })),
             bucket_regions: Mutex::new(LruCache::new(const { NonZero::new(1024).unwrap() })),
         }
+    }
+
+    pub fn allows(&self, bucket: &str) -> bool {
+        self.access.allows(bucket)
     }
 
     fn client(&self, region: Option<&str>) -> Client {
@@ -265,14 +290,14 @@ impl S3 {
         let objects = reply.contents.unwrap_or_default().into_iter().map(|object| Listed {
             key: decode(object.key.unwrap_or_default()),
             size: object.size.unwrap_or(0) as u64,
+            etag: object.e_tag.map(unquote),
         });
         Ok((objects.collect(), reply.next_continuation_token.filter(|token| !token.is_empty())))
     }
 
     pub async fn put(&self, path: &S3Path, body: Bytes) -> Result<(), CallError> {
         let call = path.call("PutObject", "s3:PutObject");
-        let timeout =
-            TIMEOUT + Duration::from_secs((body.len() / SLOWEST_UPLOAD_BYTES_PER_SECOND) as u64);
+        let timeout = upload_timeout(&body);
         let send = |client: Client| {
             call.send(
                 timeout,
@@ -296,6 +321,10 @@ impl Download {
             )),
         }
     }
+}
+
+fn upload_timeout(body: &[u8]) -> Duration {
+    TIMEOUT + Duration::from_secs((body.len() / SLOWEST_UPLOAD_BYTES_PER_SECOND) as u64)
 }
 
 /// Events give ETags without the quotes that the API has.

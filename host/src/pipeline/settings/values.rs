@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use globset::{Glob, GlobSet};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Secret};
 
 /// Far beyond any use, and far from overflowing an instant.
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A bare number counts seconds.
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     (seconds.or_else(|| humantime::parse_duration(text).ok()))
         .filter(|&duration| duration <= MAX_DURATION)
@@ -25,15 +25,15 @@ fn whole_seconds(text: &str, min: u64, max: u64) -> Result<Duration, String> {
         .ok_or_else(|| format!("SQS takes whole seconds from {min} to {max}"))
 }
 
-pub(super) fn wait(text: &str) -> Result<Duration, String> {
+pub(crate) fn wait(text: &str) -> Result<Duration, String> {
     whole_seconds(text, 0, 20)
 }
 
-pub(super) fn visibility(text: &str) -> Result<Duration, String> {
+pub(crate) fn visibility(text: &str) -> Result<Duration, String> {
     whole_seconds(text, 1, 12 * 3600)
 }
 
-pub(super) fn size(text: &str) -> Result<usize, String> {
+pub(crate) fn size(text: &str) -> Result<usize, String> {
     let bytes =
         text.parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.0).ok());
     bytes
@@ -42,14 +42,14 @@ pub(super) fn size(text: &str) -> Result<usize, String> {
 }
 
 /// For what must fit a batch, whose offsets have 32 bits.
-pub(super) fn size_within_a_batch(text: &str) -> Result<usize, String> {
+pub(crate) fn size_within_a_batch(text: &str) -> Result<usize, String> {
     Some(size(text)?)
         .filter(|&bytes| bytes <= 512 << 20)
         .ok_or_else(|| "give at most `512MiB`".into())
 }
 
 /// `None` if there are no patterns.
-pub(super) fn glob_set(flag: &str, patterns: &[String]) -> Result<Option<GlobSet>> {
+pub(crate) fn glob_set(flag: &str, patterns: &[String]) -> Result<Option<GlobSet>> {
     let invalid = |error| Error::Config(format!("`{flag}`: {error}"));
     let globs = patterns
         .iter()
@@ -57,4 +57,14 @@ pub(super) fn glob_set(flag: &str, patterns: &[String]) -> Result<Option<GlobSet
         .collect::<Result<Vec<_>, _>>()
         .map_err(invalid)?;
     (!globs.is_empty()).then(|| GlobSet::new(globs)).transpose().map_err(invalid)
+}
+
+/// The name is left out of the error, in case the secret itself was given.
+pub(super) fn secret(flag: &str, variable: &str) -> Result<Secret> {
+    let value = std::env::var_os(variable)
+        .and_then(|value| value.into_string().ok())
+        .filter(|value| !value.is_empty());
+    value.map(Secret).ok_or_else(|| {
+        Error::Config(format!("`{flag}` must name an environment variable that is set"))
+    })
 }

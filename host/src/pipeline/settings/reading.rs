@@ -13,11 +13,7 @@ use crate::pipeline::Reading;
 
 #[derive(Args)]
 #[command(next_help_heading = "Reading")]
-pub(super) struct ReadingArgs {
-    /// auto, json, json:PATH (the array at a dotted path), ndjson, text, csv, tsv, w3c, parquet, or
-    /// dead-letter to replay dead letters
-    #[arg(long, default_value = "auto", value_parser = source_format)]
-    format: SourceFormat,
+pub(crate) struct KeyArgs {
     /// The format of keys that match, such as `*.log=text`. The first rule that matches wins
     #[arg(long, value_name = "PATTERN=FORMAT", value_parser = rule)]
     format_rule: Vec<(GlobMatcher, Format)>,
@@ -27,6 +23,15 @@ pub(super) struct ReadingArgs {
     /// Skip keys that match, and delete their messages
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reading")]
+pub(crate) struct DecodeArgs {
+    /// auto, json, json:PATH (the array at a dotted path), ndjson, text, csv, tsv, w3c, parquet, or
+    /// dead-letter to replay dead letters
+    #[arg(long, default_value = "auto", value_parser = source_format)]
+    format: SourceFormat,
     /// One character, or `tab` [default: whichever of comma, semicolon, tab and pipe fits]
     #[arg(long, value_name = "CHAR", value_parser = delimiter)]
     csv_delimiter: Option<u8>,
@@ -81,9 +86,9 @@ fn encoding(text: &str) -> Result<&'static Encoding, String> {
         .ok_or_else(|| "give a name such as `utf-16le`, `windows-1252` or `shift_jis`".into())
 }
 
-impl ReadingArgs {
-    pub fn reading(&self) -> Result<Reading> {
-        let (is_replay, format) = match &self.format {
+impl KeyArgs {
+    pub fn reading(&self, decode: &DecodeArgs) -> Result<Reading> {
+        let (is_replay, format) = match &decode.format {
             SourceFormat::Data(format) => (false, format.clone()),
             SourceFormat::DeadLetters => (true, Format::Auto),
         };
@@ -94,12 +99,12 @@ impl ReadingArgs {
             include: values::glob_set("--include", &self.include)?,
             exclude: values::glob_set("--exclude", &self.exclude)?,
             decode: Arc::new(DecodeOptions {
-                max_record_bytes: self.max_record_size,
-                max_depth: self.max_depth as usize,
-                max_expansion: self.max_expansion,
-                encoding: self.encoding,
-                csv_delimiter: self.csv_delimiter,
-                csv_header: self.csv_header,
+                max_record_bytes: decode.max_record_size,
+                max_depth: decode.max_depth as usize,
+                max_expansion: decode.max_expansion,
+                encoding: decode.encoding,
+                csv_delimiter: decode.csv_delimiter,
+                csv_header: decode.csv_header,
             }),
         })
     }

@@ -1,0 +1,191 @@
+//! Destinations that the program supplies.
+
+use std::fmt::Display;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use futures::{FutureExt, Stream};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::aws::{Call, CallError, Caller};
+use crate::sink::{self, Custom, Delivery, Profile};
+use crate::sync::Halt;
+
+/// How long a stop waits for a program's write or commit.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// A destination of the program's own. It gets one batch at a time for each route, in order.
+pub trait Sink: Send + Sync + 'static {
+    /// Return `Ok` only once the records are durable, since their messages are then deleted.
+    fn write(&self, batch: &Batch) -> impl Future<Output = Result<(), SinkError>> + Send;
+}
+
+/// Why a write failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct SinkError {
+    code: &'static str,
+    message: String,
+}
+
+impl SinkError {
+    /// The same batch comes again after a delay, until the delivery deadline.
+    pub fn retry(message: impl Display) -> Self {
+        Self { code: "Retry", message: message.to_string() }
+    }
+
+    /// The pipeline stops, and deletes nothing more.
+    pub fn fatal(message: impl Display) -> Self {
+        Self { code: "Fatal", message: message.to_string() }
+    }
+}
+
+/// Records of one route.
+#[derive(Clone)]
+pub struct Batch(Arc<Delivery>);
+
+/// One record of a [`Batch`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Record<'a> {
+    /// With no line ending.
+    pub body: &'a [u8],
+    /// As a plugin set it, or a FIFO message's group.
+    pub key: Option<&'a [u8]>,
+    /// Such as `s3://bucket/key`.
+    pub source: &'a str,
+    /// Its position in its source, from 0.
+    pub index: u64,
+}
+
+impl Batch {
+    /// Unique among all runs, and the same on a retry.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// Empty if no plugin set one.
+    pub fn route(&self) -> &str {
+        &self.0.key.route
+    }
+
+    /// In order. There is at least one.
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        self.0.records().map(|(piece, position)| Record {
+            body: piece.batch.records.get(position),
+            key: piece.batch.keys.get(position),
+            source: &piece.provenance.origin.source,
+            index: piece.batch.indexes[position],
+        })
+    }
+}
+
+/// A pipeline's batches. The next of a route comes once the one before is committed or dropped. The
+/// stream ends when the pipeline does, and dropping the stream fails the pipeline.
+pub struct Batches(mpsc::Receiver<PendingBatch>);
+
+/// A batch whose messages are held. Dropped without a commit, they go back to their queue.
+#[must_use = "its messages are deleted only after a commit"]
+pub struct PendingBatch {
+    batch: Batch,
+    commit: oneshot::Sender<()>,
+}
+
+impl PendingBatch {
+    /// Its records.
+    pub fn batch(&self) -> &Batch {
+        &self.batch
+    }
+
+    /// Says that the records are durable.
+    pub fn commit(self) {
+        let _ = self.commit.send(());
+    }
+}
+
+impl Stream for Batches {
+    type Item = PendingBatch;
+
+    fn poll_next(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<PendingBatch>> {
+        self.0.poll_recv(context)
+    }
+}
+
+type Write = Arc<dyn Fn(Batch) -> BoxFuture<'static, Result<(), SinkError>> + Send + Sync>;
+
+struct Adapter {
+    write: Write,
+    halt: Arc<Halt>,
+}
+
+fn custom(write: Write) -> Custom {
+    Custom::new(move |caller: &Arc<Caller>| {
+        Arc::new(Adapter { write: write.clone(), halt: caller.halt.clone() })
+    })
+}
+
+pub(super) fn adapt(sink: impl Sink) -> Custom {
+    let sink = Arc::new(sink);
+    custom(Arc::new(move |batch| {
+        let sink = sink.clone();
+        let write = std::panic::AssertUnwindSafe(async move { sink.write(&batch).await });
+        write
+            .catch_unwind()
+            .map(|result| result.unwrap_or_else(|_| Err(SinkError::fatal("it panicked"))))
+            .boxed()
+    }))
+}
+
+pub(super) fn channel() -> (Custom, Batches) {
+    let (sender, batches) = mpsc::channel(1);
+    let write: Write = Arc::new(move |batch| {
+        let (sender, (commit, committed)) = (sender.clone(), oneshot::channel());
+        let offer = async move {
+            sender
+                .send(PendingBatch { batch, commit })
+                .await
+                .map_err(|_| SinkError::fatal("the stream of batches was dropped"))?;
+            committed.await.map_err(|_| SinkError {
+                code: "Reject",
+                message: "a batch was dropped without a commit".into(),
+            })
+        };
+        offer.boxed()
+    });
+    (custom(write), Batches(batches))
+}
+
+#[async_trait]
+impl sink::Sink for Adapter {
+    fn profile(&self) -> Profile {
+        Profile {
+            batch_bytes: 1 << 20,
+            linger: Duration::from_millis(50),
+            writes_in_flight: 1,
+            is_pooled: false,
+            ..Profile::FILES
+        }
+    }
+
+    async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
+        let gives_up = self.halt.stopped().then(|()| tokio::time::sleep(GRACE));
+        let result = tokio::select! {
+            result = (self.write)(Batch(delivery.clone())) => result,
+            () = gives_up => Err(SinkError { code: "Reject", message: "it did not finish after the stop".into() }),
+        };
+        let call = Call {
+            service: "custom",
+            operation: "Write",
+            resource: "the program's sink".into(),
+            action: "",
+        };
+        result.map_err(|error| call.coded_error(error.code, error.message))
+    }
+}

@@ -1,0 +1,137 @@
+//! SQL over a table.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
+
+use super::Error;
+use crate::aws::Caller;
+use crate::error::Error::Failed;
+use crate::objects::Store;
+use crate::pipeline::feeds::rows;
+use crate::record::Packed;
+use crate::stats::Stats;
+use crate::table::{Engine, Subject, TableOptions, Tables};
+
+/// A table, from [`Host::table`](super::Host::table). Queries call it `s3object`, and may name any
+/// Glue table beside it. Listings and metadata are kept for later queries, also by its clones.
+#[derive(Clone)]
+pub struct Table {
+    store: Store,
+    tables: Tables,
+}
+
+/// What a query's stream brings.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum SelectEvent {
+    /// Some of the answer.
+    Rows(Rows),
+    /// How far the scan has come. It comes after rows, and each second without any.
+    Progress(Progress),
+    /// The answer is whole. It comes once and last, and never after an error.
+    End(Progress),
+}
+
+/// Rows of an answer.
+#[derive(Debug)]
+pub struct Rows(Packed);
+
+/// What a query has scanned.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Objects that have been opened and finished with.
+    pub objects: u64,
+    /// As they are stored.
+    pub bytes: u64,
+}
+
+/// A running query. It reads no faster than it is polled, and dropping it stops the query.
+pub struct Selection(BoxStream<'static, Result<SelectEvent, Error>>);
+
+impl Rows {
+    /// Each row as a JSON object.
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().flat_map(str::from_utf8)
+    }
+}
+
+impl Stream for Selection {
+    type Item = Result<SelectEvent, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_next_unpin(context)
+    }
+}
+
+impl Table {
+    pub(super) fn new(store: Store, subject: Subject) -> Self {
+        let options = TableOptions { subject: Some(subject), ..TableOptions::default() };
+        Self { store, tables: Tables::new(options, Tables::CACHE_BYTES, Tables::CACHE_EXPIRY) }
+    }
+
+    /// [`Engine::Local`] by default.
+    #[must_use]
+    pub fn with_engine(mut self, engine: Engine) -> Self {
+        Arc::make_mut(&mut self.tables.options).engine = engine;
+        self
+    }
+
+    /// Starts a cache of its own. The default is 32 MiB for 5 minutes.
+    #[must_use]
+    pub fn with_cache(self, max_bytes: usize, expiry: Duration) -> Self {
+        Self {
+            tables: Tables::new(self.tables.options.as_ref().clone(), max_bytes, expiry),
+            ..self
+        }
+    }
+
+    /// Forgets what is cached, so that the next query sees new partitions and objects.
+    pub fn refresh(&self) {
+        self.tables.refresh();
+    }
+
+    /// Says what a query would read, as `--explain` does.
+    pub async fn explain(&self, sql: &str) -> Result<String, Error> {
+        self.tables.explain(&self.store, sql).await.map_err(Error)
+    }
+
+    /// Plans a query. It runs as the stream is polled.
+    pub async fn select(&self, sql: &str) -> Result<Selection, Error> {
+        let stats = Arc::<Stats>::default();
+        let store = Store::new(
+            self.store.aws.clone(),
+            Arc::new(Caller { stats: stats.clone(), ..self.store.caller.as_ref().clone() }),
+        );
+        let answer = self.tables.select(&store, sql).await.map_err(Error)?;
+        let feed = rows::of_answer(
+            answer.batches,
+            store.caller.share.cpu.clone(),
+            self.tables.options.decode.max_record_bytes,
+        );
+        let events = stream::try_unfold(Some((feed, stats)), |running| async {
+            let Some((mut feed, stats)) = running else { return Ok(None) };
+            let next = tokio::time::timeout(Duration::from_secs(1), feed.try_next()).await;
+            let progress =
+                Progress { objects: stats.objects_read.get(), bytes: stats.bytes_read.get() };
+            let events = match next.ok().transpose().map_err(Error)? {
+                None => vec![SelectEvent::Progress(progress)],
+                Some(None) => return Ok(Some((vec![SelectEvent::End(progress)], None))),
+                Some(Some((rows, _))) if let Some(reject) = rows.rejects.first() => {
+                    return Err(Error(Failed(reject.reason.clone())));
+                }
+                Some(Some((rows, _))) => vec![
+                    SelectEvent::Rows(Rows(rows.batch.records)),
+                    SelectEvent::Progress(progress),
+                ],
+            };
+            Ok(Some((events, Some((feed, stats)))))
+        });
+        Ok(Selection(events.map_ok(|events| stream::iter(events).map(Ok)).try_flatten().boxed()))
+    }
+}

@@ -1,0 +1,118 @@
+//! Single tries of the Glue calls.
+
+use std::fmt;
+use std::time::Duration;
+
+use aws_sdk_glue::Client;
+use aws_sdk_glue::types::{Partition, PartitionInput, Segment, Table};
+
+use super::{Call, CallError};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct TableName {
+    /// Another account's, where a link leads there.
+    pub catalog: Option<String>,
+    pub database: String,
+    pub table: String,
+}
+
+impl TableName {
+    /// From `glue://db/table` or `db.table`. Glue keeps names in lower case.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (database, table) = match text.strip_prefix("glue://") {
+            Some(path) => path.trim_end_matches('/').split_once('/')?,
+            None => text.split_once('.')?,
+        };
+        (!database.is_empty() && !table.is_empty() && !table.contains('/'))
+            .then(|| Self::new(database, table))
+    }
+
+    pub fn new(database: &str, table: &str) -> Self {
+        Self { catalog: None, database: database.to_lowercase(), table: table.to_lowercase() }
+    }
+
+    pub fn call(&self, operation: &'static str, action: &'static str) -> Call {
+        Call { service: "glue", operation, resource: self.to_string().into(), action }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "glue://{}/{}", self.database, self.table)
+    }
+}
+
+pub(crate) struct Glue(pub(super) Client);
+
+impl Glue {
+    pub async fn table(&self, name: &TableName) -> Result<Table, CallError> {
+        let call = name.call("GetTable", "glue:GetTable");
+        let request = self.0.get_table().set_catalog_id(name.catalog.clone());
+        let request = request.database_name(&name.database).name(&name.table);
+        let reply = call.send(TIMEOUT, request.send()).await?;
+        reply.table.ok_or_else(|| call.transport_error("response", "the reply has no table"))
+    }
+
+    /// One page, and the token for the next. `segment` is its number and how many there are.
+    pub async fn partitions(
+        &self,
+        name: &TableName,
+        segment: Option<(i32, i32)>,
+        token: Option<&str>,
+    ) -> Result<(Vec<Partition>, Option<String>), CallError> {
+        let segment = segment.and_then(|(number, total)| {
+            Segment::builder().segment_number(number).total_segments(total).build().ok()
+        });
+        let request = (self.0.get_partitions().set_catalog_id(name.catalog.clone()))
+            .database_name(&name.database)
+            .table_name(&name.table)
+            .exclude_column_schema(true)
+            .max_results(1000)
+            .set_segment(segment)
+            .set_next_token(token.map(String::from));
+        let reply =
+            name.call("GetPartitions", "glue:GetPartitions").send(TIMEOUT, request.send()).await?;
+        Ok((
+            reply.partitions.unwrap_or_default(),
+            reply.next_token.filter(|token| !token.is_empty()),
+        ))
+    }
+
+    /// `None` if there is none with these values.
+    pub async fn partition(
+        &self,
+        name: &TableName,
+        values: &[String],
+    ) -> Result<Option<Partition>, CallError> {
+        let request = (self.0.get_partition().set_catalog_id(name.catalog.clone()))
+            .database_name(&name.database)
+            .table_name(&name.table)
+            .set_partition_values(Some(values.to_vec()));
+        match name.call("GetPartition", "glue:GetPartition").send(TIMEOUT, request.send()).await {
+            Err(error) if error.code.as_deref() == Some("EntityNotFoundException") => Ok(None),
+            reply => Ok(reply?.partition),
+        }
+    }
+
+    /// One that another writer has just made is no failure.
+    pub async fn create_partition(
+        &self,
+        name: &TableName,
+        partition: PartitionInput,
+    ) -> Result<(), CallError> {
+        let request = (self.0.create_partition().set_catalog_id(name.catalog.clone()))
+            .database_name(&name.database)
+            .table_name(&name.table)
+            .partition_input(partition);
+        match name
+            .call("CreatePartition", "glue:CreatePartition")
+            .send(TIMEOUT, request.send())
+            .await
+        {
+            Err(error) if error.code.as_deref() == Some("AlreadyExistsException") => Ok(()),
+            reply => reply.map(drop),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Single tries of the calls of a multipart upload.
+
+use aws_sdk_s3::Client;
+use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, RequestPayer};
+use bytes::Bytes;
+
+use super::{S3, S3Path, TIMEOUT, upload_timeout};
+use crate::aws::CallError;
+
+pub(crate) struct Upload<'a> {
+    s3: &'a S3,
+    path: &'a S3Path,
+    id: String,
+    parts: Vec<CompletedPart>,
+}
+
+impl S3 {
+    pub async fn begin_upload<'a>(&'a self, path: &'a S3Path) -> Result<Upload<'a>, CallError> {
+        let call = path.call("CreateMultipartUpload", "s3:PutObject");
+        // The SDK adds this checksum to each part, so the upload must expect it.
+        let checksum = (!self.is_custom).then_some(ChecksumAlgorithm::Crc32);
+        let send = |client: Client| {
+            let request = on_object!(client.create_multipart_upload(), path, self.access);
+            call.send(TIMEOUT, request.set_checksum_algorithm(checksum.clone()).send())
+        };
+        let id = self.in_region(&path.bucket, None, send).await?.upload_id;
+        let id =
+            id.ok_or_else(|| call.transport_error("response", "the reply has no upload id"))?;
+        Ok(Upload { s3: self, path, id, parts: Vec::new() })
+    }
+}
+
+impl Upload<'_> {
+    pub async fn add(&mut self, body: Bytes) -> Result<(), CallError> {
+        let (call, number) =
+            (self.path.call("UploadPart", "s3:PutObject"), self.parts.len() as i32 + 1);
+        let send = |client: Client| {
+            let request =
+                on_object!(client.upload_part(), self.path, self.s3.access).upload_id(&self.id);
+            call.send(
+                upload_timeout(&body),
+                request.part_number(number).body(body.clone().into()).send(),
+            )
+        };
+        let reply = self.s3.in_region(&self.path.bucket, None, send).await?;
+        let part = CompletedPart::builder().part_number(number).set_e_tag(reply.e_tag);
+        self.parts.push(part.set_checksum_crc32(reply.checksum_crc32).build());
+        Ok(())
+    }
+
+    pub async fn complete(&self) -> Result<(), CallError> {
+        let call = self.path.call("CompleteMultipartUpload", "s3:PutObject");
+        let send = |client: Client| {
+            let parts =
+                CompletedMultipartUpload::builder().set_parts(Some(self.parts.clone())).build();
+            let request = on_object!(client.complete_multipart_upload(), self.path, self.s3.access);
+            call.send(4 * TIMEOUT, request.upload_id(&self.id).multipart_upload(parts).send())
+        };
+        self.s3.in_region(&self.path.bucket, None, send).await.map(drop)
+    }
+
+    pub async fn abort(&self) -> Result<(), CallError> {
+        let call = self.path.call("AbortMultipartUpload", "s3:AbortMultipartUpload");
+        let send = |client: Client| {
+            let request = in_bucket!(client.abort_multipart_upload(), self.path, self.s3.access);
+            call.send(TIMEOUT, request.key(&self.path.key).upload_id(&self.id).send())
+        };
+        match self.s3.in_region(&self.path.bucket, None, send).await {
+            Err(error) if error.status != Some(404) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Fills columns from JSON objects. Keys match without regard to case, and others are passed over.
+
+use std::borrow::Cow;
+
+use serde_json::value::RawValue;
+
+use super::column::{Column, Misfit, Values, fill};
+use crate::format::unquoted;
+
+/// How a JSON SerDe finds a column's key.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct JsonKeys {
+    /// Columns, each with its key.
+    pub mappings: Vec<(String, String)>,
+    /// Whether a dot in a key stands for an underscore.
+    pub has_dots: bool,
+    pub is_case_sensitive: bool,
+    /// Whether a key without a column is a misfit.
+    pub refuses_unknown: bool,
+}
+
+/// `None` if it is no object.
+fn each_member<'a>(
+    object: &'a str,
+    mut take: impl FnMut(&str, &'a str) -> Result<(), Misfit>,
+) -> Option<Result<(), Misfit>> {
+    let mut result = Ok(());
+    crate::format::each_member(object, |key, value| {
+        if result.is_ok() {
+            result = take(key, value);
+        }
+    })?;
+    Some(result)
+}
+
+impl JsonKeys {
+    pub fn key_of<'a>(&'a self, column: &'a str) -> &'a str {
+        let mapping = self.mappings.iter().find(|(name, _)| name.eq_ignore_ascii_case(column));
+        mapping.map_or(column, |(_, key)| key)
+    }
+
+    fn position(&self, columns: &[Column], key: &str) -> Option<usize> {
+        let key: Cow<'_, str> = if self.has_dots && key.contains('.') {
+            key.replace('.', "_").into()
+        } else {
+            key.into()
+        };
+        let mut keys = columns.iter().map(|column| self.key_of(column.field.name()));
+        let is_alike = |wanted: &str| {
+            wanted.eq_ignore_ascii_case(&key)
+                || !key.is_ascii() && wanted.to_lowercase() == key.to_lowercase()
+        };
+        let exact = keys.clone().position(|wanted| wanted == key);
+        exact.or_else(|| keys.position(is_alike).filter(|_| !self.is_case_sensitive))
+    }
+
+    /// Adds row number `row`. `None` if it is no object, and then nothing was added.
+    pub fn push_row(
+        &self,
+        columns: &mut [Column],
+        row: usize,
+        object: &str,
+    ) -> Option<Result<(), Misfit>> {
+        let result = each_member(object, |key, value| match self.position(columns, key) {
+            Some(position) if columns[position].len() == row => {
+                self.push(&mut columns[position], value)
+            }
+            None if self.refuses_unknown && value != "null" => Err(Misfit::Unknown(key.into())),
+            _ => Ok(()),
+        })?;
+        fill(columns, row + 1);
+        Some(result)
+    }
+
+    fn push(&self, column: &mut Column, value: &str) -> Result<(), Misfit> {
+        let row = column.len();
+        let pushed = match &mut column.values {
+            _ if value == "null" => {
+                column.push_null();
+                return Ok(());
+            }
+            Values::Scalar(_) => {
+                let text = unquoted(value).ok_or_else(|| column.misfit())?;
+                column.push_text(&text);
+                return Ok(());
+            }
+            Values::List(items) => serde_json::from_str::<Vec<&RawValue>>(value)
+                .ok()
+                .map(|values| values.into_iter().try_for_each(|item| self.push(items, item.get()))),
+            Values::Map(entries) => each_member(value, |key, value| {
+                entries[0].push_text(key);
+                self.push(&mut entries[1], value)
+            }),
+            Values::Struct(members) => self.push_row(members, row, value),
+        };
+        pushed.ok_or_else(|| column.misfit())??;
+        column.close(true);
+        Ok(())
+    }
+}

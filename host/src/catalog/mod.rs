@@ -1,0 +1,35 @@
+//! Glue tables: their schemas, their partitions, and the rules by which their files hold rows.
+//! It needs no SQL engine.
+
+mod column;
+mod hive_text;
+mod java_time;
+mod json_rows;
+mod partitions;
+mod projection;
+mod serialization;
+mod table;
+mod types;
+
+pub(crate) use column::{Column, Misfit, Parsing};
+pub(crate) use hive_text::{Delimited, OpenCsv};
+pub(crate) use json_rows::JsonKeys;
+pub(crate) use partitions::{NULL_PARTITION, Partition, escape_value, unescape_value};
+pub(crate) use projection::{Projected, Projection};
+pub(crate) use serialization::{Layout, Serialization};
+pub(crate) use table::Table;
+pub(crate) use types::{list_of, map_of};
+
+type Parameters = std::collections::HashMap<String, String>;
+
+/// Writers differ in the case of names and of `true`.
+fn parameter<'a>(parameters: &'a Parameters, name: &str) -> Option<&'a str> {
+    let other_case = || {
+        parameters.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    };
+    parameters.get(name).or_else(other_case).map(String::as_str)
+}
+
+fn is_set(parameters: &Parameters, name: &str) -> bool {
+    parameter(parameters, name).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+}

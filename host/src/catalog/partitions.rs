@@ -1,0 +1,129 @@
+//! A table's partitions, as the catalog lists them. Their values never come from their paths.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use aws_sdk_glue::types::{self as glue, PartitionInput, StorageDescriptor};
+use futures::future::try_join_all;
+
+use super::table::{location, unreadable};
+use super::{Serialization, Table};
+use crate::aws::{CallError, Caller, Glue, Refusal, S3Path};
+use crate::error::Result;
+use crate::pool::Lane;
+
+pub(crate) const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+/// Glue allows ten.
+const SEGMENTS: i32 = 8;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Partition {
+    pub values: Vec<String>,
+    /// Where its files are and how they hold rows, or why they can't be read.
+    pub storage: Result<(S3Path, Arc<Serialization>)>,
+}
+
+/// As Hive writes a value into a path.
+pub(crate) fn escape_value(value: &str) -> String {
+    let mut escaped = String::new();
+    for character in value.chars() {
+        if character.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(character) {
+            let _ = write!(escaped, "%{:02X}", character as u8);
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+pub(crate) fn unescape_value(escaped: &str) -> String {
+    percent_encoding::percent_decode_str(escaped).decode_utf8_lossy().into()
+}
+
+impl Table {
+    /// In the order of their values. A table without keys is its own one partition.
+    pub async fn partitions(&self, glue: &Glue, caller: &Caller) -> Result<Vec<Partition>> {
+        if self.keys.is_empty() {
+            return Ok(vec![self.partition_at(Vec::new(), self.location.clone())]);
+        }
+        let page = async |segment, token: Option<String>| {
+            let call = || glue.partitions(&self.name, segment, token.as_deref());
+            let (page, token) = caller.call(Lane::Intake, call).await?;
+            let page: Vec<_> =
+                page.into_iter().map(|partition| self.partition(partition)).collect();
+            Ok::<_, Refusal>((page, token))
+        };
+        let (mut all, token) = page(None, None).await?;
+        if token.is_some() {
+            let segments = (0..SEGMENTS).map(|number| async move {
+                let (mut found, mut token) = page(Some((number, SEGMENTS)), None).await?;
+                while token.is_some() {
+                    let (more, next) = page(Some((number, SEGMENTS)), token).await?;
+                    found.extend(more);
+                    token = next;
+                }
+                Ok::<_, Refusal>(found)
+            });
+            all.extend(try_join_all(segments).await?.into_iter().flatten());
+        }
+        let distinct: BTreeMap<_, _> =
+            all.into_iter().map(|partition| (partition.values.clone(), partition)).collect();
+        Ok(distinct.into_values().collect())
+    }
+
+    pub(super) fn partition_at(&self, values: Vec<String>, location: S3Path) -> Partition {
+        Partition { values, storage: Ok((location, self.serialization.clone())) }
+    }
+
+    /// One that can't be read fails only the queries that need it.
+    fn partition(&self, partition: glue::Partition) -> Partition {
+        let values = partition.values.unwrap_or_default();
+        let read = |storage: &StorageDescriptor| {
+            if values.len() != self.keys.len() {
+                return Err("it has the wrong number of values".into());
+            }
+            let has_serde =
+                storage.serde_info().is_some_and(|serde| serde.serialization_library.is_some());
+            let own =
+                has_serde.then(|| Serialization::of(storage, &self.parameters)).transpose()?;
+            let own = own.filter(|own| *own != *self.serialization);
+            Ok((location(storage)?, own.map_or_else(|| self.serialization.clone(), Arc::new)))
+        };
+        let storage =
+            (partition.storage_descriptor.as_ref().ok_or_else(|| "it has no storage".into()))
+                .and_then(read)
+                .map_err(|why: String| {
+                    unreadable(&self.name, &format!("in the partition {values:?}, {why}"))
+                });
+        Partition { values, storage }
+    }
+
+    /// Where a partition lies unless the catalog says otherwise.
+    pub fn usual_location(&self, values: &[String]) -> S3Path {
+        let folders = self
+            .keys
+            .iter()
+            .zip(values)
+            .map(|(key, value)| format!("{}={}/", key.name(), escape_value(value)));
+        self.location.with_key(self.location.key.clone() + &folders.collect::<String>())
+    }
+
+    /// Looks a partition up, and makes it if there is none. Each call is one try.
+    pub async fn ensure_partition(
+        &self,
+        glue: &Glue,
+        values: &[String],
+    ) -> Result<Partition, CallError> {
+        if let Some(found) = glue.partition(&self.name, values).await? {
+            return Ok(self.partition(found));
+        }
+        let location = self.usual_location(values);
+        let mut storage = self.storage.clone();
+        storage.location = Some(location.to_string());
+        let input =
+            PartitionInput::builder().set_values(Some(values.to_vec())).storage_descriptor(storage);
+        glue.create_partition(&self.name, input.build()).await?;
+        Ok(self.partition_at(values.to_vec(), location))
+    }
+}

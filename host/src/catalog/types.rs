@@ -1,0 +1,103 @@
+//! Hive's type names, as Arrow types.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+
+const MAX_DEPTH: usize = 100;
+
+pub(crate) fn list_of(item: DataType) -> DataType {
+    DataType::List(Arc::new(Field::new("element", item, true)))
+}
+
+pub(crate) fn map_of(key: DataType, value: DataType) -> DataType {
+    let entry = vec![Field::new("key", key, false), Field::new("value", value, true)];
+    DataType::Map(Arc::new(Field::new("key_value", DataType::Struct(entry.into()), false)), false)
+}
+
+pub(super) fn parse(text: &str) -> Option<DataType> {
+    parse_within(&text.to_lowercase(), 0)
+}
+
+/// Splits at the commas that no brackets or backticks enclose.
+fn arguments(text: &str) -> Vec<&str> {
+    let (mut depth, mut is_quoted) = (0, false);
+    let is_separator = move |character| {
+        match character {
+            '`' => is_quoted = !is_quoted,
+            '<' | '(' if !is_quoted => depth += 1,
+            '>' | ')' if !is_quoted => depth -= 1,
+            _ => {}
+        }
+        character == ',' && depth == 0 && !is_quoted
+    };
+    text.split(is_separator).map(str::trim).collect()
+}
+
+fn parse_within(text: &str, depth: usize) -> Option<DataType> {
+    let inner = |text| parse_within(text, depth + 1).filter(|_| depth < MAX_DEPTH);
+    let (name, arguments) = match text.split_once(['<', '(']) {
+        Some(_) if depth == MAX_DEPTH => return None,
+        Some((name, rest)) => (name, arguments(rest.trim_end().strip_suffix(['>', ')'])?)),
+        None => (text, Vec::new()),
+    };
+    let decimal = |precision: &str, scale: &str| {
+        let (precision, scale): (u8, u8) = (precision.parse().ok()?, scale.parse().ok()?);
+        ((1..=38).contains(&precision) && scale <= precision)
+            .then_some(DataType::Decimal128(precision, scale as i8))
+    };
+    Some(match (name.trim(), &arguments[..]) {
+        ("boolean", []) => DataType::Boolean,
+        ("tinyint", []) => DataType::Int8,
+        ("smallint", []) => DataType::Int16,
+        ("int" | "integer", []) => DataType::Int32,
+        ("bigint" | "long", []) => DataType::Int64,
+        ("float" | "real", []) => DataType::Float32,
+        ("double" | "double precision", []) => DataType::Float64,
+        ("decimal", []) => DataType::Decimal128(10, 0),
+        ("decimal", [precision]) => decimal(precision, "0")?,
+        ("decimal", [precision, scale]) => decimal(precision, scale)?,
+        ("string" | "char" | "varchar", [] | [_]) => DataType::Utf8View,
+        ("binary", []) => DataType::BinaryView,
+        ("date", []) => DataType::Date32,
+        ("timestamp", [] | [_]) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        ("array", [item]) => list_of(inner(item)?),
+        ("map", [key, value]) => map_of(inner(key)?, inner(value)?),
+        ("struct", members @ [_, ..]) => {
+            let fields = members.iter().map(|member| {
+                let (name, kind) = match member.strip_prefix('`') {
+                    Some(quoted) => quoted.split_once("`:")?,
+                    // A crawler leaves colons in names, as in `aws:source:string`.
+                    None => member.split_at_checked(
+                        member[..member.find('<').unwrap_or(member.len())].rfind(':')?,
+                    )?,
+                };
+                Some(Field::new(name.trim(), inner(kind.trim_start_matches(':'))?, true))
+            });
+            DataType::Struct(fields.collect::<Option<_>>()?)
+        }
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nested_types_are_read_and_unknown_ones_are_not() {
+        let members = vec![
+            Field::new("aws:id", DataType::Decimal128(5, 2), true),
+            Field::new("a,b", list_of(DataType::Utf8View), true),
+        ];
+        assert_eq!(
+            parse("MAP<varchar(3), struct<aws:Id:decimal(5, 2),`a,b`:array<string>>>"),
+            Some(map_of(DataType::Utf8View, DataType::Struct(members.into())))
+        );
+        for unknown in
+            ["", "uniontype<int>", "array<", "decimal(99,0)", "struct<>", &"array<".repeat(9999)]
+        {
+            assert_eq!(parse(unknown), None);
+        }
+    }
+}

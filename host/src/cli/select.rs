@@ -1,0 +1,225 @@
+//! The `select` command.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use clap::{ArgMatches, Args, ValueEnum, value_parser};
+use indicatif::HumanCount;
+
+use super::report::{Report, say};
+use super::{INCOMPLETE, select_output, signals};
+use crate::aws::TableName;
+use crate::aws::select::{SelectCsv, SelectFormat};
+use crate::error::{Error, Result};
+use crate::pipeline::feeds::rows;
+use crate::pipeline::settings::{
+    AwsArgs, DecodeArgs, DeliveryArgs, HostArgs, PipelineArgs, PluginArgs, values,
+};
+use crate::pipeline::{Ending, Source, Tenant};
+use crate::sink::Destination;
+use crate::table::{Engine, Raw, Subject, TableOptions, Tables};
+
+#[derive(Args)]
+#[command(mut_arg("metrics", |flag| flag.hide(true)))]
+pub(super) struct SelectArgs {
+    /// A query. Tables are `db.table`, or `s3object` for what --table or --from names
+    sql: String,
+    #[command(flatten)]
+    query: QueryArgs,
+    #[command(flatten)]
+    delivery: DeliveryArgs,
+    #[command(flatten)]
+    decode: DecodeArgs,
+    #[command(flatten)]
+    plugins: PluginArgs,
+    #[command(flatten)]
+    aws: AwsArgs,
+    #[command(flatten)]
+    host: HostArgs,
+}
+
+#[derive(Args)]
+struct QueryArgs {
+    /// The Glue database of tables that name none
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    database: String,
+    /// The Glue table that `s3object` stands for
+    #[arg(long, value_name = "NAME", conflicts_with = "from")]
+    table: Option<String>,
+    /// A file, a folder or `s3://bucket/prefix` that `s3object` stands for, with no Glue
+    #[arg(long, value_name = "PATH_OR_S3_URL")]
+    from: Option<Subject>,
+    /// Who reads the objects
+    #[arg(long, default_value = "local")]
+    engine: EngineName,
+    /// Say what would be read, and read no rows
+    #[arg(long, conflicts_with = "raw")]
+    explain: bool,
+    /// [default: a table on a terminal, and else ndjson]
+    #[arg(long)]
+    output: Option<Output>,
+    /// How many objects of --from its columns are inferred from
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u32).range(1..))]
+    sample: u32,
+    /// Cut large plain text into ranges of this size [default: 16MiB, or none for s3-select]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    scan_range: Option<usize>,
+    /// Pass the SQL to S3 Select for each object as it stands, and merge the records
+    #[arg(long)]
+    raw: bool,
+    /// As in the API, such as '{"CSV":{"FileHeaderInfo":"USE"}}' [default: inferred]
+    #[arg(long, value_name = "JSON", requires = "raw", value_parser = serialization)]
+    input_serialization: Option<SelectFormat>,
+    /// As in the API, such as '{"CSV":{}}' [default: by --output]
+    #[arg(long, value_name = "JSON", requires = "raw", value_parser = serialization)]
+    output_serialization: Option<SelectFormat>,
+    /// Write the counters to this file as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum EngineName {
+    /// penstock itself
+    Local,
+    /// S3 Select, where the account has it
+    S3Select,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Output {
+    Ndjson,
+    Csv,
+    Table,
+}
+
+fn serialization(text: &str) -> Result<SelectFormat, String> {
+    serde_json::from_str(text).map_err(|error| error.to_string())
+}
+
+pub(super) async fn run(args: SelectArgs, matches: &ArgMatches) -> Result<u8> {
+    let SelectArgs { sql, query, delivery, decode, plugins, aws, host } = args;
+    // The source is a stand-in, since the query feeds the pipeline.
+    let pipeline = PipelineArgs {
+        from: Some(Source::Stdin),
+        delivery,
+        decode,
+        plugins,
+        aws,
+        ..PipelineArgs::defaults()
+    };
+    let tenant = Tenant::new(&host.start()?, pipeline.config("select", matches)?)?;
+    let report = Report::start(&host, query.summary.as_deref())?;
+    let tables = Tables::new(query.options(&tenant), Tables::CACHE_BYTES, Tables::CACHE_EXPIRY);
+    if query.explain {
+        return super::print(tables.explain(&tenant.store, &sql).await?).map(|()| 0);
+    }
+    let stopped = tenant.clone();
+    signals::on_stop(async move { stopped.stop() })?;
+    let result = report
+        .with_progress(|| vec![tenant.clone()], query.answer(&sql, &tables, &tenant, &report))
+        .await;
+    let result = result.and_then(|ending| match &*ending.reason {
+        "stopped" => Err(Error::Failed("the query was stopped, so its answer is partial".into())),
+        _ => Ok(ending),
+    });
+    report.write_summary(std::slice::from_ref(&tenant), false, &result)?;
+    let (is_complete, stats) = (result?.is_complete, tenant.stats());
+    let [rows, objects] =
+        [&stats.records_written, &stats.objects_read].map(|counter| HumanCount(counter.get()));
+    say(format_args!(
+        "{rows} rows; {objects} objects and {} scanned in {:.1} s",
+        ByteSize(stats.bytes_read.get()),
+        report.seconds()
+    ));
+    Ok(if is_complete { 0 } else { INCOMPLETE })
+}
+
+impl QueryArgs {
+    fn options(&self, tenant: &Tenant) -> TableOptions {
+        let named = |table: &String| {
+            Subject::Glue(
+                TableName::parse(table).unwrap_or_else(|| TableName::new(&self.database, table)),
+            )
+        };
+        TableOptions {
+            database: self.database.clone(),
+            subject: self.table.as_ref().map(named).or(self.from.clone()),
+            engine: if self.engine == EngineName::S3Select || self.raw {
+                Engine::S3Select
+            } else {
+                Engine::Local
+            },
+            range_bytes: self.scan_range.map(|bytes| bytes as u64),
+            format: tenant.config.reading.format.clone(),
+            sample_objects: if self.raw { 0 } else { self.sample as usize },
+            decode: tenant.config.reading.decode.clone(),
+        }
+    }
+
+    async fn answer(
+        &self,
+        sql: &str,
+        tables: &Tables,
+        tenant: &Tenant,
+        report: &Report,
+    ) -> Result<Ending> {
+        let mut config = tenant.config.as_ref().clone();
+        let is_plain = config.to == Destination::Stdout
+            && config.plugins.is_empty()
+            && config.sink.compression.is_none()
+            && !self.raw;
+        let is_on_terminal = config.to == Destination::Stdout && std::io::stdout().is_terminal();
+        let output = self.output.unwrap_or(if is_plain && is_on_terminal {
+            Output::Table
+        } else {
+            Output::Ndjson
+        });
+        if output == Output::Table && !is_plain
+            || output == Output::Csv && !(config.plugins.is_empty() && config.to.has_files())
+        {
+            return Err(Error::Config("plugins and this destination take only `--output ndjson`, and a table only goes to standard output".into()));
+        }
+        if is_on_terminal && output != Output::Table {
+            report.hide_progress();
+        }
+        tenant.load_plugins(&config.plugins).await?;
+        let (store, halt) = (&tenant.store, &tenant.store.caller.halt);
+        let feed = if self.raw {
+            let csv =
+                || SelectFormat { csv: Some(SelectCsv::default()), ..SelectFormat::default() };
+            let output = self.output_serialization.clone().unwrap_or_else(|| {
+                if output == Output::Csv { csv() } else { SelectFormat::json(None) }
+            });
+            config.sink.csv_header = output.csv.as_ref().map(|_| Arc::default());
+            let raw =
+                Raw { expression: sql.into(), input: self.input_serialization.clone(), output };
+            rows::of_raw(tables.scan_all(store, Some(raw)).await?)
+        } else {
+            let Some(answer) = halt.unless_stopped(tables.select(store, sql)).await.transpose()?
+            else {
+                return Ok(Ending { reason: "stopped".into(), is_complete: false });
+            };
+            let names: Vec<_> =
+                answer.schema.fields().iter().map(|field| field.name().clone()).collect();
+            let feed = rows::of_answer(
+                answer.batches,
+                store.caller.share.cpu.clone(),
+                config.reading.decode.max_record_bytes,
+            );
+            match output {
+                Output::Ndjson => feed,
+                Output::Table => {
+                    return select_output::print_table(&names, feed, tenant, report).await;
+                }
+                Output::Csv => {
+                    config.sink.csv_header = Some(select_output::csv_header(&names).into());
+                    select_output::as_csv(feed)
+                }
+            }
+        };
+        tenant.run_once(Arc::new(config), Some(feed)).await
+    }
+}

@@ -1,0 +1,124 @@
+//! The pipelines of one command, and how they follow a changed configuration.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use futures::future::join_all;
+use tokio::sync::Notify;
+
+use super::{Host, PipelineConfig, Status, Tenant};
+use crate::error::{Error, Result};
+use crate::sync::lock;
+
+pub(crate) struct Fleet {
+    host: Arc<Host>,
+    /// Whether a pipeline's failure is its own, and not the command's.
+    restarts: bool,
+    tenants: Mutex<BTreeMap<String, Arc<Tenant>>>,
+    /// Held through a reload, and says whether the fleet has been stopped.
+    is_stopped: tokio::sync::Mutex<bool>,
+    reloaded: Notify,
+}
+
+impl Fleet {
+    pub fn start(host: Arc<Host>, configs: Vec<PipelineConfig>, restarts: bool) -> Result<Self> {
+        let tenants = configs
+            .into_iter()
+            .map(|config| Tenant::new(&host, config))
+            .collect::<Result<Vec<_>>>()?;
+        let fleet = Self {
+            host,
+            restarts,
+            tenants: Mutex::default(),
+            is_stopped: false.into(),
+            reloaded: Notify::new(),
+        };
+        tenants.into_iter().for_each(|tenant| fleet.launch(tenant));
+        Ok(fleet)
+    }
+
+    fn launch(&self, tenant: Arc<Tenant>) {
+        lock(&self.tenants).insert(tenant.config.name.clone(), tenant.clone());
+        tokio::spawn(tenant.supervise(self.restarts));
+    }
+
+    pub fn tenants(&self) -> Vec<Arc<Tenant>> {
+        lock(&self.tenants).values().cloned().collect()
+    }
+
+    pub async fn stop(&self) {
+        self.tenants().iter().for_each(|tenant| tenant.stop());
+        *self.is_stopped.lock().await = true;
+        self.tenants().iter().for_each(|tenant| tenant.stop());
+    }
+
+    /// Returns once all have ended, or none of them can work as it is configured.
+    pub async fn ended(&self) -> Result<()> {
+        loop {
+            let reloaded = self.reloaded.notified();
+            let tenants = self.tenants();
+            let is_over = |status: &Status| {
+                matches!(status, Status::Ended(_) | Status::Restarting(Error::Config(_)))
+            };
+            let over = tenants.iter().map(|tenant| async move {
+                drop(tenant.status.subscribe().wait_for(is_over).await)
+            });
+            tokio::select! {
+                _ = join_all(over) => {}
+                () = reloaded => continue,
+            }
+            let _no_reload = self.is_stopped.lock().await;
+            let statuses: Vec<_> =
+                self.tenants().iter().map(|tenant| tenant.status.borrow().clone()).collect();
+            if statuses.iter().all(is_over) {
+                let misconfigured = statuses.into_iter().find_map(|status| match status {
+                    Status::Restarting(error) => Some(error),
+                    _ => None,
+                });
+                return misconfigured.map_or(Ok(()), Err);
+            }
+        }
+    }
+
+    /// A pipeline whose new version can't be loaded goes on as it was.
+    pub async fn reload(&self, configs: Vec<PipelineConfig>) {
+        let is_stopped = self.is_stopped.lock().await;
+        if *is_stopped {
+            return;
+        }
+        let is_gone =
+            |tenant: &Arc<Tenant>| configs.iter().all(|config| config.name != tenant.config.name);
+        let gone: Vec<_> = self.tenants().into_iter().filter(is_gone).collect();
+        let removals = gone.iter().map(|tenant| async {
+            tenant.stop();
+            drop(tenant.ended().await);
+            lock(&self.tenants).remove(&tenant.config.name);
+        });
+        let updates = configs.into_iter().map(|config| async {
+            let name = config.name.clone();
+            if let Err(error) = self.update(config).await {
+                tracing::error!("pipeline `{name}` stays as it was: {error}");
+            }
+        });
+        futures::join!(join_all(removals), join_all(updates));
+        tracing::info!("reloaded");
+        self.reloaded.notify_waiters();
+    }
+
+    async fn update(&self, config: PipelineConfig) -> Result<()> {
+        let old = lock(&self.tenants).get(&config.name).cloned();
+        if let Some(old) = old.as_ref().filter(|old| old.config.fingerprint == config.fingerprint) {
+            return old.load_plugins(&config.plugins).await;
+        }
+        let new = Tenant::new(&self.host, config)?;
+        if let Some(old) = old {
+            new.load_plugins(&new.config.plugins).await?;
+            new.try_out().await?;
+            // One after the other, so that a FIFO group keeps its order.
+            old.stop();
+            drop(old.ended().await);
+        }
+        self.launch(new);
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! What all pipelines of a process share: the pool, the compiler and the default AWS settings.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::sync::OnceCell;
+
+use super::plugin_files;
+use crate::aws::{Aws, BaseConfig, Caller, Identity, ObjectAccess};
+use crate::error::{Error, Result};
+use crate::objects::Store;
+use crate::plugin::{Engine, Plugin, PluginConfig};
+use crate::policy::Policy;
+use crate::pool::{Pool, Quota};
+use crate::stats::Stats;
+
+pub(crate) struct Host {
+    pool: Pool,
+    cache_folder: Option<PathBuf>,
+    aws: BaseConfig,
+    /// Started for the first plugin.
+    engine: OnceCell<Arc<Engine>>,
+}
+
+impl Host {
+    pub const SLOTS: u16 = 256;
+    pub const BYTES: usize = 512 << 20;
+
+    pub fn new(
+        slots: usize,
+        bytes: usize,
+        cache_folder: Option<PathBuf>,
+        aws: BaseConfig,
+    ) -> Result<Self> {
+        Ok(Self { pool: Pool::new(slots, bytes)?, cache_folder, aws, engine: OnceCell::new() })
+    }
+
+    /// Clients, a share of the pool and counters for one user of the host.
+    pub fn store(
+        &self,
+        identity: Identity,
+        access: ObjectAccess,
+        quota: Quota,
+        bodies: bool,
+    ) -> Store {
+        let stats = Arc::<Stats>::default();
+        let caller = Caller {
+            share: self.pool.share(quota, stats.clone()),
+            policy: Arc::new(Policy::new(bodies)),
+            stats,
+            halt: Arc::default(),
+        };
+        Store::new(Arc::new(Aws::new(self.aws.clone(), identity, access)), Arc::new(caller))
+    }
+
+    pub fn plain_store(&self) -> Store {
+        self.store(Identity::default(), ObjectAccess::default(), Quota::default(), false)
+    }
+
+    pub async fn load_plugin(
+        &self,
+        store: &Store,
+        config: &PluginConfig,
+        pipeline: &str,
+    ) -> Result<Arc<Plugin>> {
+        let wasm = plugin_files::fetch(store, config).await?;
+        let start = || async {
+            let engine = Engine::new(self.cache_folder.clone());
+            engine
+                .map(Arc::new)
+                .map_err(|error| Error::Failed(format!("the sandbox can't start: {error:#}")))
+        };
+        let (engine, caller) = (self.engine.get_or_try_init(start).await?.clone(), &store.caller);
+        Ok(Arc::new(
+            Plugin::load(
+                engine,
+                config,
+                wasm,
+                pipeline,
+                caller.share.cpu.clone(),
+                caller.stats.clone(),
+            )
+            .await?,
+        ))
+    }
+}

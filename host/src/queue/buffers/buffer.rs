@@ -1,0 +1,279 @@
+//! One queue's prefetched messages. Callers take them under the lock in the poll that returns them,
+//! so one that is cancelled holds none.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::batcher::Batcher;
+use super::registry::Context;
+use super::{BufferError, QueueMessage, ReceiveRequest};
+use crate::aws::{Outgoing, QueueInfo, Receive, Sqs};
+use crate::pool::Lane;
+use crate::sync::{lock, sleep_until};
+
+const MAX_CALLS: usize = 16;
+const MAX_AHEAD: usize = 100;
+/// A caller who is back within this is likely to be back again.
+const BRISK: Duration = Duration::from_millis(500);
+/// How long before its reply arrives a long poll may have hidden a message.
+const REPLY_TRANSIT: Duration = Duration::from_secs(1);
+
+pub(super) struct Buffer {
+    pub url: Arc<str>,
+    sqs: Arc<Sqs>,
+    context: Arc<Context>,
+    lease: Duration,
+    is_fifo: bool,
+    state: Mutex<State>,
+    changed: Notify,
+    closed: CancellationToken,
+    pub deletes: Arc<Batcher<String>>,
+    pub changes: Arc<Batcher<(String, Duration)>>,
+    pub sends: Arc<Batcher<Outgoing>>,
+}
+
+#[derive(Default)]
+struct State {
+    ready: VecDeque<QueueMessage>,
+    /// Messages that waiting callers want, that calls in flight may bring, and to have beyond that.
+    wanted: usize,
+    requested: usize,
+    ahead: usize,
+    calls: usize,
+    replies: u64,
+    /// Of the latest reply.
+    error: Option<BufferError>,
+    served_at: Option<Instant>,
+    is_swept: bool,
+}
+
+/// A waiting caller's part of the demand.
+struct Demand<'a>(&'a Buffer, usize);
+
+impl Drop for Demand<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.state).wanted -= self.1;
+    }
+}
+
+/// Hands its messages back unless they are taken out.
+struct Unclaimed(Arc<Buffer>, Vec<QueueMessage>);
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        self.0.release(self.1.drain(..));
+    }
+}
+
+impl Buffer {
+    pub fn new(url: Arc<str>, sqs: Arc<Sqs>, info: &QueueInfo, context: Arc<Context>) -> Arc<Self> {
+        Arc::new(Self {
+            url,
+            deletes: Batcher::new(&sqs, &context),
+            changes: Batcher::new(&sqs, &context),
+            sends: Batcher::new(&sqs, &context),
+            sqs,
+            context,
+            lease: info.lease(),
+            is_fifo: info.is_fifo,
+            state: Mutex::default(),
+            changed: Notify::new(),
+            closed: CancellationToken::new(),
+        })
+    }
+
+    pub fn close(&self) {
+        let mut state = lock(&self.state);
+        self.closed.cancel();
+        self.release(state.ready.drain(..));
+        self.changed.notify_waiters();
+    }
+
+    /// Nobody awaits the results, so failures are logged.
+    fn release(&self, messages: impl Iterator<Item = QueueMessage>) {
+        // One whose lease has ended may be another consumer's by now.
+        for message in messages.filter(|message| message.lease_end > Instant::now().into_std()) {
+            drop(self.changes.submit((message.delivered.handle, Duration::ZERO)));
+        }
+    }
+
+    pub async fn receive(
+        self: &Arc<Self>,
+        request: ReceiveRequest,
+    ) -> Result<Vec<QueueMessage>, BufferError> {
+        // A group's messages must not go to separate callers.
+        if request.visibility.is_some() || self.is_fifo {
+            return self.receive_directly(request).await;
+        }
+        let deadline = Instant::now() + request.wait;
+        let (mut demand, mut replies_before, mut has_called) = (None, 0, false);
+        loop {
+            let mut changed = pin!(self.changed.notified());
+            changed.as_mut().enable();
+            {
+                let (mut state, now) = (lock(&self.state), Instant::now());
+                self.discard_stale(&mut state);
+                let count = state.ready.len().min(request.max_messages);
+                if self.closed.is_cancelled() {
+                    return Err(BufferError::Closed);
+                } else if count > 0 {
+                    let messages = state.ready.drain(..count).collect();
+                    state.wanted -=
+                        demand.as_mut().map_or(0, |Demand(_, wanted)| std::mem::take(wanted));
+                    state.served_at = Some(now);
+                    self.top_up(&mut state, Duration::ZERO);
+                    return Ok(messages);
+                } else if demand.is_none() {
+                    let is_brisk = state.served_at.is_some_and(|served_at| now - served_at < BRISK);
+                    state.ahead = if is_brisk {
+                        (2 * state.ahead + request.max_messages).min(MAX_AHEAD)
+                    } else {
+                        0
+                    };
+                    state.wanted += request.max_messages;
+                    (demand, replies_before) =
+                        (Some(Demand(self, request.max_messages)), state.replies);
+                } else if let Some(error) =
+                    state.error.clone().filter(|_| state.replies > replies_before)
+                {
+                    return Err(error);
+                } else if now >= deadline && (state.replies > replies_before || !has_called) {
+                    return Ok(Vec::new());
+                }
+                if now < deadline || !has_called {
+                    has_called |= self.top_up(&mut state, deadline.saturating_duration_since(now));
+                }
+            }
+            // A call of its own is awaited even past the deadline, or a short wait would find nothing.
+            let timer = Some(deadline).filter(|&deadline| !has_called || deadline > Instant::now());
+            tokio::select! {
+                () = changed => {}
+                () = sleep_until(timer) => {}
+            }
+        }
+    }
+
+    /// Returns whether it started a call.
+    fn top_up(self: &Arc<Self>, state: &mut State, wait: Duration) -> bool {
+        let calls_before = state.calls;
+        while state.calls < MAX_CALLS {
+            let expected = state.ready.len() + state.requested;
+            let count =
+                (state.wanted + state.ahead).saturating_sub(expected).min(Sqs::MAX_BATCH_ENTRIES);
+            // What nobody waits for yet is worth only a full call.
+            if count == 0 || state.wanted <= expected && count < Sqs::MAX_BATCH_ENTRIES {
+                break;
+            }
+            let wait = if state.wanted > expected { wait } else { Duration::ZERO };
+            (state.calls, state.requested) = (state.calls + 1, state.requested + count);
+            let buffer = self.clone();
+            self.context.spawn(async move {
+                buffer.absorb(count, buffer.call(count, wait, buffer.lease).await)
+            });
+        }
+        state.calls > calls_before
+    }
+
+    /// A call that is out is never cancelled, but none goes out after the close.
+    async fn call(
+        &self,
+        count: usize,
+        wait: Duration,
+        visibility: Duration,
+    ) -> Result<Vec<QueueMessage>, BufferError> {
+        let wait_seconds = (wait.as_secs_f64().ceil() as u32).min(20);
+        let attempt_id = self.is_fifo.then(|| uuid::Uuid::new_v4().to_string());
+        let request = Receive { max_messages: count as u32, wait_seconds, visibility, attempt_id };
+        let receive = || async {
+            let sent_at = Instant::now();
+            Ok((
+                sent_at,
+                if self.closed.is_cancelled() {
+                    Vec::new()
+                } else {
+                    self.sqs.receive(&request).await?
+                },
+            ))
+        };
+        let (sent_at, messages) = self
+            .context
+            .caller
+            .call(if wait_seconds > 0 { Lane::LongPoll } else { Lane::Intake }, receive)
+            .await?;
+        let transit =
+            if wait_seconds > 0 { REPLY_TRANSIT.min(visibility / 4) } else { Duration::MAX };
+        let lease_end = (Instant::now() - sent_at.elapsed().min(transit) + visibility).into_std();
+        Ok(messages
+            .into_iter()
+            .map(|delivered| QueueMessage { url: self.url.clone(), delivered, lease_end })
+            .collect())
+    }
+
+    fn absorb(self: &Arc<Self>, count: usize, reply: Result<Vec<QueueMessage>, BufferError>) {
+        let mut state = lock(&self.state);
+        (state.calls, state.requested, state.replies) =
+            (state.calls - 1, state.requested - count, state.replies + 1);
+        state.error = reply.as_ref().err().cloned();
+        let messages = reply.unwrap_or_default();
+        if messages.len() < count {
+            state.ahead /= 2;
+        }
+        if self.closed.is_cancelled() {
+            return self.release(messages.into_iter());
+        }
+        state.ready.extend(messages);
+        state.ready.make_contiguous().sort_by_key(|message| message.lease_end);
+        if !state.ready.is_empty() && !std::mem::replace(&mut state.is_swept, true) {
+            self.context.spawn(self.clone().sweep());
+        }
+        self.changed.notify_waiters();
+    }
+
+    /// Returns when the next message will be too near the end of its lease.
+    fn discard_stale(&self, state: &mut State) -> Option<Instant> {
+        let stale_at =
+            |message: &QueueMessage| Instant::from_std(message.lease_end) - self.lease / 2;
+        let count = state.ready.partition_point(|message| stale_at(message) <= Instant::now());
+        if count > 0 {
+            self.release(state.ready.drain(..count));
+            state.ahead = 0;
+        }
+        state.ready.front().map(stale_at)
+    }
+
+    /// Hands back what nobody has come for, while its lease is still ours.
+    async fn sweep(self: Arc<Self>) {
+        loop {
+            let next = {
+                let mut state = lock(&self.state);
+                let next = self.discard_stale(&mut state);
+                state.is_swept = next.is_some();
+                next
+            };
+            let Some(next) = next else { return };
+            self.closed.run_until_cancelled(tokio::time::sleep_until(next)).await;
+        }
+    }
+
+    async fn receive_directly(
+        self: &Arc<Self>,
+        request: ReceiveRequest,
+    ) -> Result<Vec<QueueMessage>, BufferError> {
+        let (buffer, (report, reply)) = (self.clone(), oneshot::channel());
+        // Counted as a task, so that the close waits until the messages are claimed or handed back.
+        let _claiming = self.context.tasks.token();
+        let visibility = request.visibility.unwrap_or(self.lease).min(Duration::from_secs(86_400));
+        self.context.spawn(async move {
+            let messages = buffer.call(request.max_messages, request.wait, visibility).await;
+            drop(report.send(messages.map(|messages| Unclaimed(buffer, messages))));
+        });
+        let reply = self.closed.run_until_cancelled(reply).await.and_then(Result::ok);
+        Ok(std::mem::take(&mut reply.ok_or(BufferError::Closed)??.1))
+    }
+}

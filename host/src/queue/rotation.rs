@@ -1,0 +1,172 @@
+//! Drains every queue whose name has a prefix, as they come and go. A quiet queue costs one receive
+//! now and then, and no task between them. One that fails does not stop the others.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::{Consumer, Coordinator, QueueOptions, with_coordinator};
+use crate::aws::{Aws, Caller, QueueInfo, Sqs};
+use crate::error::{Error, Result};
+use crate::pool::Lane;
+use crate::sync::{joined, sleep_until};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
+
+struct Rotation {
+    aws: Arc<Aws>,
+    caller: Arc<Caller>,
+    consumer: Arc<dyn Consumer>,
+    options: QueueOptions,
+}
+
+#[derive(Default)]
+struct Known {
+    loaded: Option<(Arc<Sqs>, QueueInfo)>,
+    /// Since it last had a message.
+    pause: Duration,
+}
+
+/// Returns the reason for stopping.
+pub(crate) async fn rotate(
+    prefix: &str,
+    aws: Arc<Aws>,
+    options: QueueOptions,
+    caller: Arc<Caller>,
+    consumer: Arc<dyn Consumer>,
+) -> Result<String> {
+    let rotation = Arc::new(Rotation { aws, caller: caller.clone(), consumer, options });
+    let list = || Sqs::list(&rotation.aws, &caller, prefix);
+    let (mut listed, until_drained) = (HashSet::<String>::new(), options.drain.until_drained);
+    // Those that are being visited are `None`.
+    let mut queues = HashMap::<String, Option<Known>>::new();
+    let (mut agenda, mut visits, mut failure) = (BTreeSet::new(), JoinSet::new(), None);
+    let probes = Arc::new(Semaphore::new(caller.share.long_poll_slots()));
+    let mut news = Some(list().await?);
+    let mut list_at = Instant::now();
+    while !caller.halt.is_stopped() {
+        if let Some(urls) = news.take() {
+            listed = urls.into_iter().collect();
+            for url in
+                listed.iter().filter(|&url| !queues.contains_key(url)).cloned().collect::<Vec<_>>()
+            {
+                agenda.insert((Instant::now(), url.clone()));
+                queues.insert(url, Some(Known::default()));
+            }
+            list_at = Instant::now() + options.discovery_interval;
+        }
+        if until_drained && agenda.is_empty() && visits.is_empty() {
+            break;
+        }
+        let next_turn = async {
+            sleep_until(agenda.first().map(|(due, _)| *due)).await;
+            probes.clone().acquire_owned().await
+        };
+        tokio::select! {
+            Ok(turn) = next_turn => {
+                let Some((_, url)) = agenda.pop_first() else { continue };
+                let known = queues.get_mut(&url).and_then(Option::take).unwrap_or_default();
+                if listed.contains(&url) {
+                    // Long polls only while there is a slot for each, and half are left for others.
+                    let has_room = queues.len() * 2 <= caller.share.long_poll_slots();
+                    visits.spawn(rotation.clone().visit(url, known, has_room, turn));
+                } else {
+                    caller.stats.backlog.shift(known.loaded.map_or(0, |(_, info)| info.visible), 0);
+                    queues.remove(&url);
+                }
+            }
+            Some(visit) = visits.join_next() => {
+                let (url, known, error): (String, Known, Option<Error>) = joined(visit);
+                if let Some(error) = error {
+                    tracing::warn!("{error}; the other queues go on");
+                    failure = Some(error).filter(|_| until_drained);
+                }
+                if !until_drained {
+                    agenda.insert((Instant::now() + known.pause.mul_f64(1.0 - fastrand::f64() / 4.0), url.clone()));
+                }
+                queues.insert(url, Some(known));
+            }
+            () = tokio::time::sleep_until(list_at), if !until_drained => {
+                news = caller.halt.unless_stopped(list()).await.and_then(|urls| urls.inspect_err(|error| tracing::warn!("{error}")).ok());
+                list_at = Instant::now() + options.discovery_interval;
+            }
+            () = caller.halt.stopped() => {}
+        }
+    }
+    while let Some(visit) = visits.join_next().await {
+        joined(visit);
+    }
+    caller.stats.backlog.set(0);
+    failure.map_or(Ok("drained".into()), Err)
+}
+
+impl Rotation {
+    async fn visit(
+        self: Arc<Self>,
+        url: String,
+        mut known: Known,
+        has_room: bool,
+        turn: OwnedSemaphorePermit,
+    ) -> (String, Known, Option<Error>) {
+        let caller =
+            Arc::new(Caller { halt: self.caller.halt.child(), ..self.caller.as_ref().clone() });
+        let mut options = self.options;
+        options.drain.wait_seconds *= u32::from(has_room);
+        let result = self.take_messages(&url, &mut known, options, &caller, turn).await;
+        let longest = Duration::from_secs(self.options.drain.wait_seconds.max(1).into());
+        let result = caller.halt.error().map_or(result, Err);
+        known.pause = match result {
+            Err(_) => PAUSE_AFTER_FAILURE,
+            Ok(had_messages) if had_messages || options.drain.wait_seconds > 0 => FIRST_PAUSE / 10,
+            Ok(_) => (known.pause * 2).clamp(FIRST_PAUSE, longest),
+        };
+        (url, known, result.err())
+    }
+
+    /// Returns whether there were any.
+    async fn take_messages(
+        &self,
+        url: &str,
+        known: &mut Known,
+        options: QueueOptions,
+        caller: &Arc<Caller>,
+        turn: OwnedSemaphorePermit,
+    ) -> Result<bool> {
+        let (sqs, info) = match &mut known.loaded {
+            Some(loaded) => loaded,
+            empty => {
+                let sqs = Arc::new(Sqs::connect(&self.aws, caller, url).await?);
+                let info = caller.call(Lane::Intake, || sqs.info()).await?;
+                caller.stats.backlog.shift(0, info.visible);
+                empty.insert((sqs, info))
+            }
+        };
+        let (is_last_visit, has_backlog) = (options.drain.until_drained, info.visible > 0);
+        let work = |mut coordinator: Coordinator| async move {
+            let has_messages = coordinator.probe(options.drain.wait_seconds).await;
+            drop(turn);
+            if is_last_visit && (has_messages || has_backlog) {
+                coordinator.run().await;
+            } else if has_messages {
+                coordinator.run_while_busy().await;
+            }
+            has_messages
+        };
+        let had_messages = with_coordinator(
+            sqs.clone(),
+            info,
+            options,
+            caller.clone(),
+            self.consumer.clone(),
+            work,
+        )
+        .await;
+        caller.stats.backlog.shift(std::mem::take(&mut info.visible), 0);
+        Ok(had_messages)
+    }
+}

@@ -1,0 +1,177 @@
+//! A message for each record.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytesize::ByteSize;
+use sha2::{Digest, Sha256};
+
+use super::delivery::Piece;
+use super::{Delivery, Profile, Sink, screen_each};
+use crate::aws::{Aws, CallError, Caller, Outgoing, Sqs};
+use crate::error::{Result, hex};
+use crate::policy::FailureClass;
+use crate::pool::Lane;
+use crate::record::Batch;
+use crate::sync::lock;
+
+/// A FIFO queue's groups are spread over this many lanes, each with one call in flight.
+const LANES: u32 = 16;
+
+pub(super) struct Queue {
+    sqs: Sqs,
+    caller: Arc<Caller>,
+    is_fifo: bool,
+    max_message_bytes: usize,
+    /// Tells this run's records from another's where their origin can't.
+    salt: String,
+}
+
+/// SQS takes 128 visible ASCII characters.
+fn group_of(key: &[u8]) -> String {
+    let is_plain = (1..=128).contains(&key.len()) && key.iter().all(u8::is_ascii_graphic);
+    if is_plain { String::from_utf8_lossy(key).into() } else { hex(&Sha256::digest(key)) }
+}
+
+impl Queue {
+    pub async fn open(queue: &str, aws: &Aws, caller: &Arc<Caller>) -> Result<Self> {
+        let sqs = Sqs::connect(aws, caller, queue).await?;
+        let info = caller.call(Lane::Outflow, || sqs.info()).await?;
+        let salt = uuid::Uuid::new_v4().to_string();
+        Ok(Self {
+            sqs,
+            caller: caller.clone(),
+            is_fifo: info.is_fifo,
+            max_message_bytes: info.max_message_bytes,
+            salt,
+        })
+    }
+
+    /// The same for a record that is delivered again, and for no other.
+    fn deduplication_id(&self, piece: &Piece, position: usize) -> String {
+        let (origin, batch) = (&piece.provenance.origin, &piece.batch);
+        let content = origin.etag.as_ref().or(origin.message_id.as_ref()).unwrap_or(&self.salt);
+        let place =
+            format!("{} {}", batch.indexes[position], piece.ordinals.get(position).unwrap_or(&0));
+        let texts = [
+            Some(&origin.source),
+            origin.version.as_ref(),
+            origin.event_time.as_ref(),
+            Some(content),
+            Some(&place),
+        ];
+        let mut hash = Sha256::new();
+        for part in texts
+            .map(|text| text.map_or(&[][..], String::as_bytes))
+            .into_iter()
+            .chain([batch.records.get(position)])
+        {
+            hash.update(part.len().to_le_bytes());
+            hash.update(part);
+        }
+        hex(&hash.finalize())
+    }
+
+    /// The next call's entries, each with its record's number.
+    fn next_call(&self, delivery: &Delivery) -> (Vec<usize>, Vec<Outgoing>) {
+        let mut marks = lock(&delivery.marks);
+        marks.settled.resize(delivery.len(), false);
+        // Servers that still have the old limit on a message have it on a batch too.
+        let mut room = self.max_message_bytes.clamp(256 << 10, Sqs::MAX_BATCH_BYTES);
+        let (mut entries, mut groups) = ((Vec::new(), Vec::new()), HashSet::new());
+        for (number, (piece, position)) in
+            delivery.records().enumerate().filter(|(number, _)| !marks.settled[*number])
+        {
+            let (record, key) = (
+                piece.batch.records.get(position),
+                piece.batch.keys.get(position).filter(|_| self.is_fifo),
+            );
+            if entries.0.len() == Sqs::MAX_BATCH_ENTRIES
+                || record.len() > room && !entries.0.is_empty()
+            {
+                break;
+            }
+            // If an entry failed beside a later one of its group, that would overtake it.
+            if key.is_none_or(|key| groups.insert(key)) {
+                room = room.saturating_sub(record.len());
+                let deduplication_id = self.is_fifo.then(|| self.deduplication_id(piece, position));
+                entries.extend([(
+                    number,
+                    Outgoing {
+                        body: String::from_utf8_lossy(record).into(),
+                        group: key.map(group_of),
+                        deduplication_id,
+                    },
+                )]);
+            }
+        }
+        entries
+    }
+}
+
+#[async_trait]
+impl Sink for Queue {
+    fn profile(&self) -> Profile {
+        Profile {
+            batch_bytes: Sqs::MAX_BATCH_BYTES,
+            batch_records: Sqs::MAX_BATCH_ENTRIES * if self.is_fifo { 10 } else { 1 },
+            linger: Duration::from_millis(50),
+            writes_in_flight: if self.is_fifo { 1 } else { 64 },
+            has_routes: false,
+            has_partitions: self.is_fifo,
+            is_pooled: true,
+            screens: true,
+        }
+    }
+
+    fn screen(&self, batch: &mut Batch, source: &str) -> Vec<(usize, String)> {
+        if self.is_fifo {
+            batch.keys.fill(batch.len(), source.as_bytes());
+        }
+        let is_allowed =
+            |character| matches!(character, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..);
+        screen_each(batch, |_, record| {
+            if record.len() > self.max_message_bytes {
+                return Some(format!(
+                    "the queue takes messages of at most {}",
+                    ByteSize(self.max_message_bytes as u64)
+                ));
+            }
+            let is_text = str::from_utf8(record)
+                .is_ok_and(|text| !text.is_empty() && text.chars().all(is_allowed));
+            (!is_text).then(|| {
+                "SQS takes only text that is not empty and has no control characters".into()
+            })
+        })
+    }
+
+    fn known_partitions(&self, _: &str) -> Option<u32> {
+        Some(LANES)
+    }
+
+    async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
+        loop {
+            let (numbers, messages) = self.next_call(delivery);
+            if numbers.is_empty() {
+                return Ok(());
+            }
+            let mut failure = None;
+            for (number, result) in numbers.into_iter().zip(self.sqs.send(messages).await?) {
+                match result {
+                    Ok(()) => {}
+                    Err(error) if self.caller.classify(&error, 1).await == FailureClass::Reject => {
+                        lock(&delivery.marks).refused.push((number, error.to_string()));
+                    }
+                    Err(error) => {
+                        failure = Some(error);
+                        continue;
+                    }
+                }
+                lock(&delivery.marks).settled[number] = true;
+            }
+            failure.map_or(Ok(()), Err)?;
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Writes one batch, again and again if need be, and settles its receipts.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::delivery::Piece;
+use super::{Delivery, Provenance, SendOptions, Sink};
+use crate::aws::{CallError, Caller};
+use crate::batch::{Closed, PartitionKey};
+use crate::error::printable;
+use crate::policy::{FailureClass, backoff, may_retry};
+use crate::pool::{Lane, Permit};
+use crate::record::{Outcome, Receipt};
+use crate::sync::lock;
+
+pub(super) struct Item {
+    pub piece: Piece,
+    pub receipt: Receipt,
+    pub memory: Permit,
+}
+
+/// Takes records that the destination has refused for good.
+#[async_trait]
+pub(crate) trait Refusals: Send + Sync {
+    /// Returns whether it is on its way to somewhere else.
+    async fn take(
+        &self,
+        provenance: &Provenance,
+        index: u64,
+        reason: &str,
+        receipt: &Receipt,
+    ) -> bool;
+}
+
+pub(super) struct Writer {
+    pub sink: Arc<dyn Sink>,
+    pub caller: Arc<Caller>,
+    options: SendOptions,
+    refusals: Option<Arc<dyn Refusals>>,
+    has_reached: AtomicBool,
+    has_lost_records: AtomicBool,
+    /// Set by a fatal failure, after which nothing more is tried.
+    is_broken: AtomicBool,
+}
+
+impl Writer {
+    pub fn new(
+        sink: Arc<dyn Sink>,
+        caller: Arc<Caller>,
+        options: SendOptions,
+        refusals: Option<Arc<dyn Refusals>>,
+    ) -> Self {
+        Self {
+            sink,
+            caller,
+            options,
+            refusals,
+            has_reached: false.into(),
+            has_lost_records: false.into(),
+            is_broken: false.into(),
+        }
+    }
+
+    pub fn has_lost_records(&self) -> bool {
+        self.has_lost_records.load(Ordering::Relaxed)
+    }
+
+    pub async fn partitions(&self, route: &str) -> Option<u32> {
+        // Mostly it is known, and needs no slot.
+        match self.sink.known_partitions(route) {
+            Some(count) => Some(count),
+            None => self.insist(|| self.sink.partitions(route), Instant::now(), |_| ()).await,
+        }
+    }
+
+    pub async fn deliver(
+        self: Arc<Self>,
+        closed: Closed<Item>,
+        id: String,
+        backing_off: mpsc::UnboundedSender<(PartitionKey, Instant)>,
+    ) -> Result<PartitionKey, PartitionKey> {
+        let Closed { key, items, closed_at } = closed;
+        let (pieces, (receipts, memory)): (Vec<_>, (Vec<_>, Vec<_>)) =
+            items.into_iter().map(|item| (item.piece, (item.receipt, item.memory))).unzip();
+        let delivery =
+            Arc::new(Delivery { key: key.clone(), id, pieces, marks: Default::default() });
+        let announce = |until| drop(backing_off.send((key.clone(), until)));
+        if self.insist(|| self.sink.write(&delivery), closed_at, announce).await.is_none() {
+            return Err(key);
+        }
+        let refused = refused_of(&delivery, &receipts);
+        if self.options.is_counted {
+            self.caller.stats.records_written.add(delivery.len() - refused.len());
+            self.caller.stats.bytes_written.add(delivery.bytes());
+            self.caller.stats.records_rejected.add(refused.len());
+        }
+        // First, since dead letters need memory too.
+        drop((delivery, memory));
+        receipts.into_iter().for_each(|receipt| receipt.settle(Outcome::Done));
+        for (provenance, index, reason, receipt) in refused {
+            tracing::warn!(
+                "{}: record {} is rejected: {reason}",
+                printable(&provenance.origin.source),
+                index + 1
+            );
+            match &self.refusals {
+                Some(refusals) if refusals.take(&provenance, index, &reason, &receipt).await => {
+                    receipt.settle(Outcome::Done)
+                }
+                _ => self.has_lost_records.store(true, Ordering::Relaxed),
+            }
+        }
+        Ok(key)
+    }
+
+    /// Tries until the delivery deadline, which runs from `start`.
+    async fn insist<T, F>(
+        &self,
+        call: impl Fn() -> F,
+        start: Instant,
+        announce: impl Fn(Instant),
+    ) -> Option<T>
+    where
+        F: Future<Output = Result<T, CallError>>,
+    {
+        for attempt in 1.. {
+            let slot = if self.sink.profile().is_pooled {
+                Some(self.caller.share.slot(Lane::Outflow).await)
+            } else {
+                None
+            };
+            if self.is_broken.load(Ordering::Relaxed) {
+                break;
+            }
+            let result = call().await;
+            drop(slot);
+            let is_unreachable = result.as_ref().is_err_and(CallError::is_unreachable);
+            let has_reached = self.has_reached.fetch_or(!is_unreachable, Ordering::Relaxed);
+            let error = match result {
+                Ok(reply) => return Some(reply),
+                Err(error) => error,
+            };
+            let class = self.caller.classify(&error, attempt).await;
+            let retry_at = Instant::now()
+                + backoff(attempt, fastrand::f64()).max(error.retry_after.unwrap_or_default());
+            let is_wrong_address = is_unreachable && !has_reached && !may_retry(class, attempt);
+            let problem = match class {
+                FailureClass::Fatal | FailureClass::Reject => error.to_string(),
+                _ if is_wrong_address => error.to_string(),
+                _ if retry_at > start + self.options.deadline => {
+                    let deadline = humantime::format_duration(self.options.deadline);
+                    format!("{error} (tried until `--delivery-deadline` of {deadline})")
+                }
+                _ => {
+                    self.caller.stats.count_retry(class);
+                    announce(retry_at);
+                    tokio::time::sleep_until(retry_at).await;
+                    continue;
+                }
+            };
+            if class == FailureClass::Fatal || is_wrong_address || self.options.must_deliver {
+                self.is_broken.store(true, Ordering::Relaxed);
+                self.caller.halt.fail(problem);
+            } else {
+                tracing::warn!("{problem}; its messages stay on the queue");
+            }
+            break;
+        }
+        None
+    }
+}
+
+/// Each with its index, the reason, and a receipt of its own.
+fn refused_of(
+    delivery: &Delivery,
+    receipts: &[Receipt],
+) -> Vec<(Arc<Provenance>, u64, String, Receipt)> {
+    let refused = std::mem::take(&mut lock(&delivery.marks).refused);
+    let located = refused.into_iter().filter_map(|(mut number, reason)| {
+        for (piece, receipt) in delivery.pieces.iter().zip(receipts) {
+            match piece.batch.indexes.get(number) {
+                Some(&index) => {
+                    return Some((piece.provenance.clone(), index, reason, receipt.fork()));
+                }
+                None => number -= piece.batch.len(),
+            }
+        }
+        None
+    });
+    located.collect()
+}

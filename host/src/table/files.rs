@@ -1,0 +1,140 @@
+//! The data files of a partition, a page at a time, and the first bytes of one.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::source::Files;
+use super::{Tables, unread};
+use crate::aws::S3Path;
+use crate::error::{Error, Result, printable};
+use crate::format::{Decoder, Format, Step, compression_of};
+use crate::objects::{Location, ObjectRef, Store, is_hidden, read_range};
+use crate::pool::Lane;
+use crate::record::Packed;
+
+const HEAD_BYTES: u64 = 16 << 10;
+
+pub(super) struct Page {
+    pub objects: Arc<[ObjectRef]>,
+    pub next: Option<String>,
+}
+
+/// What the start of a text object shows.
+pub(super) struct Head {
+    pub bytes: Bytes,
+    pub compression: Option<&'static str>,
+    /// Only whole ones, decompressed.
+    pub lines: Packed,
+}
+
+/// A table format whose files must not be read as they lie, by a path below its location.
+pub(super) fn refuse_table_format(location: &str, below: &str) -> Result<()> {
+    let kind = match below
+        .rsplit_once('/')
+        .map(|(folders, name)| (folders.split('/').collect::<Vec<_>>(), name))
+    {
+        Some((folders, _)) if folders.contains(&"_delta_log") => "a Delta",
+        Some((folders, _)) if folders.contains(&".hoodie") => "a Hudi",
+        Some((folders, name))
+            if folders.contains(&"metadata") && name.ends_with(".metadata.json") =>
+        {
+            "an Iceberg"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Failed(printable(&format!(
+        "{location} holds {kind} table, whose files include rows that were deleted or never committed; \
+         use an engine made for it"
+    ))))
+}
+
+impl Tables {
+    pub(super) async fn page(
+        &self,
+        store: &Store,
+        files: &Files,
+        token: Option<&str>,
+    ) -> Result<Arc<Page>> {
+        match files {
+            Files::Known(objects) => Ok(Arc::new(Page { objects: objects.clone(), next: None })),
+            Files::Under(folder) => {
+                self.cache
+                    .get_or_load(format!("page {token:?} {folder}"), list(store, folder, token))
+                    .await
+            }
+        }
+    }
+
+    pub(super) async fn all_objects(&self, store: &Store, files: &Files) -> Result<Vec<ObjectRef>> {
+        let mut page = self.page(store, files, None).await?;
+        let mut objects = page.objects.to_vec();
+        while let Some(token) = &page.next {
+            page = self.page(store, files, Some(token)).await?;
+            objects.extend_from_slice(&page.objects);
+        }
+        Ok(objects)
+    }
+
+    pub(super) async fn head(&self, store: &Store, object: &ObjectRef) -> Result<Head> {
+        let size = object.size.unwrap_or(0);
+        let bytes = read_range(store, object, 0..size.min(HEAD_BYTES))
+            .await
+            .map_err(|error| unread(object, error))?;
+        let mut decoder = Decoder::new(self.options.decode.clone(), Format::Text, "");
+        decoder.feed(&bytes);
+        if size <= HEAD_BYTES {
+            decoder.finish();
+        }
+        decoder.hurry();
+        let lines = std::iter::from_fn(|| match decoder.step(4 * HEAD_BYTES as usize) {
+            Ok(Step::Records(decoded)) => Some(decoded.batch.records),
+            _ => None,
+        });
+        let lines = lines.take(8).find(|lines| !lines.is_empty()).unwrap_or_default();
+        Ok(Head { compression: compression_of(&bytes), bytes, lines })
+    }
+}
+
+async fn list(store: &Store, folder: &S3Path, token: Option<&str>) -> Result<(Page, usize)> {
+    let s3 = store.aws.s3().await;
+    if !s3.allows(&folder.bucket) {
+        return Err(Error::Failed(printable(&format!(
+            "{folder} is not read, since its bucket is not among `--allow-buckets`"
+        ))));
+    }
+    let (listed, next) = store.caller.call(Lane::Intake, || s3.list(folder, token)).await?;
+    let (mut objects, mut bytes, location) = (Vec::new(), 0, folder.to_string());
+    for object in listed {
+        let below = object.key.strip_prefix(&folder.key).unwrap_or(&object.key);
+        refuse_table_format(&location, below)?;
+        if object.size > 0 && !is_hidden(below) && !object.key.ends_with('/') {
+            bytes += size_of::<ObjectRef>() + object.key.len() + 96;
+            let location = Location::S3(folder.with_key(object.key));
+            objects.push(ObjectRef {
+                size: Some(object.size),
+                etag: object.etag,
+                ..location.into()
+            });
+        }
+    }
+    Ok((Page { objects: objects.into(), next }, bytes))
+}
+
+impl Head {
+    pub fn is_plain_utf8(&self) -> bool {
+        !self.bytes.starts_with(b"\xef\xbb\xbf")
+            && (self.compression.is_some() || !self.bytes.contains(&0))
+            && str::from_utf8(self.lines.data()).is_ok()
+    }
+
+    /// Whether each line is one JSON object, and a row as it stands.
+    pub fn has_json_lines(&self) -> bool {
+        let is_row = |line: &[u8]| {
+            line.starts_with(b"{") && serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok()
+        };
+        let wraps = [&b"\"Records\""[..], b"\"logEvents\""]
+            .map(|key| memchr::memmem::find(self.lines.data(), key).is_some());
+        !self.lines.is_empty() && self.lines.iter().all(is_row) && wraps == [false; 2]
+    }
+}

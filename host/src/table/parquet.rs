@@ -1,0 +1,185 @@
+//! Reads the columns and row groups of a Parquet object that a scan needs.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, new_null_array};
+use bytes::Bytes;
+use futures::future::try_join_all;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+
+use super::conform::{conform, position_of};
+use super::scan::{Outlet, Piece, Task};
+use super::{Tables, failed, unread};
+use crate::error::Result;
+use crate::format::parquet::footer::{self, Footer};
+use crate::format::parquet::{BatchStep, Batches};
+use crate::objects::{ObjectRef, Store, read_range};
+
+const BATCH_BYTES: usize = 1 << 20;
+
+/// The end of an object, as it was read for its footer.
+type Tail = Option<(u64, Bytes)>;
+
+impl Tables {
+    pub(super) async fn footer(
+        &self,
+        store: &Store,
+        object: &ObjectRef,
+    ) -> Result<Arc<ArrowReaderMetadata>> {
+        self.footer_and_tail(store, object, &mut None).await
+    }
+
+    async fn footer_and_tail(
+        &self,
+        store: &Store,
+        object: &ObjectRef,
+        tail: &mut Tail,
+    ) -> Result<Arc<ArrowReaderMetadata>> {
+        let size = object.size.unwrap_or(0);
+        let load = async {
+            let mut range = footer::likely_range(size);
+            loop {
+                let bytes = read_range(store, object, range.clone())
+                    .await
+                    .map_err(|error| unread(object, error))?;
+                *tail = Some((range.start, bytes.clone()));
+                let footer = store.caller.share.cpu.run(move || footer::read(&bytes, size)).await;
+                match footer.map_err(|error| failed(object, error))? {
+                    Footer::Needs(more) => range = more,
+                    Footer::Read(footer) => {
+                        let bytes = footer.metadata().memory_size();
+                        return Ok((footer, bytes));
+                    }
+                }
+            }
+        };
+        self.cache
+            .get_or_load(format!("footer {size} {:?} {}", object.etag, object.location), load)
+            .await
+    }
+}
+
+impl Task {
+    /// The position in the file of each column that the scan needs, where it has one.
+    pub(super) fn roots(
+        &self,
+        footer: &ArrowReaderMetadata,
+        by_position: bool,
+    ) -> Vec<Option<usize>> {
+        let (fields, columns) = (footer.schema().fields(), self.scan.file_columns());
+        let roots = columns.iter().zip(&self.scan.positions).map(|(column, &position)| {
+            if by_position {
+                (position < fields.len()).then_some(position)
+            } else {
+                position_of(fields, column.name())
+            }
+        });
+        roots.collect()
+    }
+
+    /// Those whose statistics don't rule a match out.
+    pub(super) fn row_groups(
+        &self,
+        footer: &ArrowReaderMetadata,
+        roots: &[Option<usize>],
+    ) -> Vec<usize> {
+        let all = 0..footer.metadata().num_row_groups();
+        let may_match =
+            self.scan.filter.as_ref().and_then(|filter| filter.row_groups(self, footer, roots));
+        all.filter(|&group| may_match.as_ref().is_none_or(|may_match| may_match[group])).collect()
+    }
+
+    pub(super) async fn read_parquet(
+        &self,
+        by_position: bool,
+        outlet: &mut Outlet,
+    ) -> Result<Vec<Piece>> {
+        let (store, object, mut tail) = (&self.scan.store, &*self.object, None);
+        let footer = self.scan.tables.footer_and_tail(store, object, &mut tail).await?;
+        let roots = self.roots(&footer, by_position);
+        let groups = match &self.piece {
+            Piece::RowGroups(groups) => groups.clone(),
+            _ => self.row_groups(&footer, &roots),
+        };
+        let is_in_hand = tail.as_ref().is_some_and(|(start, _)| *start == 0);
+        if groups.len() > 1
+            && !self.scan.keeps_order
+            && !is_in_hand
+            && roots.iter().any(Option::is_some)
+        {
+            return Ok(groups.into_iter().map(|group| Piece::RowGroups(vec![group])).collect());
+        }
+        let mask = ProjectionMask::roots(footer.parquet_schema(), roots.iter().flatten().copied());
+        let batches = Batches::new(
+            footer.as_ref().clone(),
+            object.size.unwrap_or(0),
+            groups,
+            mask,
+            BATCH_BYTES,
+        );
+        let mut batches = batches.map_err(|error| failed(object, error))?;
+        let (mut claim, roots) = (store.reads.open(), Arc::new(roots));
+        loop {
+            let (task, roots) = (self.clone(), roots.clone());
+            let run = move || {
+                let step = match batches.step().map_err(|error| failed(&task.object, error))? {
+                    BatchStep::Batch(batch) => {
+                        BatchStep::Batch(task.conform_batch(&batch, &roots)?)
+                    }
+                    other => other,
+                };
+                Result::<_>::Ok((batches, step))
+            };
+            let step;
+            (batches, step) = store.caller.share.cpu.run(run).await?;
+            match step {
+                BatchStep::Done => return Ok(Vec::new()),
+                BatchStep::Batch(rows) => outlet.send(self, rows).await,
+                BatchStep::Needs(ranges) => {
+                    let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+                    // The rest is for each column's dictionary and current page.
+                    claim.resize(bytes as usize * 2 + BATCH_BYTES).await;
+                    let fetched =
+                        try_join_all(ranges.iter().map(|range| self.fetch(range, &tail))).await?;
+                    for (range, bytes) in ranges.into_iter().zip(fetched) {
+                        batches.supply(range, bytes).map_err(|error| failed(object, error))?;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn fetch(&self, range: &Range<u64>, tail: &Tail) -> Result<Bytes> {
+        match tail {
+            Some((start, bytes)) if *start <= range.start => {
+                Ok(bytes.slice((range.start - start) as usize..(range.end - start) as usize))
+            }
+            _ => (read_range(&self.scan.store, &self.object, range.clone()).await)
+                .map_err(|error| unread(&self.object, error)),
+        }
+    }
+
+    /// The batch has the columns of `roots`, in the file's order.
+    fn conform_batch(&self, batch: &RecordBatch, roots: &[Option<usize>]) -> Result<RecordBatch> {
+        let columns = self.scan.file_columns();
+        let arrays = columns.iter().zip(roots).map(|(column, root)| {
+            let Some(root) = root else {
+                return Ok(new_null_array(column.data_type(), batch.num_rows()));
+            };
+            let position = roots.iter().flatten().filter(|other| *other < root).count();
+            let array = batch
+                .columns()
+                .get(position)
+                .ok_or_else(|| failed(&self.object, "a column is missing"))?;
+            conform(array, column.data_type()).map_err(|error| {
+                failed(
+                    &self.object,
+                    format!("the column `{}` does not fit the table ({error})", column.name()),
+                )
+            })
+        });
+        self.finish(arrays.collect::<Result<_>>()?, batch.num_rows())
+    }
+}

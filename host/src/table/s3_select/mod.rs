@@ -1,0 +1,226 @@
+//! Scans with S3 Select. Its reply need only include the rows that match, since the whole filter
+//! is applied again here, and an object that it can't take is read locally.
+
+mod request;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+pub(super) use request::{Condition, Literal, describe};
+
+use super::failed;
+use super::scan::{Outlet, Piece, Task};
+use crate::aws::select::{SelectFormat, SelectRequest, Selected};
+use crate::aws::{CallError, Refusal};
+use crate::catalog::Layout;
+use crate::error::{Error, Result};
+use crate::objects::Location;
+use crate::pool::Lane;
+use crate::record::Packed;
+
+/// After this many tries, reading the object is the likelier way to its rows.
+const TRIES_BEFORE_LOCAL: u32 = 3;
+
+/// An expression in S3 Select's own dialect.
+#[derive(Clone, Debug)]
+pub(crate) struct Raw {
+    pub expression: String,
+    /// Inferred for each object if not given.
+    pub input: Option<SelectFormat>,
+    pub output: SelectFormat,
+}
+
+enum Failure {
+    Call(CallError),
+    /// The reply may not mean what a local read would.
+    Doubtful,
+    Query(Error),
+}
+
+type Decode = fn(&Task, &Packed) -> Result<RecordBatch, Failure>;
+
+impl Task {
+    /// `None` if the object is to be read locally.
+    pub(super) async fn select(&self, outlet: &mut Outlet) -> Result<Option<Vec<Piece>>> {
+        let (store, tables) = (&self.scan.store, &self.scan.tables);
+        let request = if let Layout::Parquet { by_position } = self.part.serialization.layout {
+            let footer = tables.footer(store, &self.object).await?;
+            let roots = self.roots(&footer, by_position);
+            if self.row_groups(&footer, &roots).is_empty() {
+                return Ok(Some(Vec::new()));
+            }
+            self.parquet_request(&footer, &roots)
+                .filter(|_| !by_position && matches!(self.piece, Piece::Whole))
+        } else {
+            let head = tables.head(store, &self.object).await?;
+            let request = self.text_request(&head);
+            let bytes = tables
+                .options
+                .range_bytes
+                .filter(|_| request.is_some() && matches!(self.piece, Piece::Whole));
+            if let Some(ranges) = bytes
+                .filter(|_| self.part.serialization.header_lines == 0)
+                .and_then(|bytes| self.ranges(&head, bytes))
+            {
+                return Ok(Some(ranges));
+            }
+            request
+        };
+        let Some(request) = request else { return Ok(None) };
+        match self.retrying(&request, Self::decode, TRIES_BEFORE_LOCAL, outlet).await? {
+            None => return Ok(Some(Vec::new())),
+            Some(why) if self.scan.has_warned.swap(true, Ordering::Relaxed) => {
+                tracing::debug!("{why}")
+            }
+            Some(why) => tracing::info!("{why}; such objects are read locally"),
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn select_raw(&self, raw: &Raw, outlet: &mut Outlet) -> Result<()> {
+        let input = match &raw.input {
+            Some(input) => input.clone(),
+            None => self.raw_input().await?,
+        };
+        let request = SelectRequest {
+            expression: raw.expression.clone(),
+            input,
+            output: raw.output.clone(),
+            range: None,
+        };
+        let decode: Decode = |task, records| {
+            let records: ArrayRef = Arc::new(BinaryArray::from_iter_values(records.iter()));
+            RecordBatch::try_from_iter([("record", records)])
+                .map_err(|error| Failure::Query(failed(&task.object, error)))
+        };
+        self.retrying(&request, decode, u32::MAX, outlet)
+            .await?
+            .map_or(Ok(()), |why| Err(Error::Failed(why)))
+    }
+
+    /// Returns why Select could not do it, if so.
+    async fn retrying(
+        &self,
+        request: &SelectRequest,
+        decode: Decode,
+        tries: u32,
+        outlet: &mut Outlet,
+    ) -> Result<Option<String>> {
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
+            let error = match self.attempt(request, decode, outlet).await {
+                Ok(()) => return Ok(None),
+                Err(Failure::Query(error)) => return Err(error),
+                Err(Failure::Doubtful) => {
+                    return Ok(Some(
+                        failed(&self.object, "S3 Select may read it differently").to_string(),
+                    ));
+                }
+                Err(Failure::Call(error)) => error,
+            };
+            if matches!(error.status, Some(405 | 501)) {
+                return Err(Error::Failed(format!(
+                    "{error}; S3 Select is closed to new AWS accounts and missing from many stores, so use `--engine local`"
+                )));
+            } else if attempt == tries {
+                return Ok(Some(error.to_string()));
+            } else if let Err(Refusal { error, .. }) =
+                self.scan.store.caller.back_off(error, attempt).await
+            {
+                return Ok(Some(error.to_string()));
+            }
+            outlet.start_over();
+        }
+    }
+
+    async fn attempt(
+        &self,
+        request: &SelectRequest,
+        decode: Decode,
+        outlet: &mut Outlet,
+    ) -> Result<(), Failure> {
+        let Location::S3(path) = &self.object.location else { return Err(Failure::Doubtful) };
+        let (store, caller) = (&self.scan.store, &self.scan.store.caller);
+        let mut claim = store.reads.open();
+        // A record has at most 1 MB.
+        claim.resize(3 << 20).await;
+        let _slot = caller.share.slot(Lane::Intake).await;
+        let mut reply = store.aws.s3().await.select(path, request).await.map_err(Failure::Call)?;
+        let quote = request.output.csv.as_ref().map(|csv| {
+            csv.quote_character.as_deref().and_then(|quote| quote.bytes().next()).unwrap_or(b'"')
+        });
+        let mut pending = Vec::new();
+        loop {
+            let has_ended = match reply.next().await.map_err(Failure::Call)? {
+                Selected::Bytes(bytes) => {
+                    pending.extend(bytes);
+                    false
+                }
+                Selected::Scanned(bytes) => {
+                    caller.stats.bytes_read.add(bytes as usize);
+                    continue;
+                }
+                Selected::End => true,
+            };
+            let mut records = take_records(&mut pending, quote);
+            if has_ended && !pending.is_empty() {
+                records.push(&pending);
+            }
+            if !records.is_empty() {
+                let task = self.clone();
+                outlet
+                    .send(self, caller.share.cpu.run(move || decode(&task, &records)).await?)
+                    .await;
+            }
+            if has_ended {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Heavy.
+    fn decode(&self, records: &Packed) -> Result<RecordBatch, Failure> {
+        let layout = &self.part.serialization.layout;
+        if !matches!(layout, Layout::Delimited(_) | Layout::OpenCsv(_)) {
+            return self.parse(records, false).map_err(|_| Failure::Doubtful);
+        }
+        let mut columns = self.empty_columns();
+        let names: Vec<_> =
+            self.scan.positions.iter().map(|position| format!("_{}", position + 1)).collect();
+        for record in records.iter() {
+            let cells: HashMap<&str, Option<String>> =
+                serde_json::from_slice(record).map_err(|_| Failure::Doubtful)?;
+            for (column, name) in columns.iter_mut().zip(&names) {
+                match (cells.get(&**name).and_then(Option::as_ref), layout) {
+                    (Some(cell), Layout::Delimited(text)) => text.push(column, cell.as_bytes(), 1),
+                    (Some(cell), Layout::OpenCsv(csv))
+                        if cell.as_bytes().contains(&csv.escape) || cell.contains('\n') =>
+                    {
+                        return Err(Failure::Doubtful);
+                    }
+                    (Some(cell), _) => column.push_text(cell),
+                    (None, _) => column.push_null(),
+                }
+            }
+        }
+        self.finish_columns(columns, records.len()).map_err(Failure::Query)
+    }
+}
+
+/// Takes the whole records from the front. A newline within quotes ends none.
+fn take_records(pending: &mut Vec<u8>, quote: Option<u8>) -> Packed {
+    let (mut records, mut start, mut is_quoted) = (Packed::default(), 0, false);
+    for at in memchr::memchr2_iter(b'\n', quote.unwrap_or(b'\n'), pending) {
+        if pending[at] != b'\n' {
+            is_quoted = !is_quoted;
+        } else if !is_quoted {
+            records.push(&pending[start..at]);
+            start = at + 1;
+        }
+    }
+    pending.drain(..start);
+    records
+}

@@ -1,0 +1,280 @@
+//! Lists partitions and reads their objects side by side. Under a LIMIT it starts with one of each,
+//! and widens only while rows are lacking.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Fields, SchemaRef};
+use datafusion::common::ScalarValue;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::files::Page;
+use super::source::{Files, Source};
+use super::sql::Filter;
+use super::{Engine, Raw, Tables, failed};
+use crate::catalog::{Layout, Serialization};
+use crate::error::Result;
+use crate::objects::{ObjectRef, Store};
+use crate::sync::joined;
+
+const MAX_READS: usize = 64;
+const MAX_LISTINGS: usize = 32;
+/// No more is listed while this many objects wait.
+const BACKLOG: usize = 1000;
+
+/// A partition that pruning has left.
+pub(super) struct Kept {
+    pub texts: Vec<String>,
+    pub values: Vec<ScalarValue>,
+    pub files: Files,
+    pub serialization: Arc<Serialization>,
+}
+
+pub(super) struct Scan {
+    pub tables: Tables,
+    pub store: Store,
+    pub source: Arc<Source>,
+    pub parts: Vec<Arc<Kept>>,
+    /// What the output and the filter need, in the table's order.
+    pub schema: SchemaRef,
+    /// The position in the table of each of those.
+    pub positions: Vec<usize>,
+    /// The positions in `schema` of what comes out.
+    pub output: Vec<usize>,
+    pub filter: Option<Filter>,
+    pub limit: Option<usize>,
+    /// Whether a Parquet object's row groups come in their order.
+    pub keeps_order: bool,
+    pub may_split_text: bool,
+    pub raw: Option<Raw>,
+    pub rows_sent: AtomicUsize,
+    pub has_warned: AtomicBool,
+}
+
+/// Rows of one object.
+pub(crate) struct Scanned {
+    pub rows: RecordBatch,
+    pub object: Arc<ObjectRef>,
+    pub partition_values: Vec<(String, String)>,
+    /// Of its first row, among those that came from its object or range.
+    pub index: u64,
+}
+
+#[derive(Clone)]
+pub(super) enum Piece {
+    Whole,
+    Lines(Range<u64>),
+    RowGroups(Vec<usize>),
+}
+
+#[derive(Clone)]
+pub(super) struct Task {
+    pub scan: Arc<Scan>,
+    pub part: Arc<Kept>,
+    pub object: Arc<ObjectRef>,
+    pub piece: Piece,
+}
+
+/// Where one task's rows go.
+pub(super) struct Outlet {
+    sender: mpsc::Sender<Result<Scanned>>,
+    sent: u64,
+    /// Rows that an earlier try has sent already.
+    to_skip: u64,
+}
+
+enum Done {
+    Listed(Arc<Kept>, Arc<Page>),
+    Read(Task, Vec<Piece>),
+}
+
+impl Scan {
+    /// The columns that come from the files.
+    pub fn file_columns(&self) -> Fields {
+        let count =
+            self.positions.partition_point(|&position| position < self.source.columns.len());
+        self.schema.fields()[..count].into()
+    }
+
+    /// It starts at the first poll, and dropping it stops every listing and read.
+    pub fn start(self: Arc<Self>) -> BoxStream<'static, Result<Scanned>> {
+        let begin = async move {
+            let (sender, receiver) = mpsc::channel(1);
+            let driver = tokio::spawn(async move {
+                if let Err(error) = self.clone().drive(&sender).await {
+                    // What was cached may be the cause.
+                    self.tables.refresh();
+                    drop(sender.send(Err(error)).await);
+                }
+            });
+            stream::unfold(
+                (receiver, AbortOnDropHandle::new(driver)),
+                |(mut receiver, driver)| async {
+                    let Some(rows) = receiver.recv().await else {
+                        // A panic must not pass for the end of the table.
+                        joined(driver.await);
+                        return None;
+                    };
+                    Some((rows, (receiver, driver)))
+                },
+            )
+        };
+        stream::once(begin).flatten().fuse().boxed()
+    }
+
+    async fn drive(self: Arc<Self>, sender: &mpsc::Sender<Result<Scanned>>) -> Result<()> {
+        let mut unlisted: VecDeque<_> =
+            self.parts.iter().map(|part| (part.clone(), None::<String>)).collect();
+        let (mut unread, mut tasks) = (VecDeque::<Task>::new(), JoinSet::<Result<Done>>::new());
+        let (mut listing, mut reading, mut finished) = (0, 0, 0);
+        loop {
+            let width = self.width(finished);
+            let backlog = if self.limit.is_some() {
+                width.saturating_sub(reading + listing)
+            } else {
+                BACKLOG
+            };
+            for _ in 0..width
+                .min(MAX_LISTINGS)
+                .saturating_sub(listing)
+                .min(backlog.saturating_sub(unread.len()))
+            {
+                let Some((part, token)) = unlisted.pop_front() else { break };
+                let scan = self.clone();
+                listing += 1;
+                tasks.spawn(async move {
+                    let page = scan.tables.page(&scan.store, &part.files, token.as_deref()).await?;
+                    Ok(Done::Listed(part, page))
+                });
+            }
+            while reading < width
+                && let Some(task) = unread.pop_front()
+            {
+                let mut outlet = Outlet { sender: sender.clone(), sent: 0, to_skip: 0 };
+                reading += 1;
+                tasks.spawn(async move {
+                    let pieces = task.read(&mut outlet).await?;
+                    Ok(Done::Read(task, pieces))
+                });
+            }
+            let Some(done) = tasks.join_next().await else { return Ok(()) };
+            match joined(done)? {
+                Done::Listed(part, page) => {
+                    listing -= 1;
+                    finished += usize::from(page.objects.is_empty());
+                    let task = |object: &ObjectRef| Task {
+                        scan: self.clone(),
+                        part: part.clone(),
+                        object: Arc::new(object.clone()),
+                        piece: Piece::Whole,
+                    };
+                    unread.extend(page.objects.iter().map(task));
+                    page.next
+                        .iter()
+                        .for_each(|token| unlisted.push_front((part.clone(), Some(token.clone()))));
+                }
+                Done::Read(task, pieces) => {
+                    (reading, finished) = (reading - 1, finished + 1);
+                    self.store
+                        .caller
+                        .stats
+                        .objects_read
+                        .add(usize::from(matches!(task.piece, Piece::Whole)));
+                    pieces
+                        .into_iter()
+                        .rev()
+                        .for_each(|piece| unread.push_front(Task { piece, ..task.clone() }));
+                }
+            }
+        }
+    }
+
+    /// How many objects to read at once.
+    fn width(&self, finished: usize) -> usize {
+        let most = self.store.caller.share.intake_slots().min(MAX_READS);
+        let Some(limit) = self.limit else { return most };
+        let sent = self.rows_sent.load(Ordering::Relaxed);
+        let lacking = limit.saturating_sub(sent);
+        let likely = if sent == 0 {
+            lacking.min(1) * most
+        } else {
+            lacking.saturating_mul(finished.max(1)).div_ceil(sent)
+        };
+        likely.min(finished + 1).min(most)
+    }
+}
+
+impl Task {
+    /// Returns the pieces that it has left for other tasks.
+    async fn read(&self, outlet: &mut Outlet) -> Result<Vec<Piece>> {
+        if let Some(raw) = &self.scan.raw {
+            return self.select_raw(raw, outlet).await.map(|()| Vec::new());
+        }
+        if self.scan.tables.options.engine == Engine::S3Select {
+            if let Some(pieces) = self.select(outlet).await? {
+                return Ok(pieces);
+            }
+            outlet.start_over();
+        }
+        match self.part.serialization.layout {
+            Layout::Parquet { by_position } => self.read_parquet(by_position, outlet).await,
+            _ => self.read_text(outlet).await,
+        }
+    }
+
+    /// Adds the partition's values to a file's columns, and keeps what the query wants. Heavy.
+    pub(super) fn finish(&self, mut arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+        let Scan { schema, positions, source, filter, output, .. } = &*self.scan;
+        let finish = || {
+            for position in &positions[arrays.len()..] {
+                arrays.push(
+                    self.part.values[position - source.columns.len()].to_array_of_size(rows)?,
+                );
+            }
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            let all = RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?;
+            match filter {
+                Some(filter) => filter.apply(&all, output),
+                None => Ok(all.project(output)?),
+            }
+        };
+        finish().map_err(|error| failed(&self.object, error.strip_backtrace()))
+    }
+}
+
+impl Outlet {
+    pub fn is_fresh(&self) -> bool {
+        self.sent == 0
+    }
+
+    /// For another try, which will bring the same rows in the same order.
+    pub fn start_over(&mut self) {
+        self.to_skip = self.sent;
+    }
+
+    pub async fn send(&mut self, task: &Task, rows: RecordBatch) {
+        let skipped = self.to_skip.min(rows.num_rows() as u64) as usize;
+        self.to_skip -= skipped as u64;
+        let rows = rows.slice(skipped, rows.num_rows() - skipped);
+        if rows.num_rows() == 0 {
+            return;
+        }
+        let keys = task.scan.source.keys.iter().map(|key| key.name().clone());
+        let partition_values = keys.zip(task.part.texts.iter().cloned()).collect();
+        let index = self.sent;
+        self.sent += rows.num_rows() as u64;
+        task.scan.rows_sent.fetch_add(rows.num_rows(), Ordering::Relaxed);
+        drop(
+            self.sender
+                .send(Ok(Scanned { rows, object: task.object.clone(), partition_values, index }))
+                .await,
+        );
+    }
+}

@@ -1,0 +1,124 @@
+//! A table, whether a catalog describes it or its files do.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Fields, Schema, SchemaRef};
+
+use super::{Subject, Tables};
+use crate::aws::S3Path;
+use crate::catalog::{self, Column, NULL_PARTITION, Partition, Serialization};
+use crate::error::{Error, Result};
+use crate::objects::{ObjectRef, Store};
+
+pub(super) struct Source {
+    pub name: String,
+    /// Those that the files hold. They come before the keys.
+    pub columns: Fields,
+    pub keys: Fields,
+    /// How the files spell names that are in lower case here.
+    pub spellings: HashMap<String, String>,
+    pub serialization: Arc<Serialization>,
+    pub parts: Parts,
+}
+
+pub(super) enum Parts {
+    Catalog(Box<catalog::Table>),
+    Found(Arc<Vec<Part>>),
+}
+
+/// A partition.
+#[derive(Clone)]
+pub(super) struct Part {
+    pub values: Vec<String>,
+    pub storage: Result<(Files, Arc<Serialization>)>,
+}
+
+#[derive(Clone)]
+pub(super) enum Files {
+    Under(S3Path),
+    Known(Arc<[ObjectRef]>),
+}
+
+impl From<Partition> for Part {
+    fn from(partition: Partition) -> Self {
+        let storage =
+            partition.storage.map(|(path, serialization)| (Files::Under(path), serialization));
+        Self { values: partition.values, storage }
+    }
+}
+
+impl Source {
+    pub fn schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(self.columns.iter().chain(&self.keys).cloned().collect::<Fields>()))
+    }
+
+    /// Values of some of its keys, a row for each partition, in the keys' own types.
+    pub fn typed<'a>(
+        &self,
+        keys: &Fields,
+        rows: impl ExactSizeIterator<Item = &'a [String]> + Clone,
+    ) -> Result<RecordBatch> {
+        let wrong = |why: String| {
+            Error::Failed(format!("in a partition of {}, {why}; correct or remove it", self.name))
+        };
+        let arrays = keys.iter().enumerate().map(|(position, key)| {
+            let mut column = Column::new(key, &Arc::default());
+            for values in rows.clone() {
+                match values.get(position).filter(|value| *value != NULL_PARTITION) {
+                    Some(value) => column.push_text(value),
+                    None => column.push_null(),
+                }
+            }
+            column.finish().map_err(|misfit| wrong(misfit.to_string()))
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+        RecordBatch::try_new_with_options(
+            Arc::new(Schema::new(keys.clone())),
+            arrays.collect::<Result<_>>()?,
+            &options,
+        )
+        .map_err(|error| wrong(error.to_string()))
+    }
+}
+
+impl Tables {
+    pub(super) async fn source(&self, store: &Store, subject: &Subject) -> Result<Arc<Source>> {
+        let load = async {
+            let Subject::Glue(name) = subject else { return self.infer(store, subject).await };
+            let table = catalog::Table::load(&store.aws.glue().await?, &store.caller, name).await?;
+            let projected =
+                table.projection.iter().flat_map(|projection| projection.values.iter().flatten());
+            let bytes = 4096 + 128 * (table.columns.len() + projected.map(Vec::len).sum::<usize>());
+            let source = Source {
+                name: name.to_string(),
+                columns: table.columns.clone(),
+                keys: table.keys.clone(),
+                spellings: HashMap::new(),
+                serialization: table.serialization.clone(),
+                parts: Parts::Catalog(Box::new(table)),
+            };
+            Ok((source, bytes))
+        };
+        self.cache.get_or_load(format!("table {subject:?}"), load).await
+    }
+
+    /// For a table without projection.
+    pub(super) async fn listed_parts(
+        &self,
+        store: &Store,
+        source: &Source,
+    ) -> Result<Arc<Vec<Part>>> {
+        let table = match &source.parts {
+            Parts::Found(parts) => return Ok(parts.clone()),
+            Parts::Catalog(table) => table,
+        };
+        let load = async {
+            let partitions = table.partitions(&store.aws.glue().await?, &store.caller).await?;
+            let bytes = partitions.len() * (192 + table.location.key.len() + 64 * table.keys.len());
+            Ok((partitions.into_iter().map(Part::from).collect(), bytes))
+        };
+        self.cache.get_or_load(format!("partitions {}", source.name), load).await
+    }
+}

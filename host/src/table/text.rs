@@ -1,0 +1,234 @@
+//! Reads the rows of an object of JSON or delimited text.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+
+use super::files::Head;
+use super::scan::{Outlet, Piece, Task};
+use super::{failed, unread};
+use crate::catalog::{Column, JsonKeys, Layout, Misfit};
+use crate::error::{Error, Result};
+use crate::format::{DecodeOptions, Decoded, Decoder, Format, text_of};
+use crate::objects::Reader;
+use crate::record::Packed;
+
+/// The one column of plain text that no catalog describes.
+pub(super) const LINE_COLUMN: &str = "line";
+const RANGE_BYTES: u64 = 16 << 20;
+
+impl Task {
+    /// Ranges of about `bytes`, if the object is large and its rows are plain lines.
+    pub(super) fn ranges(&self, head: &Head, bytes: u64) -> Option<Vec<Piece>> {
+        let (serialization, size) = (&self.part.serialization, self.object.size?);
+        let has_lines = match &serialization.layout {
+            Layout::Delimited(_) | Layout::OpenCsv(_) => {
+                head.lines.len() as u64 > serialization.header_lines
+            }
+            Layout::Json { ignores_malformed, .. } => !ignores_malformed && head.has_json_lines(),
+            Layout::Detected => {
+                self.scan.tables.options.format == Format::Auto && head.has_json_lines()
+            }
+            Layout::Parquet { .. } | Layout::CloudTrail => false,
+        };
+        let header_bytes: usize = head
+            .lines
+            .iter()
+            .take(serialization.header_lines as usize)
+            .map(|line| line.len() + 2)
+            .sum();
+        let is_plain =
+            head.compression.is_none() && head.is_plain_utf8() && head.bytes.contains(&b'\n');
+        let starts = (0..size).step_by(bytes as usize);
+        (has_lines
+            && is_plain
+            && serialization.footer_lines == 0
+            && size > bytes
+            && (header_bytes as u64) < bytes)
+            .then(|| starts.map(|start| Piece::Lines(start..size.min(start + bytes))).collect())
+    }
+
+    pub(super) async fn read_text(&self, outlet: &mut Outlet) -> Result<Vec<Piece>> {
+        let (store, options, serialization) =
+            (&self.scan.store, &self.scan.tables.options, &self.part.serialization);
+        let range_bytes = options.range_bytes.unwrap_or(RANGE_BYTES);
+        let range = match &self.piece {
+            Piece::Lines(range) => Some(range),
+            _ => None,
+        };
+        if range.is_none()
+            && outlet.is_fresh()
+            && self.scan.may_split_text
+            && self.object.size.is_some_and(|size| size >= 2 * range_bytes)
+            && let Some(ranges) =
+                self.ranges(&self.scan.tables.head(store, &self.object).await?, range_bytes)
+        {
+            return Ok(ranges);
+        }
+        let format = match serialization.layout {
+            Layout::Json { .. } if serialization.header_lines == 0 => Format::Ndjson,
+            Layout::CloudTrail => Format::JsonAt("Records".into()),
+            Layout::Detected if range.is_some() => Format::Json,
+            Layout::Detected => options.format.clone(),
+            _ => Format::Text,
+        };
+        let decode = DecodeOptions {
+            encoding: serialization.encoding.or(options.decode.encoding),
+            ..options.decode.as_ref().clone()
+        };
+        let decoder = Decoder::new(Arc::new(decode), format, &self.object.location.name());
+        let unread = |error| unread(&self.object, error);
+        let mut reader =
+            Reader::open_part(store, &self.object, decoder, range).await.map_err(unread)?;
+        let header_lines =
+            if range.is_some_and(|range| range.start > 0) { 0 } else { serialization.header_lines };
+        let mut held_back = VecDeque::new();
+        while let Some(mut decoded) = reader.next().await.map_err(unread)? {
+            decoded.batch.retain(|index| index >= header_lines);
+            let lines =
+                hold_back(self.lines_of(decoded)?, &mut held_back, serialization.footer_lines);
+            let (task, is_text) = (self.clone(), reader.format() == "text");
+            let rows = store.caller.share.cpu.run(move || task.parse(&lines, is_text)).await?;
+            reader.wait_for(outlet.send(self, rows)).await;
+        }
+        Ok(Vec::new())
+    }
+
+    fn lines_of(&self, mut decoded: Decoded) -> Result<Packed> {
+        let is_forgiving =
+            matches!(self.part.serialization.layout, Layout::Json { ignores_malformed: true, .. });
+        for reject in decoded.rejects {
+            if !is_forgiving || reject.original.is_none() {
+                let place = if matches!(self.piece, Piece::Whole) {
+                    format!("record {}", reject.index + 1)
+                } else {
+                    "a record".into()
+                };
+                return Err(failed(
+                    &self.object,
+                    format!("{place} can't be read: {}", reject.reason),
+                ));
+            }
+            // As in Athena, it is a row of nulls.
+            decoded.batch.records.push(b"{}");
+        }
+        Ok(decoded.batch.records)
+    }
+
+    pub(super) fn empty_columns(&self) -> Vec<Column> {
+        self.scan
+            .file_columns()
+            .iter()
+            .map(|field| Column::new(field, &self.part.serialization.parsing))
+            .collect()
+    }
+
+    pub(super) fn misfit(&self, misfit: Misfit) -> Error {
+        let cure = match self.part.serialization.layout {
+            Layout::Detected => {
+                "the type was inferred from a sample, so raise `--sample`, or describe the table in Glue"
+            }
+            _ => "correct the object or the table's schema",
+        };
+        failed(&self.object, format!("{misfit}; {cure}"))
+    }
+
+    pub(super) fn finish_columns(&self, columns: Vec<Column>, rows: usize) -> Result<RecordBatch> {
+        let arrays = columns.into_iter().map(Column::finish).collect::<Result<_, _>>();
+        self.finish(arrays.map_err(|misfit| self.misfit(misfit))?, rows)
+    }
+
+    /// Heavy.
+    pub(super) fn parse(&self, lines: &Packed, is_text: bool) -> Result<RecordBatch> {
+        let (mut columns, positions) = (self.empty_columns(), &self.scan.positions);
+        let no_keys = JsonKeys::default();
+        let (keys, ignores_malformed) = match &self.part.serialization.layout {
+            Layout::Json { keys, ignores_malformed } => (keys, *ignores_malformed),
+            Layout::Delimited(text) => {
+                let most =
+                    if text.last_takes_rest { self.scan.source.columns.len() } else { usize::MAX };
+                for line in lines.iter() {
+                    push_cells(
+                        &mut columns,
+                        positions,
+                        text.split(line, 0, most),
+                        |column, cell| text.push(column, cell, 1),
+                    );
+                }
+                return self.finish_columns(columns, lines.len());
+            }
+            Layout::OpenCsv(csv) => {
+                let mut cells = csv.cells();
+                for line in lines.iter() {
+                    let open = || {
+                        failed(
+                            &self.object,
+                            "a quote is not closed on its line, which OpenCSVSerde does not allow",
+                        )
+                    };
+                    push_cells(
+                        &mut columns,
+                        positions,
+                        cells.of(line).ok_or_else(open)?,
+                        |column, cell| column.push_text(&text_of(cell)),
+                    );
+                }
+                return self.finish_columns(columns, lines.len());
+            }
+            Layout::Detected if is_text => {
+                let position =
+                    self.scan.source.columns.find(LINE_COLUMN).map(|(position, _)| position);
+                let position = position.ok_or_else(|| {
+                    failed(&self.object, "it is plain text, unlike the sampled objects")
+                })?;
+                for line in lines.iter() {
+                    let cells = std::iter::repeat_n(None, position).chain([Some(line)]);
+                    push_cells(&mut columns, positions, cells, |column, cell| match cell {
+                        Some(line) => column.push_text(&text_of(line)),
+                        None => column.push_null(),
+                    });
+                }
+                return self.finish_columns(columns, lines.len());
+            }
+            _ => (&no_keys, false),
+        };
+        for (row, line) in lines.iter().enumerate() {
+            let pushed = keys.push_row(&mut columns, row, &text_of(line));
+            let pushed = pushed
+                .or_else(|| keys.push_row(&mut columns, row, "{}").filter(|_| ignores_malformed));
+            pushed
+                .ok_or_else(|| failed(&self.object, "a record is no JSON object"))?
+                .map_err(|misfit| self.misfit(misfit))?;
+        }
+        self.finish_columns(columns, lines.len())
+    }
+}
+
+/// Gives each column the cell at its position, or null if the row is short.
+fn push_cells<T>(
+    columns: &mut [Column],
+    positions: &[usize],
+    mut cells: impl Iterator<Item = T>,
+    push: impl Fn(&mut Column, T),
+) {
+    let mut next = 0;
+    for (column, &position) in columns.iter_mut().zip(positions) {
+        match cells.nth(position - next) {
+            Some(cell) => push(column, cell),
+            None => column.push_null(),
+        }
+        next = position + 1;
+    }
+}
+
+/// Keeps the last `count` lines back, since they may be the footer.
+fn hold_back(lines: Packed, held: &mut VecDeque<Vec<u8>>, count: usize) -> Packed {
+    if count == 0 {
+        return lines;
+    }
+    held.extend(lines.iter().map(Vec::from));
+    let mut released = Packed::default();
+    held.drain(..held.len().saturating_sub(count)).for_each(|line| released.push(&line));
+    released
+}
