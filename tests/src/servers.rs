@@ -30,7 +30,7 @@ pub fn tool(path: &str) -> Option<PathBuf> {
             format!("{test} needs {}, which `cargo xtask test` installs", program.display());
         assert!(std::env::var("CI").as_deref() != Ok("true"), "{complaint}");
         // Straight to the stream, since the harness hides what a passing test prints.
-        writeln!(std::io::stderr(), "SKIPPED: {complaint}").unwrap();
+        let _ = writeln!(std::io::stderr(), "SKIPPED: {complaint}");
     }
     program.exists().then_some(program)
 }

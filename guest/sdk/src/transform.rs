@@ -69,6 +69,11 @@ impl<'a> Record<'a> {
         Ok(std::str::from_utf8(self.body)?)
     }
 
+    /// The record as a JSON object, or a reject if it is none.
+    pub fn json(&self) -> Result<crate::json::Json<'a>, Reject> {
+        crate::json::Json::parse(self.text()?)
+    }
+
     /// Where the record came from.
     pub fn origin(&self) -> &'a Origin {
         self.origin

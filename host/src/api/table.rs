@@ -122,8 +122,8 @@ impl Table {
             let events = match next.ok().transpose().map_err(Error)? {
                 None => vec![SelectEvent::Progress(progress)],
                 Some(None) => return Ok(Some((vec![SelectEvent::End(progress)], None))),
-                Some(Some((rows, _))) if let Some(reject) = rows.rejects.first() => {
-                    return Err(Error(Failed(reject.reason.clone())));
+                Some(Some((rows, _))) if !rows.rejects.is_empty() => {
+                    return Err(Error(Failed(rows.rejects[0].reason.clone())));
                 }
                 Some(Some((rows, _))) => vec![
                     SelectEvent::Rows(Rows(rows.batch.records)),

@@ -122,14 +122,15 @@ impl Aws {
         }
         if let Some(role) = role {
             // Credential providers keep the SDK's retries, since their calls are not in our loop.
-            let mut assumed = AssumeRoleProvider::builder(role)
-                .session_name("penstock")
-                .configure(&builder.clone().build());
+            let source = builder.build();
+            let mut assumed =
+                AssumeRoleProvider::builder(role).session_name("penstock").configure(&source);
             if let Some(id) = external_id {
                 assumed = assumed.external_id(&id.0);
             }
-            builder =
-                builder.credentials_provider(SharedCredentialsProvider::new(assumed.build().await));
+            builder = source
+                .into_builder()
+                .credentials_provider(SharedCredentialsProvider::new(assumed.build().await));
         }
         (builder.retry_config(RetryConfig::disabled()))
             .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).build())

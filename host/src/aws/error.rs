@@ -179,7 +179,7 @@ impl CallError {
             Some("connect" | "timeout") if matches!(service, "http" | "kafka") => "check the address and the network".into(),
             _ if service == "http" => match self.status? {
                 401 | 403 => "check the credentials of `--http-header-env`".into(),
-                300..400 | 404 | 405 => "check the URL; redirects are not followed".into(),
+                300..=399 | 404 | 405 => "check the URL; redirects are not followed".into(),
                 _ => return None,
             },
             _ if has(&["UnknownTopic"]) => "create the topic".into(),

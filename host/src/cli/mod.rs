@@ -3,6 +3,7 @@
 mod check;
 mod enqueue;
 mod metrics;
+mod plugin;
 mod report;
 mod run;
 #[cfg(feature = "sql")]
@@ -41,6 +42,9 @@ enum Command {
     Enqueue(Box<enqueue::EnqueueArgs>),
     /// Check a configuration file and its plugins offline, and print the IAM policy that it needs
     Check(check::CheckArgs),
+    /// Make, build, try and inspect plugins
+    #[command(subcommand)]
+    Plugin(Box<plugin::Command>),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
 }
@@ -63,6 +67,7 @@ pub fn main() -> ExitCode {
             Command::Select(args) => select::run(*args, own_matches).await,
             Command::Enqueue(args) => enqueue::run(*args, own_matches).await,
             Command::Check(args) => check::run(args).await,
+            Command::Plugin(command) => plugin::run(*command).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "penstock", &mut script);

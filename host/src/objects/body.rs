@@ -9,6 +9,7 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::mpsc;
 
+use super::read_ahead::ReadAhead;
 use super::s3_body::S3Body;
 use super::{Location, ObjectRef, ReadError, Store};
 use crate::aws::{Call, Refusal};
@@ -17,7 +18,7 @@ use crate::policy::FailureClass;
 const CHUNK_BYTES: usize = 256 << 10;
 
 pub(super) enum Body {
-    S3(Box<S3Body>),
+    S3(Box<ReadAhead>),
     /// `stamp` changes when the file does, as an ETag would.
     File {
         file: tokio::fs::File,
@@ -54,9 +55,10 @@ impl Body {
     /// Makes no request before a seek.
     pub async fn open_listed(store: &Store, object: &ObjectRef) -> Result<Self, ReadError> {
         match &object.location {
-            Location::S3(path) => {
-                Ok(Self::S3(Box::new(S3Body::unopened(store, path, object).await)))
-            }
+            Location::S3(path) => Ok(Self::S3(Box::new(ReadAhead::new(
+                S3Body::unopened(store, path, object).await,
+                &store.reads,
+            )))),
             _ => Self::open(store, object).await,
         }
     }
@@ -64,7 +66,7 @@ impl Body {
     /// Reading may go on past the range's end.
     pub async fn seek(&mut self, range: Range<u64>) -> Result<(), ReadError> {
         match self {
-            Self::S3(body) => body.seek(range),
+            Self::S3(s3) => s3.body.seek(range),
             Self::File { file, path, .. } => {
                 let sought = file.seek(SeekFrom::Start(range.start)).await;
                 sought.map_err(|error| file_error(path, &error))?;
@@ -76,7 +78,10 @@ impl Body {
 
     pub async fn open(store: &Store, object: &ObjectRef) -> Result<Self, ReadError> {
         Ok(match &object.location {
-            Location::S3(path) => Self::S3(Box::new(S3Body::open(store, path, object).await?)),
+            Location::S3(path) => Self::S3(Box::new(ReadAhead::new(
+                S3Body::open(store, path, object).await?,
+                &store.reads,
+            ))),
             Location::File(path) => {
                 let file =
                     tokio::fs::File::open(path).await.map_err(|error| file_error(path, &error))?;
@@ -93,7 +98,7 @@ impl Body {
 
     pub fn size(&self) -> Option<u64> {
         match self {
-            Self::S3(body) => body.size,
+            Self::S3(s3) => s3.body.size,
             Self::File { size, .. } => *size,
             Self::Memory(bytes) => Some(bytes.len() as u64),
             Self::Stdin(_) => None,
@@ -103,7 +108,7 @@ impl Body {
     /// The version and the ETag of what is really being read.
     pub fn identity(&self) -> (Option<String>, Option<String>) {
         match self {
-            Self::S3(body) => (body.version.clone(), body.etag.clone()),
+            Self::S3(s3) => (s3.body.version.clone(), s3.body.etag.clone()),
             Self::File { stamp, .. } => (None, stamp.clone()),
             Self::Memory(_) | Self::Stdin(_) => (None, None),
         }
@@ -126,8 +131,8 @@ impl Body {
     }
 
     pub fn park(&mut self) {
-        if let Self::S3(body) = self {
-            body.park();
+        if let Self::S3(s3) = self {
+            s3.body.park();
         }
     }
 

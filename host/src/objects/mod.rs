@@ -3,6 +3,7 @@
 mod body;
 mod line_range;
 mod listing;
+mod read_ahead;
 mod reader;
 mod s3_body;
 mod spool;

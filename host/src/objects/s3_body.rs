@@ -20,7 +20,8 @@ pub(super) struct S3Body {
     pub version: Option<String>,
     pub etag: Option<String>,
     pub size: Option<u64>,
-    offset: u64,
+    pub offset: u64,
+    has_sought: bool,
     /// Set after a seek.
     end: Option<u64>,
     /// Breaks since the last byte arrived.
@@ -42,6 +43,7 @@ impl S3Body {
             etag: download.etag.clone(),
             size: download.size,
             offset: 0,
+            has_sought: false,
             end: None,
             breaks: 0,
             download: Some((download, slot)),
@@ -62,6 +64,7 @@ impl S3Body {
             etag: object.etag.clone(),
             size: object.size,
             offset: 0,
+            has_sought: false,
             end: None,
             breaks: 0,
             download: None,
@@ -76,6 +79,35 @@ impl S3Body {
     /// The next request is for this range. Reading past it costs another.
     pub fn seek(&mut self, range: Range<u64>) {
         (self.offset, self.end, self.download) = (range.start, Some(range.end), None);
+        self.has_sought = true;
+    }
+
+    /// Whether it is read from its start to its end, and can be pinned to what it began with.
+    pub fn is_sequential(&self) -> bool {
+        !self.has_sought && self.etag.is_some()
+    }
+
+    pub fn skip_to(&mut self, offset: u64) {
+        (self.offset, self.download) = (offset, None);
+    }
+
+    /// Another body for a range of the same object.
+    pub fn fork(&self, range: Range<u64>) -> Self {
+        Self {
+            s3: self.s3.clone(),
+            caller: self.caller.clone(),
+            path: self.path.clone(),
+            region: self.region.clone(),
+            wanted_version: self.wanted_version.clone(),
+            version: None,
+            etag: self.etag.clone(),
+            size: self.size,
+            offset: range.start,
+            has_sought: true,
+            end: Some(range.end),
+            breaks: 0,
+            download: None,
+        }
     }
 
     pub async fn next(&mut self) -> Result<Option<Bytes>, ReadError> {

@@ -149,7 +149,7 @@ impl FromStr for Source {
                 Err("a queue's name has only letters, digits, `-` and `_`, and may end in `.fifo`"
                     .into())
             }
-            
+
             _ => (S3Path::parse(text).map(Self::Prefix)).ok_or_else(|| {
                 "give `sqs://NAME`, `sqs://PREFIX*`, a queue URL, `s3://bucket/prefix`, `glue://db/table`, a file, a folder or `-`"
                     .into()

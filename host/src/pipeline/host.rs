@@ -9,7 +9,7 @@ use super::plugin_files;
 use crate::aws::{Aws, BaseConfig, Caller, Identity, ObjectAccess};
 use crate::error::{Error, Result};
 use crate::objects::Store;
-use crate::plugin::{Engine, Plugin, PluginConfig};
+use crate::plugin::{Engine, Outline, Plugin, PluginConfig};
 use crate::policy::Policy;
 use crate::pool::{Pool, Quota};
 use crate::stats::Stats;
@@ -57,6 +57,22 @@ impl Host {
         self.store(Identity::default(), ObjectAccess::default(), Quota::default(), false)
     }
 
+    async fn engine(&self) -> Result<Arc<Engine>> {
+        let start = || async {
+            let engine = Engine::new(self.cache_folder.clone());
+            engine
+                .map(Arc::new)
+                .map_err(|error| Error::Failed(format!("the sandbox can't start: {error:#}")))
+        };
+        self.engine.get_or_try_init(start).await.cloned()
+    }
+
+    /// Runs none of its code.
+    pub async fn inspect_plugin(&self, config: &PluginConfig) -> Result<Outline> {
+        let wasm = plugin_files::fetch(&self.plain_store(), config).await?;
+        Outline::of(self.engine().await?, wasm).await.map_err(|what| config.refusal(what))
+    }
+
     pub async fn load_plugin(
         &self,
         store: &Store,
@@ -64,13 +80,7 @@ impl Host {
         pipeline: &str,
     ) -> Result<Arc<Plugin>> {
         let wasm = plugin_files::fetch(store, config).await?;
-        let start = || async {
-            let engine = Engine::new(self.cache_folder.clone());
-            engine
-                .map(Arc::new)
-                .map_err(|error| Error::Failed(format!("the sandbox can't start: {error:#}")))
-        };
-        let (engine, caller) = (self.engine.get_or_try_init(start).await?.clone(), &store.caller);
+        let (engine, caller) = (self.engine().await?, &store.caller);
         Ok(Arc::new(
             Plugin::load(
                 engine,

@@ -26,9 +26,9 @@ pub(crate) struct Needs {
 
 impl Needs {
     fn allow(&mut self, actions: &[&'static str], resource: String) {
-        actions.iter().for_each(|action| {
-            drop(self.resources.entry(action).or_default().insert(resource.clone()))
-        });
+        for action in actions {
+            self.resources.entry(action).or_default().insert(resource.clone());
+        }
     }
 
     pub fn allow_role(&mut self, role: &str) {

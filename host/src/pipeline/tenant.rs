@@ -10,7 +10,7 @@ use super::{Ending, Host, PipelineConfig, Source, sources};
 use crate::aws::Caller;
 use crate::error::{Error, Result};
 use crate::objects::Store;
-use crate::plugin::{Chain, Plugin, PluginConfig};
+use crate::plugin::{Chain, PluginConfig};
 use crate::policy::Hooks;
 use crate::stats::Stats;
 use crate::sync::{joined, lock};
@@ -33,8 +33,7 @@ pub(crate) struct Tenant {
     /// Its halt stops the pipeline for good.
     pub store: Store,
     chain: Arc<Chain>,
-    /// `None` until they have loaded.
-    plugins: Mutex<Option<Vec<Arc<Plugin>>>>,
+    has_plugins: Mutex<bool>,
     pub status: watch::Sender<Status>,
 }
 
@@ -51,7 +50,7 @@ impl Tenant {
             config,
             store,
             chain: Arc::default(),
-            plugins: Mutex::default(),
+            has_plugins: false.into(),
             status,
         }))
     }
@@ -64,23 +63,19 @@ impl Tenant {
         self.store.caller.halt.stop();
     }
 
-    pub fn plugins(&self) -> Vec<Arc<Plugin>> {
-        lock(&self.plugins).clone().unwrap_or_default()
-    }
-
     /// Loads all of them, and only then puts them in the place of those that it has.
     pub async fn load_plugins(&self, configs: &[PluginConfig]) -> Result<()> {
         let mut plugins = Vec::new();
         for config in configs {
             plugins.push(self.host.load_plugin(&self.store, config, &self.config.name).await?);
         }
-        let mut current = lock(&self.plugins);
+        let mut has_plugins = lock(&self.has_plugins);
         self.store
             .caller
             .policy
             .set_plugins(plugins.iter().map(|plugin| plugin.clone() as Arc<dyn Hooks>).collect());
         self.chain.set_plugins(&plugins);
-        *current = Some(plugins);
+        *has_plugins = true;
         Ok(())
     }
 
@@ -97,7 +92,7 @@ impl Tenant {
         feed: Option<Feed>,
     ) -> Result<Ending> {
         let halt = self.store.caller.halt.child();
-        if lock(&self.plugins).is_none() {
+        if !*lock(&self.has_plugins) {
             halt.unless_stopped(self.load_plugins(&config.plugins)).await.transpose()?;
         }
         let caller = Arc::new(Caller { halt: halt.clone(), ..self.store.caller.as_ref().clone() });

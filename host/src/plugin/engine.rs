@@ -82,7 +82,10 @@ impl Engine {
         let component = Component::new(self.linker.engine(), wasm)
             .map_err(|error| format!("is not a valid component: {error:#}"))?;
         self.linker.instantiate_pre(&component).map_err(|error| {
-            format!("imports what the host does not offer, which is `penstock:plugin/log` and WASI 0.2: {error:#}")
+            format!(
+                "imports what the host does not offer ({error:#}); build it with only `penstock:plugin/log@1` \
+                 and WASI 0.2 without HTTP, or upgrade penstock"
+            )
         })
     }
 }

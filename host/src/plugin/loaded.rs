@@ -86,6 +86,18 @@ impl Plugin {
         Ok(plugin)
     }
 
+    /// Whether it transforms, classifies messages, classifies failures and drains.
+    pub fn hooks(&self) -> [bool; 4] {
+        let Exports { transform, classify_message, classify_failure, drain, .. } =
+            &self.blueprint.exports;
+        [
+            transform.is_some(),
+            classify_message.is_some(),
+            classify_failure.is_some(),
+            drain.is_some(),
+        ]
+    }
+
     /// The most that one call has used so far.
     pub fn usage(&self) -> Limits {
         Limits {
@@ -156,7 +168,7 @@ impl Plugin {
 
 /// An export of ours that this host can't call is an error, since ignoring a transform would let
 /// data through.
-fn probe(pre: &InstancePre<Sandbox>) -> Result<Exports, String> {
+pub(super) fn probe(pre: &InstancePre<Sandbox>) -> Result<Exports, String> {
     let component = pre.component();
     let mut found = Vec::new();
     for (name, _) in component.component_type().exports(component.engine()) {

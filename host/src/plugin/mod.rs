@@ -6,6 +6,7 @@ mod engine;
 mod hooks;
 mod instance;
 mod loaded;
+mod outline;
 mod reply;
 
 use std::time::Duration;
@@ -13,6 +14,7 @@ use std::time::Duration;
 pub(crate) use chain::{Chain, Transformed};
 pub(crate) use engine::Engine;
 pub(crate) use loaded::Plugin;
+pub(crate) use outline::Outline;
 
 #[derive(Clone, Debug)]
 pub(crate) struct PluginConfig {

@@ -74,6 +74,11 @@ impl Policy {
         self.has_warned.store(false, Ordering::Relaxed);
     }
 
+    /// Whether a plugin has failed, so that the standard policy decided in its place.
+    pub fn has_fallen_back(&self) -> bool {
+        self.has_warned.load(Ordering::Relaxed)
+    }
+
     fn plugins(&self) -> Chain {
         lock(&self.plugins).clone()
     }

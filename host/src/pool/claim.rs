@@ -26,6 +26,15 @@ impl Claims {
         Self { account, by_age: Mutex::default() }
     }
 
+    pub fn capacity(&self) -> usize {
+        self.account.capacity()
+    }
+
+    /// Memory for reading ahead, if that leaves a third for the readers that need theirs.
+    pub fn spare(&self, bytes: usize) -> Option<Permit> {
+        Some(self.account.try_acquire(bytes + self.capacity() / 3)?.split(bytes))
+    }
+
     /// Memory for reading one object. It starts at nothing.
     pub fn open(self: &Arc<Self>) -> Claim {
         let became_oldest = Arc::new(Notify::new());

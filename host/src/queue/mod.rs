@@ -5,6 +5,7 @@ pub(crate) mod buffers;
 mod coordinator;
 mod keeper;
 mod leases;
+pub(crate) mod rehearsal;
 mod rotation;
 mod work;
 
@@ -81,13 +82,15 @@ pub(crate) async fn drain(
     let (sqs, stats) = (Arc::new(sqs), &caller.stats);
     let watch = async {
         stats.backlog.set(info.visible as i64);
-        while options.watches_backlog {
+        if !options.watches_backlog {
+            return std::future::pending().await;
+        }
+        loop {
             tokio::time::sleep(BACKLOG_INTERVAL).await;
             if let Ok(info) = caller.call(Lane::Intake, || sqs.info()).await {
                 stats.backlog.set(info.visible as i64);
             }
         }
-        std::future::pending().await
     };
     tokio::select! {
         reason = with_coordinator(sqs.clone(), info, options, caller.clone(), consumer, Coordinator::run) => reason,

@@ -105,7 +105,7 @@ impl Style {
 }
 
 /// JSON loses its line breaks, and anything else that has some becomes a JSON string.
-pub(super) fn as_line(record: &[u8]) -> Vec<u8> {
+pub(crate) fn as_line(record: &[u8]) -> Vec<u8> {
     let mut line = Vec::with_capacity(record.len() + 1);
     if !record.contains(&b'\n') {
         line.extend_from_slice(record);

@@ -23,7 +23,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 pub(crate) use delivery::{Delivery, Provenance};
 pub(crate) use destination::{Custom, Destination, KafkaOptions, Mechanism, Sasl, SinkOptions};
-pub(crate) use lines::{Compression, Style};
+pub(crate) use lines::{Compression, Style, as_line};
 pub(crate) use names::RunId;
 pub(crate) use sender::{SendOptions, Sender};
 pub(crate) use writer::Refusals;

@@ -188,7 +188,7 @@ fn append(batches: &mut Accumulator<Item>, (route, partition): Target, count: u3
             batches.append(Instant::now(), &PartitionKey { route, partition }, item, size)
         }
         None => {
-            drop(batches.append_unkeyed(Instant::now(), &route, count, fastrand::f64(), item, size))
+            batches.append_unkeyed(Instant::now(), &route, count, fastrand::f64(), item, size);
         }
     }
 }

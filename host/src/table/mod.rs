@@ -20,7 +20,6 @@ use std::time::Duration;
 use cache::Cache;
 pub(crate) use s3_select::Raw;
 pub(crate) use scan::Scanned;
-pub(crate) use sql::Answer;
 
 use crate::aws::{S3Path, TableName};
 use crate::error::{Error, printable};

@@ -20,7 +20,12 @@ fn wrong_usage_exits_2_and_names_the_cure() {
         ("--from - --memory 512", "at least 4.0 MiB"),
         ("--from - --concurrency 3", "at least 4"),
         ("--from - --parallelism 0", "1..=10000"),
-        ("--from - --sse-c-key-env UNSET", "base64"),
+        ("--from - --sse-c-key-env UNSET", "environment variable"),
+        ("--from - --to https://user:secret@ --compress gzip", "names no destination"),
+        ("--from - --compress lz4", "can't take that `--compress`"),
+        ("--from - --plugin https://127.0.0.1/a.wasm", "SHA-256"),
+        ("--from sqs://a --to sqs://a", "same queue"),
+        ("--config a.toml --linger 1s", "set it in the file"),
         ("--from s3://logs --allow-buckets other", "--allow-buckets"),
     ] {
         workspace.run(&format!("run {flags}")).exits(2).says(&[cure]);

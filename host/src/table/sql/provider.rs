@@ -168,13 +168,15 @@ impl TableProvider for Provider {
 
 type Rows = Arc<tokio::sync::Mutex<BoxStream<'static, crate::error::Result<Scanned>>>>;
 
+/// With the taps that have joined it. A recursive query executes them again.
+type Run = (Rows, BTreeSet<usize>);
+
 /// One of DataFusion's partitions. All draw on one run of the scan, so none waits while rows do.
 struct Tap {
     scan: Arc<Scan>,
     schema: SchemaRef,
     number: usize,
-    /// With the taps that have joined it. A recursive query executes them again.
-    run: Arc<Mutex<Option<(Rows, BTreeSet<usize>)>>>,
+    run: Arc<Mutex<Option<Run>>>,
 }
 
 impl PartitionStream for Tap {

@@ -1,4 +1,4 @@
-//! Finds a few fields of a JSON record without building a tree.
+//! Finds the places of some fields in one pass.
 
 use std::fmt;
 use std::ops::Range;

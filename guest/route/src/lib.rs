@@ -1,0 +1,152 @@
+//! Sets each record's route and key from its fields.
+//!
+//! Configuration: `{"route": "dt={time:date}/status={status}", "key": "{user.id}"}`.
+
+use chrono::{DateTime, NaiveDate, NaiveDateTime};
+use penstock_guest::json::Json;
+use penstock_guest::{Output, Record, Reject, Transform, Verdict};
+use serde::Deserialize;
+
+const MISSING: &str = "__HIVE_DEFAULT_PARTITION__";
+/// As seconds this is the year 5138, and as milliseconds 1973.
+const EPOCH_MILLISECONDS_FROM: f64 = 1e11;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Route {
+    route: Option<Template>,
+    key: Option<Template>,
+}
+
+/// Texts, each followed by a field with its time pattern, and the text at the end.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Template(Vec<(String, String, Option<&'static str>)>, String);
+
+impl TryFrom<String> for Template {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let (mut parts, mut rest) = (Vec::new(), text.as_str());
+        while let Some((before, after)) = rest.split_once('{') {
+            let (field, after) = after
+                .split_once('}')
+                .filter(|(field, _)| !field.is_empty())
+                .ok_or("write a field as `{name}`")?;
+            let (path, pattern) = match field.rsplit_once([':', '|']) {
+                None => (field, None),
+                Some((path, "date")) => (path, Some("%Y-%m-%d")),
+                Some((path, "hour")) => (path, Some("%H")),
+                Some((_, other)) => {
+                    return Err(format!(
+                        "`{other}` is not known; a field may end in `:date` or `:hour`"
+                    ));
+                }
+            };
+            parts.push((before.into(), path.into(), pattern));
+            rest = after;
+        }
+        Ok(Self(parts, rest.into()))
+    }
+}
+
+/// In UTC.
+fn time(text: &str) -> Option<NaiveDateTime> {
+    if let Some(epoch) = text.parse::<f64>().ok().filter(|epoch| epoch.is_finite()) {
+        let millis = if epoch.abs() < EPOCH_MILLISECONDS_FROM { epoch * 1e3 } else { epoch };
+        return Some(DateTime::from_timestamp_millis(millis as i64)?.naive_utc());
+    }
+    let zoned = DateTime::parse_from_rfc3339(text).ok().map(|time| time.naive_utc());
+    zoned
+        .or_else(|| text.replacen(' ', "T", 1).parse().ok())
+        .or_else(|| text.parse::<NaiveDate>().ok()?.and_hms_opt(0, 0, 0))
+}
+
+impl Template {
+    /// `adjust` sees each field's value, and may give up.
+    fn fill(
+        &self,
+        json: &Json<'_>,
+        adjust: impl Fn(Option<String>) -> Option<String>,
+    ) -> Result<Option<String>, Reject> {
+        let mut filled = String::new();
+        for (before, path, pattern) in &self.0 {
+            let value = match (json.text(path), pattern) {
+                (Some(text), Some(pattern)) => Some(
+                    time(&text)
+                        .ok_or_else(|| Reject::new(format_args!("`{path}` is no timestamp")))?
+                        .format(pattern)
+                        .to_string(),
+                ),
+                (value, _) => value,
+            };
+            let Some(value) = adjust(value) else { return Ok(None) };
+            filled.extend([before, &value].map(String::as_str));
+        }
+        Ok(Some(filled + &self.1))
+    }
+}
+
+impl Transform for Route {
+    fn transform(&mut self, record: &Record<'_>, output: &mut Output) -> Result<Verdict, Reject> {
+        let has_fields =
+            [&self.route, &self.key].into_iter().flatten().any(|template| !template.0.is_empty());
+        let json = if has_fields { record.json()? } else { Json::default() };
+        // A value must not add a level of folders.
+        let as_folder = |value: Option<String>| {
+            Some(
+                value
+                    .filter(|value| !value.is_empty())
+                    .map_or(MISSING.into(), |value| value.replace('/', "_")),
+            )
+        };
+        if let Some(route) =
+            self.route.as_ref().map(|route| route.fill(&json, as_folder)).transpose()?.flatten()
+        {
+            output.route(&route);
+        }
+        if let Some(key) =
+            self.key.as_ref().map(|key| key.fill(&json, |value| value)).transpose()?.flatten()
+        {
+            output.key(key);
+        }
+        Ok(Verdict::Keep)
+    }
+}
+
+penstock_guest::export!(Route: Transform);
+
+#[cfg(test)]
+mod tests {
+    use penstock_guest::testing::{configure, transform};
+
+    use super::Route;
+
+    #[test]
+    fn fields_dates_and_hours_fill_the_templates() {
+        let mut route: Route =
+            configure(r#"{"route":"{t:date}/{t:hour}/s={a.s}","key":"{ip}"}"#).unwrap();
+        let records = [
+            r#"{"t":"2026-01-02T00:30:00+02:00","a":{"s":500},"ip":"x"}"#,
+            r#"{"t":1767323045000,"a":{"s":"../b"}}"#,
+            r#"{"t":"2026-01-02 03:04:05"}"#,
+            r#"{"t":"soon"}"#,
+        ];
+        let result = transform(&mut route, &records);
+        let routes = [
+            "2026-01-01/22/s=500",
+            "2026-01-02/03/s=.._b",
+            "2026-01-02/03/s=__HIVE_DEFAULT_PARTITION__",
+        ];
+        assert_eq!(result.routes, routes.map(|route| Some(route.into())));
+        assert_eq!(
+            (result.keys, result.rejects),
+            (vec![Some(b"x".into()), None, None], vec!["`t` is no timestamp".into()])
+        );
+        assert!(
+            [r#"{"route":"{a"}"#, r#"{"route":"{a:week}"}"#, r#"{"rout":"a"}"#]
+                .into_iter()
+                .all(|config| configure::<Route>(config).is_err())
+        );
+    }
+}

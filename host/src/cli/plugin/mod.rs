@@ -1,0 +1,99 @@
+//! The `plugin` commands. They need no AWS account and no checkout.
+
+mod build;
+mod new;
+mod test;
+mod test_policy;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::{Subcommand, ValueEnum};
+
+use crate::error::{Result, printable};
+use crate::pipeline::settings::{HostArgs, LimitArgs, parse};
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Write a working project, with a unit test
+    New {
+        /// The folder to make, which also names the plugin
+        name: PathBuf,
+        /// Its language
+        #[arg(long, default_value = "rust")]
+        lang: Language,
+        /// What it decides
+        #[arg(long, default_value = "transform")]
+        hook: Hook,
+    },
+    /// Build a project with its language's own tool, and leave DIR/NAME.wasm
+    Build {
+        /// The project
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+    /// Run a component on sample input, under production limits
+    Test(Box<test::TestArgs>),
+    /// List a component's hooks, interface version, imports, size and digest
+    Inspect {
+        /// The component
+        file: String,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Language {
+    Rust,
+    Python,
+    #[value(alias = "javascript")]
+    Js,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Hook {
+    /// What becomes of each record
+    Transform,
+    /// Which objects a message announces
+    #[value(alias = "classify-message")]
+    Classify,
+    /// What a failed call means
+    ClassifyFailure,
+    /// How hard to receive, and when to stop
+    Drain,
+}
+
+pub(super) async fn run(command: Command) -> Result<u8> {
+    match command {
+        Command::New { name, lang, hook } => new::run(&name, lang, hook).map(|()| 0),
+        Command::Build { dir } => build::run(&dir).map(|()| 0),
+        Command::Test(args) => test::run(*args).await,
+        Command::Inspect { file } => inspect(&file).await.map(|()| 0),
+    }
+}
+
+async fn inspect(file: &str) -> Result<()> {
+    let (limits, _) = parse::<LimitArgs>(&[]).ok().expect("each limit has a default");
+    let outline =
+        HostArgs::default().start()?.inspect_plugin(&limits.config(file, None, None)?).await?;
+    let (hooks, versions): (Vec<_>, BTreeSet<_>) = outline.hooks.into_iter().unzip();
+    let mut lines = vec![
+        ("hooks", hooks.join(", ")),
+        ("interface", format!("penstock:plugin@{}", Vec::from_iter(versions).join(", "))),
+        ("size", format!("{} bytes ({})", outline.bytes, ByteSize(outline.bytes as u64))),
+        ("sha256", outline.sha256),
+    ];
+    lines.extend(
+        outline
+            .imports
+            .into_iter()
+            .enumerate()
+            .map(|(position, name)| (if position == 0 { "imports" } else { "" }, name)),
+    );
+    super::print(
+        lines
+            .into_iter()
+            .map(|(name, text)| format!("{name:<10} {}\n", printable(&text)))
+            .collect::<String>(),
+    )
+}

@@ -1,0 +1,137 @@
+//! Writes a new project. The SDK and the WIT go into it, so that it builds with no registry of ours.
+
+use std::path::Path;
+
+use super::{Hook, Language};
+use crate::cli::report::say;
+use crate::error::{Error, Result};
+
+macro_rules! kit {
+    ($($part:literal),+) => {
+        include_str!(concat!("../../../", $($part),+))
+    };
+}
+
+macro_rules! copies {
+    ($from:literal => $to:literal: $($name:literal),+) => {
+        [$((concat!($to, $name), kit!($from, $name))),+]
+    };
+}
+
+/// In the order of [`Hook`].
+macro_rules! by_hook {
+    ($prefix:literal, $suffix:literal) => {
+        [
+            kit!($prefix, "transform", $suffix),
+            kit!($prefix, "classify", $suffix),
+            kit!($prefix, "classify_failure", $suffix),
+            kit!($prefix, "drain", $suffix),
+        ]
+    };
+}
+
+fn files(language: Language, hook: Hook) -> Vec<(&'static str, &'static str)> {
+    let wit = copies!("wit/" => "wit/deps/penstock/": "hooks.wit", "types.wit", "worlds.wit");
+    let world = [("wit/world.wit", kit!("kit/world.wit"))];
+    let hook = hook as usize;
+    match language {
+        Language::Rust => [
+            &[
+                ("Cargo.toml", kit!("kit/rust/plugin.toml")),
+                (".gitignore", "/target\n*.wasm\n"),
+                ("src/lib.rs", by_hook!("kit/rust/", ".rs")[hook]),
+                ("penstock-guest/Cargo.toml", kit!("kit/rust/sdk.toml")),
+            ][..],
+            &copies!("wit/" => "penstock-guest/wit/": "hooks.wit", "types.wit", "worlds.wit"),
+            &copies!("kit/sdk/" => "penstock-guest/src/": "bindings.rs", "export.rs", "json/mod.rs", "json/object.rs", "json/paths.rs", "lib.rs", "log.rs", "policy.rs", "testing.rs", "transform.rs"),
+        ]
+        .concat(),
+        Language::Python => [
+            &[
+                (".gitignore", "__pycache__\n*.wasm\n"),
+                ("plugin.py", by_hook!("kit/python/examples/", ".py")[hook]),
+                ("test_plugin.py", by_hook!("kit/python/tests/", ".py")[hook]),
+            ][..],
+            &copies!("kit/python/" => "": "penstock.py", "component.py"),
+            &wit,
+            &world,
+        ]
+        .concat(),
+        Language::Js => [
+            &[
+                (".gitignore", "node_modules\n*.wasm\n"),
+                ("package.json", kit!("kit/js/package.json")),
+                ("plugin.js", by_hook!("kit/js/examples/", ".js")[hook]),
+                ("plugin.test.js", by_hook!("kit/js/tests/", ".js")[hook]),
+            ][..],
+            &copies!("kit/js/" => "": "penstock.js", "component.js"),
+            &wit,
+            &world,
+        ]
+        .concat(),
+    }
+}
+
+pub(super) fn run(folder: &Path, language: Language, hook: Hook) -> Result<()> {
+    let is_plain = |name: &&str| {
+        name.starts_with(|first: char| first.is_ascii_alphabetic())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    let name = folder.file_name().and_then(|name| name.to_str()).filter(is_plain);
+    let name = name.ok_or_else(|| {
+        Error::Config(
+            "a plugin's name starts with a letter, and has only letters, digits, `-` and `_`"
+                .into(),
+        )
+    })?;
+    if folder.read_dir().map_or(folder.exists(), |mut entries| entries.next().is_some()) {
+        return Err(Error::Config(format!(
+            "{} exists already; choose another name",
+            folder.display()
+        )));
+    }
+    let (world, sample) = [
+        (
+            "transform-hook",
+            "{\"id\":1,\"ip\":\"203.0.113.7\"}\n{\"id\":2,\"ip\":\"203.0.113.8\"}\n",
+        ),
+        ("classify-message-hook", "{\"bucket\":\"logs\",\"key\":\"a.gz\"}\nsomething else\n"),
+        (
+            "classify-failure-hook",
+            "{\"service\":\"s3\",\"operation\":\"GetObject\",\"code\":\"NoSuchKey\",\"status\":404}\n",
+        ),
+        ("drain-hook", ""),
+    ][hook as usize];
+    for (path, text) in files(language, hook)
+        .into_iter()
+        .chain([("sample.ndjson", sample)])
+        .filter(|(_, text)| !text.is_empty())
+    {
+        let (path, text) =
+            (folder.join(path), text.replace("{{name}}", name).replace("{{world}}", world));
+        let written = path
+            .parent()
+            .map_or(Ok(()), std::fs::create_dir_all)
+            .and_then(|()| std::fs::write(&path, text));
+        written.map_err(|error| {
+            Error::Failed(format!("{} can't be written: {error}", path.display()))
+        })?;
+    }
+    let (source, tests) = [
+        ("src/lib.rs", "cargo test"),
+        ("plugin.py", "python3 -m unittest"),
+        ("plugin.js", "node --test"),
+    ][language as usize];
+    let (folder, input) = (
+        folder.display(),
+        if sample.is_empty() {
+            String::new()
+        } else {
+            format!(" {}/sample.ndjson", folder.display())
+        },
+    );
+    say(format_args!(
+        "The plugin is {folder}/{source}, and `{tests}` there runs its unit test. Next:\n  penstock plugin build {folder}\n  penstock plugin test {folder}/{name}.wasm{input}"
+    ));
+    Ok(())
+}

@@ -1,0 +1,210 @@
+//! Runs one hook of a component on sample input, and shows what it did and what it used.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum};
+use futures::TryStreamExt;
+
+use super::{Hook, test_policy};
+use crate::cli::report::{Report, say};
+use crate::cli::{FAILED, INCOMPLETE, print};
+use crate::error::{Error, Result, printable};
+use crate::format::{Decoder, text_of};
+use crate::objects::{Location, ObjectRef, Reader, Store, list_folder, list_prefix};
+use crate::pipeline::settings::{DecodeArgs, HostArgs, LimitArgs, PipelineArgs};
+use crate::pipeline::{Reading, Source};
+use crate::plugin::{Chain, Plugin};
+use crate::record::{self, Origin};
+use crate::sink::as_line;
+
+#[derive(Args)]
+pub(in crate::cli) struct TestArgs {
+    /// The component
+    file: String,
+    /// For a transform: a file, a folder, `s3://…` or `-`. For a classifier: a file with a message
+    /// body or a failure on each line. A drain policy needs none
+    input: Option<Source>,
+    /// The hook to try [default: the first of these that it has]
+    #[arg(long)]
+    hook: Option<Hook>,
+    /// Its configuration
+    #[arg(long, value_name = "JSON", alias = "config")]
+    plugin_config: Option<String>,
+    /// Show a diff and fail if the output differs from this file
+    #[arg(long, value_name = "FILE")]
+    expect: Option<PathBuf>,
+    #[command(flatten)]
+    limits: LimitArgs,
+    #[command(flatten)]
+    decode: DecodeArgs,
+    #[command(flatten)]
+    queue: test_policy::QueueArgs,
+}
+
+/// Prints, and remembers what it printed if that is to be compared.
+pub(super) struct Output(Option<Vec<u8>>);
+
+impl Output {
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.iter_mut().for_each(|kept| kept.extend_from_slice(bytes));
+        print(bytes)
+    }
+}
+
+pub(super) async fn run(args: TestArgs) -> Result<u8> {
+    let read = |path: &PathBuf| {
+        std::fs::read(path)
+            .map_err(|error| Error::Config(format!("{} can't be read: {error}", path.display())))
+    };
+    let (expected, host) = (args.expect.as_ref().map(read).transpose()?, HostArgs::default());
+    Report::start(&host, None)?;
+    let (host, config) =
+        (host.start()?, args.limits.config(&args.file, args.plugin_config.as_deref(), None)?);
+    let store = host.plain_store();
+    let plugin = host.load_plugin(&store, &config, "test").await?;
+    let mut hooks = Hook::value_variants()
+        .iter()
+        .zip(plugin.hooks())
+        .filter(|(_, has)| *has)
+        .map(|(hook, _)| *hook);
+    let hook = hooks.find(|&hook| {
+        args.hook.map_or(args.input.is_some() || hook == Hook::Drain, |wanted| wanted == hook)
+    });
+    let hook = hook.or(plugin.hooks()[Hook::Drain as usize]
+        .then_some(Hook::Drain)
+        .filter(|_| args.hook.is_none()));
+    let wrong = |what: &str| Error::Config(what.into());
+    let mut output = Output(expected.as_ref().map(|_| Vec::new()));
+    let is_clean = match (hook, &args.input) {
+        (Some(Hook::Drain), _) => test_policy::drain(&plugin, &args.queue, &mut output).await?,
+        (None, _) if args.hook.is_some() => {
+            return Err(config.refusal("does not have that hook; see `penstock plugin inspect`"));
+        }
+        (None, _) | (_, None) => {
+            return Err(wrong("this hook needs sample input; give a file after the component"));
+        }
+        (Some(Hook::Transform), Some(input)) => {
+            let reading = PipelineArgs::defaults().keys.reading(&args.decode)?;
+            transform(&plugin, &store, input, &reading, &mut output).await?
+        }
+        (Some(Hook::Classify), Some(Source::Path(path))) => {
+            test_policy::messages(&plugin, &text_of(&read(path)?), &mut output).await?
+        }
+        (Some(Hook::ClassifyFailure), Some(Source::Path(path))) => {
+            test_policy::failures(&plugin, &text_of(&read(path)?), &mut output).await?
+        }
+        _ => return Err(wrong("a classifier's samples come from a file")),
+    };
+    let (used, limits, size) = (plugin.usage(), config.limits, |bytes| ByteSize(bytes as u64));
+    say(format_args!("time    {:.1?} in the longest call, of {:?}", used.time, limits.time));
+    say(format_args!("memory  {}, of {}", size(used.memory_bytes), size(limits.memory_bytes)));
+    if hook == Some(Hook::Transform) {
+        say(format_args!(
+            "output  {} in the largest reply, of {}",
+            size(used.output_bytes),
+            size(limits.output_bytes)
+        ));
+    }
+    Ok(match expected.zip(output.0) {
+        Some((expected, output)) if differs(&expected, &output) => FAILED,
+        None if !is_clean => INCOMPLETE,
+        _ => 0,
+    })
+}
+
+/// Shows how. Line endings and a byte order mark don't count.
+fn differs(expected: &[u8], output: &[u8]) -> bool {
+    let lines = |bytes| {
+        text_of(bytes)
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .map(|line| format!("{line}\n"))
+            .collect::<String>()
+    };
+    let (expected, output) = (lines(expected), lines(output));
+    if expected != output {
+        say(similar::TextDiff::from_lines(&expected, &output)
+            .unified_diff()
+            .header("expected", "output"));
+    }
+    expected != output
+}
+
+#[derive(Default)]
+struct Tally {
+    read: usize,
+    written: usize,
+    dropped: usize,
+    rejected: usize,
+}
+
+/// Returns whether nothing was rejected.
+async fn transform(
+    plugin: &Arc<Plugin>,
+    store: &Store,
+    input: &Source,
+    reading: &Reading,
+    output: &mut Output,
+) -> Result<bool> {
+    let objects: Vec<ObjectRef> = match input {
+        Source::Path(path) => list_folder(store, path, Vec::new()).await?,
+        Source::Prefix(path) => list_prefix(store, path).await?.try_collect().await?,
+        Source::Stdin => vec![Location::Stdin.into()],
+        _ => return Err(Error::Config("a test reads a file, a folder, `s3://…` or `-`; save some records with `penstock run` first".into())),
+    };
+    let (chain, mut tally) = (Chain::default(), Tally::default());
+    chain.set_plugins(std::slice::from_ref(plugin));
+    for object in objects {
+        let source = printable(&object.location.to_string());
+        let failed = |error: &dyn std::fmt::Display| Error::Failed(format!("{source}: {error}"));
+        let decoder =
+            Decoder::new(reading.decode.clone(), reading.format.clone(), &object.location.name());
+        let mut reader =
+            Reader::open(store, &object, decoder).await.map_err(|error| failed(&error))?;
+        while let Some(decoded) = reader.next().await.map_err(|error| failed(&error))? {
+            let (given, origin) = (
+                decoded.batch.indexes.clone(),
+                Origin {
+                    format: reader.format().into(),
+                    ..record::origin(object.location.to_string())
+                },
+            );
+            tally.read += given.len() + decoded.rejects.len();
+            let result =
+                chain.transform(&origin, decoded.batch).await.map_err(|error| failed(&error))?;
+            output.write(&result.batch.records.iter().map(as_line).collect::<Vec<_>>().concat())?;
+            let rejects: Vec<_> = decoded.rejects.iter().chain(&result.rejects).collect();
+            let has_fate: HashSet<_> = result
+                .batch
+                .indexes
+                .iter()
+                .chain(rejects.iter().map(|reject| &reject.index))
+                .collect();
+            let dropped = given
+                .iter()
+                .filter(|index| !has_fate.contains(index))
+                .map(|&index| (index, "dropped by the plugin".to_owned()));
+            let rejected = rejects.iter().map(|reject| {
+                (reject.index, format!("rejected ({}): {}", reject.stage, reject.reason))
+            });
+            let mut notes: Vec<_> = dropped.chain(rejected).collect();
+            notes.sort();
+            notes.iter().for_each(|(index, note)| {
+                say(format_args!("{source}, record {}: {}", index + 1, printable(note)))
+            });
+            (tally.written, tally.dropped, tally.rejected) = (
+                tally.written + result.batch.len(),
+                tally.dropped + result.dropped,
+                tally.rejected + rejects.len(),
+            );
+        }
+    }
+    let Tally { read, written, dropped, rejected } = tally;
+    say(format_args!(
+        "records {read} read, {written} written, {dropped} dropped, {rejected} rejected"
+    ));
+    Ok(rejected == 0)
+}
