@@ -1,6 +1,9 @@
 //! What the tests, the demo and the benchmarks share. None of it is part of the product.
 
+pub mod chaos;
 pub mod data;
+pub mod http;
+pub mod kit;
 pub mod process;
 pub mod servers;
 pub mod simulator;

@@ -45,6 +45,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 pub struct Workspace {
     folder: Arc<TempDir>,
     environment: Vec<(String, String)>,
+    pub binary: PathBuf,
 }
 
 pub struct Running {
@@ -71,7 +72,7 @@ impl Workspace {
             std::os::unix::fs::symlink(built(in_target(plugins)), folder.path().join(plugins))
                 .unwrap();
         }
-        Self { folder, environment: Vec::new() }
+        Self { folder, environment: Vec::new(), binary: built(profile_folder().join("penstock")) }
     }
 
     pub fn new(endpoint: &str) -> Self {
@@ -105,8 +106,15 @@ impl Workspace {
         let words = parts.flat_map(|(position, part)| {
             if position % 2 == 1 { vec![part] } else { part.split_whitespace().collect() }
         });
-        let mut command = Command::new(built(profile_folder().join("penstock")));
-        command.args(words).current_dir(self.folder.path()).env_clear().stdin(Stdio::null());
+        let mut command = self.program(&self.binary);
+        command.args(words);
+        command
+    }
+
+    /// Any program, in this folder and environment.
+    pub fn program(&self, path: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(path.as_ref());
+        command.current_dir(self.folder.path()).env_clear().stdin(Stdio::null());
         command.env("AWS_EC2_METADATA_DISABLED", "true").env("HOME", self.folder.path());
         command
             .env("PENSTOCK_CACHE_DIR", profile_folder().join("plugin-cache"))
@@ -143,6 +151,26 @@ impl Workspace {
 }
 
 impl Running {
+    /// Its files can grow no larger, as on a full disk.
+    pub fn limit_file_size(&self, bytes: u64) {
+        let limit = rustix::process::Rlimit { current: Some(bytes), maximum: Some(bytes) };
+        let _ = rustix::process::prlimit(
+            Some(rustix::process::Pid::from_child(&self.child)),
+            rustix::process::Resource::Fsize,
+            limit,
+        );
+    }
+
+    pub fn limit_open_files(&self, count: u64) {
+        let limit = rustix::process::Rlimit { current: Some(count), maximum: Some(count) };
+        rustix::process::prlimit(
+            Some(rustix::process::Pid::from_child(&self.child)),
+            rustix::process::Resource::Nofile,
+            limit,
+        )
+        .unwrap();
+    }
+
     pub fn signal(&self, signal: Signal) {
         rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal)
             .unwrap();

@@ -37,11 +37,27 @@ pub fn tool(path: &str) -> Option<PathBuf> {
 
 /// Runs a script in the workspace with the installed packages, and returns what it prints.
 pub fn python(workspace: &Workspace, script: &str) -> Option<String> {
-    let mut command = Command::new(tool("python/bin/python")?);
-    command.args(["-c", script]).current_dir(workspace.path(""));
-    let output = command.env("AWS_EC2_METADATA_DISABLED", "true").output().unwrap();
+    let output = python_command(workspace, script)?.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Some(String::from_utf8(output.stdout).unwrap())
+}
+
+pub async fn config(endpoint: &str) -> SdkConfig {
+    (aws_config::defaults(BehaviorVersion::latest())
+        .endpoint_url(endpoint)
+        .region(Region::new(REGION)))
+    .credentials_provider(Credentials::new(ACCESS_KEY, SECRET_KEY, None, None, "tests"))
+    // MinIO listens a moment before it is ready.
+    .retry_config(aws_config::retry::RetryConfig::standard().with_max_attempts(10))
+    .load()
+    .await
+}
+
+/// A Python program with the installed packages, and the workspace's AWS settings.
+pub fn python_command(workspace: &Workspace, script: &str) -> Option<Command> {
+    let mut command = workspace.program(tool("python/bin/python")?);
+    command.args(["-c", script]).env("AWS_DEFAULT_REGION", REGION);
+    Some(command)
 }
 
 impl Server {
@@ -82,14 +98,7 @@ impl Server {
     }
 
     pub async fn config(&self) -> SdkConfig {
-        (aws_config::defaults(BehaviorVersion::latest())
-            .endpoint_url(&self.endpoint)
-            .region(Region::new(REGION)))
-        .credentials_provider(Credentials::new(ACCESS_KEY, SECRET_KEY, None, None, "tests"))
-        // MinIO listens a moment before it is ready.
-        .retry_config(aws_config::retry::RetryConfig::standard().with_max_attempts(10))
-        .load()
-        .await
+        config(&self.endpoint).await
     }
 
     pub async fn s3(&self) -> aws_sdk_s3::Client {

@@ -5,7 +5,18 @@ use std::process::Command;
 
 use crate::{Result, run, target};
 
-const PYTHON_PACKAGES: [&str; 4] = ["moto[server]>=5,<6", "pyarrow", "duckdb", "confluent-kafka"];
+const PYTHON_PACKAGES: &[&str] = &[
+    "moto[server]>=5,<6",
+    "pyarrow",
+    "duckdb",
+    "confluent-kafka",
+    "componentize-py>=0.25,<0.26",
+    "ruff",
+    "mypy",
+];
+const NODE_PACKAGES: &[&str] = &["@bytecodealliance/jco@1", "oxlint@1", "typescript@5"];
+const PYTHON_PEERS: &[&str] = &["orjson", "polars", "chdb"];
+const NODE_PEERS: &[&str] = &["sqs-consumer", "@aws-sdk/client-s3", "@aws-sdk/client-sqs"];
 
 pub fn add_rust_target(name: &str) -> Result {
     let libraries =
@@ -19,9 +30,20 @@ pub fn add_rust_target(name: &str) -> Result {
     })
 }
 
+/// What the benchmarks are compared with.
+pub fn install_peers() -> Result {
+    install_servers()?;
+    install_python("peers", PYTHON_PEERS)?;
+    install_node("peers", NODE_PEERS)
+}
+
 /// Outside CI a server that can't be installed only skips its tests, which then say so.
 pub fn install_servers() -> Result {
-    for (name, result) in [("the Python packages", install_python()), ("MinIO", install_minio())] {
+    for (name, result) in [
+        ("the Python packages", install_python("tools", PYTHON_PACKAGES)),
+        ("the npm packages", install_node("tools", NODE_PACKAGES)),
+        ("MinIO", install_minio()),
+    ] {
         match result {
             Err(error) if std::env::var("CI").is_ok_and(|ci| ci == "true") => return Err(error),
             Err(error) => eprintln!(
@@ -33,17 +55,35 @@ pub fn install_servers() -> Result {
     Ok(())
 }
 
-fn install_python() -> Result {
-    let folder = target().join("tools/python");
-    let (stamp, wanted) = (folder.join("installed"), PYTHON_PACKAGES.join("\n"));
+/// Runs `install` unless this set of packages is in the folder already.
+fn once(folder: &Path, set: &str, packages: &[&str], install: impl FnOnce() -> Result) -> Result {
+    let (stamp, wanted) = (folder.join(format!("installed-{set}")), packages.join("\n"));
     if std::fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }
-    run(Command::new("python3").args(["-m", "venv"]).arg(&folder))?;
-    run(Command::new(folder.join("bin/python"))
-        .args(["-m", "pip", "install", "--quiet"])
-        .args(PYTHON_PACKAGES))?;
+    std::fs::create_dir_all(folder)?;
+    install()?;
     Ok(std::fs::write(stamp, wanted)?)
+}
+
+fn install_python(set: &str, packages: &[&str]) -> Result {
+    let folder = target().join("tools/python");
+    once(&folder, set, packages, || {
+        run(Command::new("python3").args(["-m", "venv"]).arg(&folder))?;
+        run(Command::new(folder.join("bin/python"))
+            .args(["-m", "pip", "install", "--quiet"])
+            .args(packages))
+    })
+}
+
+fn install_node(set: &str, packages: &[&str]) -> Result {
+    let folder = target().join("tools/node");
+    once(&folder, set, packages, || {
+        run(Command::new("npm")
+            .args(["install", "--no-audit", "--no-fund", "--silent", "--prefix"])
+            .arg(&folder)
+            .args(packages))
+    })
 }
 
 fn install_minio() -> Result {

@@ -12,18 +12,12 @@ import * as exported from "./plugin.js";
 const plugin = exported;
 const [encoder, decoder] = [new TextEncoder(), new TextDecoder()];
 
-/** @param {any} error @returns {string} */
-function reason(error) {
-  const line = /plugin\.js:(\d+)/.exec(error?.stack ?? "");
-  return `${error}${line ? ` (plugin.js, line ${line[1]})` : ""}`;
-}
-
 /** The host shows the last error line as the cause of a trap. @param {() => any} hook */
 function logged(hook) {
   try {
     return hook();
   } catch (error) {
-    log("error", reason(error));
+    log("error", String(error));
     throw error;
   }
 }
@@ -74,7 +68,7 @@ export const configure = {
       if (plugin.configure) plugin.configure(JSON.parse(config));
       else if (config !== "{}") throw new Error("plugin.js exports no `configure` function");
     } catch (error) {
-      throw reason(error);
+      throw String(error);
     }
     return [];
   },
@@ -103,7 +97,7 @@ export const transform = {
         if (made.length) counts.push(made.length);
         return result === KEEP ? 0 : made.length ? 3 : 1;
       } catch (error) {
-        reasons.push(reason(error));
+        reasons.push(String(error));
         return 2;
       }
     });
@@ -121,7 +115,7 @@ function action(message) {
     if ("skip" in result) return { tag: "skip", val: String(result.skip) };
     return { tag: "objects", val: result.map((/** @type {object} */ object) => ({ attributes: [], ...object })) };
   } catch (error) {
-    return { tag: "reject", val: reason(error) };
+    return { tag: "reject", val: String(error) };
   }
 }
 

@@ -1,8 +1,10 @@
-//! SQS and S3 on a loopback port, with seeded latency and faults. It speaks the wire protocols to
+//! SQS, S3 and Glue on a loopback port, with seeded latency and faults. It speaks the wire protocols to
 //! the real SDK, and is as strict as the real services where emulators are lax.
 
+pub mod glue;
 mod queue;
 mod s3;
+mod select;
 mod sqs;
 mod wire;
 
@@ -13,7 +15,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hyper::HeaderMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use queue::Queue;
 pub use s3::{Bucket, Stored};
@@ -48,6 +50,8 @@ pub enum Fault {
     CutBody(usize),
     /// Takes about this long over the body.
     SlowBody(Duration),
+    /// Ends a Select's stream after this many events, with an error's code or with nothing.
+    StopEvents(usize, Option<&'static str>),
     /// Fails each entry of a batch by this chance.
     FailEntries {
         chance: f64,
@@ -57,11 +61,15 @@ pub enum Fault {
 }
 
 type Faults = Box<dyn FnMut(&Call, &mut State) -> Option<Fault> + Send>;
-type DeleteObserver = Box<dyn FnMut(&str) + Send>;
+type DeleteObserver = Box<dyn FnMut(&str, &HashMap<String, Bucket>) + Send>;
 
 pub struct State {
     pub queues: HashMap<String, Queue>,
     pub buckets: HashMap<String, Bucket>,
+    /// Each with its partitions.
+    tables: HashMap<String, (Value, Vec<Value>)>,
+    /// Of each body.
+    pub bytes_per_second: Option<f64>,
     pub random: fastrand::Rng,
     /// The mean. Delays are log-normal, with the 99th percentile near five times the mean.
     pub latency: Duration,
@@ -104,6 +112,18 @@ impl Simulator {
 
     pub fn workspace(&self) -> Workspace {
         Workspace::new(&self.endpoint)
+    }
+
+    pub fn queue_url(&self, name: &str) -> String {
+        format!("{}/123456789012/{name}", self.endpoint)
+    }
+
+    /// The library's host, with this as its AWS.
+    pub async fn host(&self) -> penstock::HostBuilder {
+        let cache = crate::process::in_target("debug/plugin-cache");
+        penstock::Host::builder()
+            .aws_config(crate::servers::config(&self.endpoint).await)
+            .cache_folder(cache)
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -161,7 +181,14 @@ impl Simulator {
     }
 
     /// `observer` sees the body of each message at the moment of its delete.
-    pub fn on_delete(&self, observer: impl FnMut(&str) + Send + 'static) {
+    pub fn on_delete(&self, mut observer: impl FnMut(&str) + Send + 'static) {
+        self.on_delete_with_buckets(move |body, _| observer(body));
+    }
+
+    pub fn on_delete_with_buckets(
+        &self,
+        observer: impl FnMut(&str, &HashMap<String, Bucket>) + Send + 'static,
+    ) {
         self.state().on_delete = Some(Box::new(observer));
     }
 }

@@ -19,6 +19,7 @@ pub struct Queue {
     hidden: BTreeSet<(Instant, usize)>,
     /// The reply to each FIFO receive, by its attempt id.
     attempts: HashMap<String, Vec<Delivery>>,
+    deduplication_ids: HashSet<String>,
 }
 
 struct Message {
@@ -62,6 +63,7 @@ impl Queue {
             visible: BTreeSet::new(),
             hidden: BTreeSet::new(),
             attempts: HashMap::new(),
+            deduplication_ids: HashSet::new(),
         }
     }
 
@@ -72,6 +74,23 @@ impl Queue {
         self.messages
             .insert(id, Message { body: body.into(), group: group.map(String::from), lease: None });
         self.visible.insert(id);
+    }
+
+    /// The bodies and groups of the messages that are not deleted, in the order of their sending.
+    pub fn contents(&self) -> Vec<(String, Option<String>)> {
+        let messages = (0..self.receive_counts.len()).filter_map(|id| self.messages.get(&id));
+        messages.map(|message| (message.body.clone(), message.group.clone())).collect()
+    }
+
+    pub(super) fn send_once(
+        &mut self,
+        body: &str,
+        group: Option<&str>,
+        deduplication_id: Option<&str>,
+    ) {
+        if deduplication_id.is_none_or(|id| self.deduplication_ids.insert(id.into())) {
+            self.send(body, group);
+        }
     }
 
     /// Visible, and in flight.

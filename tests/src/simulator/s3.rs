@@ -8,7 +8,7 @@ use hyper::http::request::Parts;
 use hyper::{Method, Response};
 use percent_encoding::percent_decode_str;
 
-use super::{State, form_encode};
+use super::{Fault, State, form_encode, select};
 use crate::process::REGION;
 
 const PAGE_KEYS: usize = 1_000;
@@ -20,6 +20,8 @@ pub struct Bucket {
     pub region: Option<&'static str>,
     /// Each key's versions, the newest last.
     pub objects: BTreeMap<String, Vec<Stored>>,
+    /// The parts of unfinished uploads, by their ids.
+    pub uploads: HashMap<String, BTreeMap<u32, Bytes>>,
     writes: u64,
 }
 
@@ -91,7 +93,12 @@ impl<'a> Request<'a> {
         match self.head.method {
             Method::GET if self.query.contains_key("list-type") => "ListObjectsV2",
             Method::GET => "GetObject",
+            Method::PUT if self.query.contains_key("uploadId") => "UploadPart",
             Method::PUT => "PutObject",
+            Method::POST if self.query.contains_key("select") => "SelectObjectContent",
+            Method::POST if self.query.contains_key("uploads") => "CreateMultipartUpload",
+            Method::POST => "CompleteMultipartUpload",
+            Method::DELETE if self.query.contains_key("uploadId") => "AbortMultipartUpload",
             _ => "Unknown",
         }
     }
@@ -104,7 +111,7 @@ impl<'a> Request<'a> {
         self.head.headers.get(name)?.to_str().ok()
     }
 
-    pub fn answer(&self, state: &mut State) -> Response<Bytes> {
+    pub fn answer(&self, state: &mut State, fault: Option<&Fault>) -> Response<Bytes> {
         let Some(bucket) = state.buckets.get_mut(&self.bucket) else {
             return error(404, "NoSuchBucket");
         };
@@ -127,7 +134,41 @@ impl<'a> Request<'a> {
                     .body(Bytes::new())
                     .unwrap()
             }
-            _ => error(501, "NotImplemented"),
+            "SelectObjectContent" => {
+                self.get(bucket).map(|object| select::events(&object, &self.body, fault))
+            }
+            "Unknown" => error(501, "NotImplemented"),
+            _ => self.upload(bucket),
+        }
+    }
+
+    fn upload(&self, bucket: &mut Bucket) -> Response<Bytes> {
+        let Some(id) = self.query.get("uploadId") else {
+            bucket.writes += 1;
+            bucket.uploads.insert(bucket.writes.to_string(), BTreeMap::new());
+            let xml = format!(
+                "<InitiateMultipartUploadResult><UploadId>{}</UploadId></InitiateMultipartUploadResult>",
+                bucket.writes
+            );
+            return Response::new(xml.into());
+        };
+        let Some(mut parts) = bucket.uploads.remove(id) else { return error(404, "NoSuchUpload") };
+        match self.operation() {
+            "UploadPart" => {
+                parts.insert(self.query["partNumber"].parse().unwrap(), self.body.clone());
+                bucket.uploads.insert(id.clone(), parts);
+                Response::builder().header("etag", "\"part\"").body(Bytes::new()).unwrap()
+            }
+            "AbortMultipartUpload" => Response::builder().status(204).body(Bytes::new()).unwrap(),
+            _ if parts.values().rev().skip(1).any(|part| part.len() < 5 << 20) => {
+                error(400, "EntityTooSmall")
+            }
+            _ => {
+                bucket.put(&self.key, Vec::from_iter(parts.into_values()).concat());
+                Response::new(
+                    "<CompleteMultipartUploadResult></CompleteMultipartUploadResult>".into(),
+                )
+            }
         }
     }
 

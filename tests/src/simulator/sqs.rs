@@ -49,16 +49,18 @@ impl<'a> Request<'a> {
         headers: &HeaderMap,
         fault: Option<&Fault>,
     ) -> Response<Bytes> {
+        let url = |name: &str| {
+            format!("http://{}/123456789012/{name}", headers["host"].to_str().unwrap())
+        };
         let output = match self.operation {
+            "ListQueues" => Ok(self.list(&state.lock().unwrap(), url)),
             _ if !state.lock().unwrap().queues.contains_key(&self.queue) => {
                 Err((400, "AWS.SimpleQueueService.NonExistentQueue"))
             }
-            "GetQueueUrl" => Ok(
-                json!({"QueueUrl": format!("http://{}/123456789012/{}", headers["host"].to_str().unwrap(), self.queue)}),
-            ),
+            "GetQueueUrl" => Ok(json!({"QueueUrl": url(&self.queue)})),
             "GetQueueAttributes" => Ok(self.attributes(&mut state.lock().unwrap())),
             "ReceiveMessage" => self.receive(state).await,
-            "DeleteMessageBatch" | "ChangeMessageVisibilityBatch" => {
+            "DeleteMessageBatch" | "ChangeMessageVisibilityBatch" | "SendMessageBatch" => {
                 self.batch(&mut state.lock().unwrap(), fault)
             }
             _ => Err((400, "AWS.SimpleQueueService.UnsupportedOperation")),
@@ -70,6 +72,16 @@ impl<'a> Request<'a> {
                 .unwrap(),
             Err((status, code)) => error(status, code),
         }
+    }
+
+    fn list(&self, state: &State, url: impl Fn(&str) -> String) -> Value {
+        let text = |name: &str| self.input[name].as_str().unwrap_or_default();
+        let names = state.queues.keys().filter(|name| {
+            name.starts_with(text("QueueNamePrefix")) && name.as_str() > text("NextToken")
+        });
+        let names = crate::data::sorted(names.collect());
+        let page: Vec<_> = names.iter().take(1000).map(|name| url(name)).collect();
+        json!({"QueueUrls": page, "NextToken": names.get(1000).map(|_| names[999])})
     }
 
     fn attributes(&self, state: &mut State) -> Value {
@@ -136,6 +148,15 @@ impl<'a> Request<'a> {
         match entries.len() {
             0 => return Err((400, "AWS.SimpleQueueService.EmptyBatchRequest")),
             11.. => return Err((400, "AWS.SimpleQueueService.TooManyEntriesInBatchRequest")),
+            _ if entries
+                .iter()
+                .filter_map(|entry| entry["MessageBody"].as_str())
+                .map(str::len)
+                .sum::<usize>()
+                > 1 << 20 =>
+            {
+                return Err((400, "AWS.SimpleQueueService.BatchRequestTooLong"));
+            }
             count if count != ids.len() => {
                 return Err((400, "AWS.SimpleQueueService.BatchEntryIdsNotDistinct"));
             }
@@ -153,10 +174,18 @@ impl<'a> Request<'a> {
                 {
                     Err((code, sender_fault))
                 }
+                _ if let Some(body) = entry["MessageBody"].as_str() => {
+                    queue.send_once(
+                        body,
+                        entry["MessageGroupId"].as_str(),
+                        entry["MessageDeduplicationId"].as_str(),
+                    );
+                    Ok(())
+                }
                 _ if self.operation == "DeleteMessageBatch" => {
                     let observe = |body: Option<String>| {
                         body.zip(state.on_delete.as_mut())
-                            .map_or((), |(body, observer)| observer(&body))
+                            .map_or((), |(body, observer)| observer(&body, &state.buckets))
                     };
                     queue.delete(handle).map(observe).map_err(|code| (code, true))
                 }

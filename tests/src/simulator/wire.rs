@@ -15,7 +15,7 @@ use hyper::{HeaderMap, Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 
-use super::{Call, Fault, State, s3, sqs};
+use super::{Call, Fault, State, glue, s3, sqs};
 
 const SIGMA: f64 = 0.8;
 
@@ -94,10 +94,11 @@ async fn answer(
     let sqs = target
         .and_then(|target| target.strip_prefix("AmazonSQS."))
         .map(|operation| sqs::Request::new(operation, &body));
-    let s3 = s3::Request::new(&head, body);
+    let glue = target.and_then(|target| target.strip_prefix("AWSGlue."));
+    let s3 = s3::Request::new(&head, body.clone());
     let (operation, resource) = match &sqs {
         Some(sqs) => (sqs.operation, sqs.queue.clone()),
-        None => (s3.operation(), s3.resource()),
+        None => (glue.unwrap_or(s3.operation()), s3.resource()),
     };
     let (latency, fault) = arrive(&mut state.lock().unwrap(), operation, resource, &head.headers);
     let _in_flight = InFlight(state.clone(), operation.into());
@@ -105,12 +106,15 @@ async fn answer(
 
     let response = match (&fault, &sqs) {
         (Some(Fault::Error(status, code)), Some(_)) => sqs::error(*status, code),
+        (Some(Fault::Error(status, code)), None) if glue.is_some() => glue::error(*status, code),
         (Some(Fault::Error(status, code)), None) => s3::error(*status, code),
+        _ if glue.is_some() => glue::answer(operation, &body, &state.lock().unwrap()),
         (_, Some(sqs)) => sqs.answer(&state, &head.headers, fault.as_ref()).await,
-        (_, None) => s3.answer(&mut state.lock().unwrap()),
+        (_, None) => s3.answer(&mut state.lock().unwrap(), fault.as_ref()),
     };
     let (mut head, content) = response.into_parts();
     head.headers.insert("content-length", content.len().into());
+    let rate = state.lock().unwrap().bytes_per_second;
     let body = match fault {
         Some(Fault::LoseReply) => return Err(io::Error::other("the reply is lost")),
         Some(Fault::CutBody(length)) if length < content.len() => paced(
@@ -123,6 +127,7 @@ async fn answer(
                 .map(|piece| Ok(content.slice_ref(piece)));
             paced(pieces.collect(), time / 20)
         }
+        _ if let Some(rate) = rate => throttled(content, rate),
         _ => Full::new(content).map_err(|never| match never {}).boxed_unsync(),
     };
     Ok(Response::from_parts(head, body))
@@ -133,5 +138,23 @@ fn paced(pieces: Vec<io::Result<Bytes>>, pause: Duration) -> Body {
         tokio::time::sleep(pause).await;
         piece.map(Frame::data)
     });
+    StreamBody::new(frames).boxed_unsync()
+}
+
+fn throttled(content: Bytes, bytes_per_second: f64) -> Body {
+    const PIECE_BYTES: usize = 256 << 10;
+    let start = tokio::time::Instant::now();
+    let frames =
+        futures::stream::iter((0..content.len()).step_by(PIECE_BYTES)).then(move |offset| {
+            let piece = content.slice(offset..content.len().min(offset + PIECE_BYTES));
+            async move {
+                tokio::time::sleep_until(
+                    start
+                        + Duration::from_secs_f64((offset + piece.len()) as f64 / bytes_per_second),
+                )
+                .await;
+                Ok(Frame::data(piece))
+            }
+        });
     StreamBody::new(frames).boxed_unsync()
 }

@@ -1,16 +1,23 @@
 //! Tests of the real binary, with real SDK clients and real components. They are one program, so
 //! that there is one link.
 
+mod buffers;
 mod dead_letters;
 mod drain;
+mod embedding;
 mod faults;
 mod fifo;
 mod formats;
+mod kit;
+mod network_sinks;
 mod objects;
 mod other_servers;
 mod plugins;
+mod select;
+mod select_engines;
 mod sinks;
 mod stopping;
+mod tenants;
 mod usage;
 
 use penstock_tests::data::{gzip, ids, ndjson, sorted};
@@ -22,6 +29,15 @@ const REDACT: &str = r#"--plugin guests/redact.wasm --plugin-config '{"fields":[
 
 fn scripted(config: &str) -> String {
     format!("--plugin test-guests/scripted.wasm --plugin-config '{config}'")
+}
+
+fn routing(config: &str) -> String {
+    format!("--plugin guests/route.wasm --plugin-config '{config}'")
+}
+
+/// For a test that owns a simulator, whose own runtime can't be dropped within another.
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Runtime::new().unwrap().block_on(work)
 }
 
 /// Announces gzip objects named `0.gz` and up, whose records have the ids from 0 on.

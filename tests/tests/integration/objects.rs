@@ -217,3 +217,19 @@ fn standard_input_is_delivered_as_it_comes() {
     drop(input);
     assert!(ids(&running.wait().exits(0).lines()).into_iter().eq(0..5000));
 }
+
+#[test]
+fn a_large_object_comes_by_parallel_ranges_in_order_through_faults() {
+    let simulator = Simulator::start(7);
+    let content: Vec<u8> =
+        (0..40_000).flat_map(|line| format!("{line:01000}\n").into_bytes()).collect();
+    simulator.announce("large", content.clone());
+    simulator.set_faults(|call, _| {
+        (call.operation == "GetObject" && call.number % 4 == 0).then_some(Fault::CutBody(1_500_000))
+    });
+    assert!(
+        simulator.workspace().run(&format!("{DRAIN} --memory 128MiB")).exits(0).stdout == content
+    );
+    let gets = simulator.calls("GetObject");
+    assert!(gets.len() > 15 && gets[1..].iter().all(|get| get.headers.contains_key("if-match")));
+}

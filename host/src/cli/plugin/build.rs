@@ -45,6 +45,7 @@ pub(super) fn run(folder: &Path) -> Result<()> {
             .args([
                 "componentize",
                 "component.js",
+                "--bundle",
                 "--wit",
                 "wit",
                 "--world-name",

@@ -34,6 +34,8 @@ enum Deed {
     Sleep,
     Hog,
     Flood,
+    Recurse,
+    Chatter,
 }
 
 #[derive(serde::Deserialize)]
@@ -44,6 +46,10 @@ enum Pace {
     /// Asks for far more than the settings allow, and ends after this many messages.
     Greedy(u64),
     Panic,
+}
+
+fn descend(depth: u64) -> u64 {
+    if std::hint::black_box(true) { std::hint::black_box(descend(depth + 1)) + 1 } else { depth }
 }
 
 impl Transform for Scripted {
@@ -73,6 +79,8 @@ impl Transform for Scripted {
             },
             Deed::Sleep => std::thread::sleep(std::time::Duration::from_secs(3600)),
             Deed::Hog => drop(std::hint::black_box(vec![1_u8; 1 << 30])),
+            Deed::Recurse => return Ok(output.emit(descend(0).to_string())),
+            Deed::Chatter => (0..5000).for_each(penstock_guest::log::warn),
             Deed::Flood => drop(output.emit(vec![b'x'; 8 << 20])),
         }
         Ok(Verdict::Keep)

@@ -1,0 +1,59 @@
+//! Glue's JSON protocol, for reading. Tables and partitions are kept as the API spells them.
+
+use bytes::Bytes;
+use hyper::Response;
+use serde_json::{Value, json};
+
+use super::{Simulator, State};
+
+pub(super) fn error(status: u16, code: &str) -> Response<Bytes> {
+    Response::builder().status(status).body(json!({"__type": code}).to_string().into()).unwrap()
+}
+
+pub(super) fn answer(operation: &str, body: &[u8], state: &State) -> Response<Bytes> {
+    let input: Value = serde_json::from_slice(body).unwrap_or_default();
+    let name = input["TableName"].as_str().or(input["Name"].as_str()).unwrap_or_default();
+    let Some((table, partitions)) =
+        state.tables.get(name).filter(|_| input["DatabaseName"] == "default")
+    else {
+        return error(400, "EntityNotFoundException");
+    };
+    let output = match operation {
+        "GetTable" => json!({"Table": table}),
+        "GetPartitions" => {
+            let number = |value: &Value, default| value.as_u64().unwrap_or(default) as usize;
+            let (segment, segments) = (
+                number(&input["Segment"]["SegmentNumber"], 0),
+                number(&input["Segment"]["TotalSegments"], 1),
+            );
+            let start = input["NextToken"].as_str().map_or(0, |token| token.parse().unwrap());
+            let mut mine = partitions.iter().skip(segment).step_by(segments).skip(start);
+            let page: Vec<_> = mine.by_ref().take(number(&input["MaxResults"], 100)).collect();
+            json!({"Partitions": page, "NextToken": mine.next().map(|_| (start + page.len()).to_string())})
+        }
+        _ => return error(400, "InvalidInputException"),
+    };
+    Response::new(output.to_string().into())
+}
+
+/// `columns` is such as `id int, name string`. `serde` is the last part of its class's name.
+pub fn table(name: &str, columns: &str, keys: &str, serde: &str, parameters: Value) -> Value {
+    let fields = |list: &str| {
+        let pairs = list.split(", ").filter_map(|column| column.split_once(' '));
+        pairs.map(|(name, kind)| json!({"Name": name, "Type": kind})).collect::<Value>()
+    };
+    let serde = json!({"SerializationLibrary": format!("org.example.{serde}")});
+    let storage = json!({"Columns": fields(columns), "Location": format!("s3://logs/{name}"), "SerdeInfo": serde});
+    json!({"Name": name, "StorageDescriptor": storage, "PartitionKeys": fields(keys), "Parameters": parameters})
+}
+
+pub fn partition(values: &[&str], location: &str) -> Value {
+    json!({"Values": values, "StorageDescriptor": {"Location": location}})
+}
+
+impl Simulator {
+    /// In the database `default`.
+    pub fn add_table(&self, table: Value, partitions: Vec<Value>) {
+        self.state().tables.insert(table["Name"].as_str().unwrap().into(), (table, partitions));
+    }
+}

@@ -1,0 +1,188 @@
+//! A plugin author's commands, and the promise that released plugins keep working.
+
+use std::path::Path;
+
+use penstock_tests::kit::author;
+use penstock_tests::process::Workspace;
+
+use crate::{DRAIN, filled};
+
+const MARKED: &str = r#"{"id":1,"ip":"203.0.113.7","seen":true}"#;
+
+/// The three commands and the unit test, for one hook. Returns the first line of output after any header.
+fn three_commands(workspace: &Workspace, language: &str, hook: &str, unit_test: &[&str]) -> String {
+    workspace.run(&format!("plugin new my-{hook} --lang {language} --hook {hook}")).exits(0);
+    let tested = workspace
+        .program(unit_test[0])
+        .args(&unit_test[1..])
+        .current_dir(workspace.path(format!("my-{hook}")))
+        .output()
+        .unwrap();
+    assert!(tested.status.success(), "{tested:?}");
+    workspace.run(&format!("plugin build my-{hook}")).exits(0);
+    let input =
+        if hook == "drain" { "--messages 100".into() } else { format!("my-{hook}/sample.ndjson") };
+    let run = workspace
+        .run(&format!("plugin test my-{hook}/my-{hook}.wasm {input} --plugin-time 60s"))
+        .exits(0);
+    run.says(&["time ", "memory "]).lines().swap_remove(usize::from(hook == "drain"))
+}
+
+fn each_hook(language: &str, unit_test: &[&str], hooks: usize) -> Option<Workspace> {
+    let workspace = author(language)?;
+    let outputs = [
+        ("transform", MARKED),
+        ("classify", r#""key":"a.gz""#),
+        ("classify-failure", "retry"),
+        ("drain", " 0  drained"),
+    ];
+    for (hook, expected) in &outputs[..hooks] {
+        let line = three_commands(&workspace, language, hook, unit_test);
+        assert!(line.contains(expected), "{line}");
+    }
+    Some(workspace)
+}
+
+/// Puts the manual's example in the place of the generated one.
+fn check_the_manuals_example(workspace: &Workspace, fence: &str, file: &str) {
+    let manual = include_str!("../../../docs/plugins.md");
+    workspace.write(
+        &format!("my-transform/{file}"),
+        manual.split_once(&format!("```{fence}\n")).unwrap().1.split_once("```").unwrap().0,
+    );
+    workspace.run("plugin build my-transform").exits(0);
+    workspace
+        .write("in", "{\"status\":200}\n{\"status\":500,\"ip\":\"x\"}\n[1]\n{\"status\":404}\n");
+    let plugin = r#"--plugin my-transform/my-transform.wasm --plugin-config '{"least":400}' --plugin-time 60s"#;
+    workspace
+        .run(&format!("run --from in {plugin} --to out"))
+        .exits(3)
+        .counts(&[("records_dropped", 1), ("records_rejected", 1)]);
+    assert_eq!(
+        [workspace.lines("out/status=404"), workspace.lines("out/status=500")],
+        [[r#"{"status":404}"#], [r#"{"status":500}"#]]
+    );
+}
+
+#[test]
+fn the_three_commands_work_in_rust() {
+    let workspace = each_hook("rust", &["cargo", "test", "--quiet", "--lib"], 4).unwrap();
+    check_the_manuals_example(&workspace, "rust", "src/lib.rs");
+}
+
+// One hook each, since an interpreter takes a minute to compile in the dev profile.
+#[test]
+fn the_three_commands_work_in_python() {
+    each_hook("python", &["python3", "-m", "unittest"], all_or_one())
+        .inspect(|workspace| check_the_manuals_example(workspace, "python", "plugin.py"));
+}
+
+#[test]
+fn the_three_commands_work_in_javascript() {
+    each_hook("js", &["node", "--test"], all_or_one())
+        .inspect(|workspace| check_the_manuals_example(workspace, "js", "plugin.js"));
+}
+
+fn all_or_one() -> usize {
+    if cfg!(debug_assertions) && std::env::var_os("ALL_HOOKS").is_none() { 1 } else { 4 }
+}
+
+#[test]
+fn a_missing_tool_or_a_taken_name_says_what_to_do() {
+    let workspace = Workspace::offline().with("PATH", "/nowhere");
+    for (language, cure) in [
+        ("rust", "rustup target add wasm32-wasip2"),
+        ("python", "pip install componentize-py"),
+        ("js", "npm install"),
+    ] {
+        workspace.run(&format!("plugin new {language} --lang {language}")).exits(0);
+        workspace.run(&format!("plugin build {language}")).exits(1).says(&[cure]);
+    }
+    workspace.run("plugin new rust").exits(2).says(&["exists already"]);
+}
+
+#[test]
+fn a_test_explains_each_record_and_compares_the_output() {
+    let workspace = Workspace::offline();
+    workspace.write("in.csv", "word\nkeep\ndrop\npanic\n");
+    let test = r#"plugin test test-guests/scripted.wasm in.csv --plugin-config '{"records":{"drop":"drop","panic":"panic"}}'"#;
+    workspace.run(test).exits(3).says(&[
+        "record 2: dropped",
+        "record 3: rejected",
+        "lib.rs:",
+        "the script says so",
+        "of 10s",
+        "of 256.0 MiB",
+        "of 64.0 MiB",
+    ]);
+    workspace.write("expected", "{\"word\":\"keep\"}\r\n");
+    workspace.run(&format!("{test} --expect expected")).exits(0);
+    workspace.write("expected", "other\n");
+    workspace
+        .run(&format!("{test} --expect expected"))
+        .exits(1)
+        .says(&["-other\n+{\"word\":\"keep\"}"]);
+}
+
+#[test]
+fn the_adaptive_policy_is_throttled_far_less_and_still_drains_a_real_queue() {
+    let lines = Workspace::offline()
+        .run("plugin test guests/adaptive.wasm --throttle-above 6 --messages 3000")
+        .exits(0)
+        .lines();
+    let column = |row: usize, column| {
+        lines[row].split_whitespace().nth(column).unwrap().parse::<u32>().unwrap()
+    };
+    assert!(column(1, 3) * 3 < column(2, 3) && column(1, 5) == 0, "{lines:?}");
+
+    let simulator = filled(200, 1);
+    simulator
+        .workspace()
+        .run(&format!("{DRAIN} --plugin guests/adaptive.wasm"))
+        .exits(0)
+        .counts(&[("messages_deleted", 200)]);
+}
+
+#[test]
+fn inspect_describes_a_component_or_says_why_it_will_not_load() {
+    let workspace = Workspace::offline();
+    let text = workspace.run("plugin inspect guests/redact.wasm").exits(0).lines().join("\n");
+    assert!(
+        ["configure, transform", "penstock:plugin@1.0.0", "bytes", "sha256", "penstock:plugin/log"]
+            .iter()
+            .all(|part| text.contains(part)),
+        "{text}"
+    );
+    let wasm = std::fs::read(workspace.path("test-guests/keep.wasm")).unwrap();
+    for (from, to, words) in [
+        ("plugin/transform@1.0.0", "plugin/transform@2.0.0", "upgrade penstock"),
+        ("wasi:cli/exit", "wasi:cli/exec", "does not offer"),
+    ] {
+        let mut changed = wasm.clone();
+        for at in (0..wasm.len()).filter(|&at| wasm[at..].starts_with(from.as_bytes())) {
+            changed[at..at + to.len()].copy_from_slice(to.as_bytes());
+        }
+        workspace.write("changed.wasm", changed);
+        workspace.run("plugin inspect changed.wasm").exits(2).says(&[words]);
+    }
+}
+
+#[test]
+fn the_released_wit_has_not_changed_and_a_plugin_built_against_it_still_works() {
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR"));
+    for name in ["hooks.wit", "types.wit", "worlds.wit"] {
+        let [released, current] = ["tests/stored/wit-1.0.0", "../wit"]
+            .map(|folder| std::fs::read(tests.join(folder).join(name)).unwrap());
+        assert!(released == current, "{name} is released; put what is new into a file of its own");
+    }
+    let simulator = filled(1, 1);
+    simulator.send("fetch 0.gz");
+    let workspace = simulator.workspace();
+    workspace.write("old.wasm", include_bytes!("../stored/scripted-1.0.0.wasm"));
+    let config = r#"{"bucket":"logs","drain":{"greedy":2},"records":{"id":"twice"}}"#;
+    let run = workspace
+        .run(&format!("{DRAIN} --plugin old.wasm --plugin-config '{config}'"))
+        .exits(0)
+        .counts(&[("records_written", 4)]);
+    assert_eq!(run.summary["stop_reason"], "enough");
+}
