@@ -1,5 +1,8 @@
 //! What cargo can't do alone. It has no dependencies, so that it starts at once.
 
+mod chaos;
+mod dist;
+mod lint;
 mod tools;
 
 use std::path::{Path, PathBuf};
@@ -10,8 +13,12 @@ usage: cargo xtask COMMAND
   demo               build, and run the main job against the simulator
   build [--release]  leave the binary in target/ and the plugins in target/guests/
   test [FILTER]      install the test servers and run the tests
-  lint               check formatting, and run clippy on all code
-  bench [NAME]...    run benchmarks on a release build";
+  lint               check formatting, and run each language's linter and type checker
+  bench [NAME]...    run benchmarks on a release build
+  chaos [--release] [COUNT [FIRST_SEED]]
+                     run seeded schedules of faults
+  chaos --mutant     show that those catch a build that deletes before the commit
+  dist [--minimal]   leave an archive in target/dist/; the minimal one has no SQL and no Kafka";
 
 /// The folders of guest crates, and where in `target/` their components go.
 const GUESTS: [(&str, &str); 2] = [("guest", "guests"), ("tests/guests", "test-guests")];
@@ -26,7 +33,10 @@ fn main() -> ExitCode {
         ["demo"] => build(&[]).and_then(|()| run(&mut Command::new(target().join("debug/demo")))),
         ["build"] | ["build", "--release"] => build(&args[1..]),
         ["test", ..] => test(&args[1..]),
-        ["lint"] => lint(),
+        ["lint"] => lint::all(),
+        ["chaos", "--mutant"] => chaos::mutant(),
+        ["chaos", ..] => chaos::schedules(&args[1..]),
+        ["dist"] | ["dist", "--minimal"] => dist::make(args.len() == 2),
         ["bench", ..] => bench(&args[1..]),
         _ => {
             eprintln!("{USAGE}");
@@ -132,13 +142,20 @@ fn test(filters: &[&str]) -> Result {
     run(command.args(filters).env("RUST_TEST_THREADS", threads))
 }
 
-fn lint() -> Result {
-    run(&mut cargo(&["fmt", "--all", "--check"]))?;
-    run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]))?;
-    run(cargo_for_guests("clippy")?.args(["--", "-D", "warnings"]))
+/// Follows links.
+fn copy_tree(from: &Path, to: &Path) -> Result {
+    if from.is_dir() {
+        return from.read_dir()?.try_for_each(|entry| {
+            let name = entry?.file_name();
+            copy_tree(&from.join(&name), &to.join(&name))
+        });
+    }
+    to.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    Ok(std::fs::copy(from, to).map(drop)?)
 }
 
 fn bench(names: &[&str]) -> Result {
+    tools::install_peers()?;
     build(&["--release"])?;
     run(Command::new(target().join("release/bench")).args(names))
 }

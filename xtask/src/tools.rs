@@ -14,9 +14,16 @@ const PYTHON_PACKAGES: &[&str] = &[
     "ruff",
     "mypy",
 ];
-const NODE_PACKAGES: &[&str] = &["@bytecodealliance/jco@1", "oxlint@1", "typescript@5"];
+const NODE_PACKAGES: &[&str] = &[
+    "@bytecodealliance/jco@1",
+    "oxlint@1",
+    "typescript@5",
+    "@types/node@20",
+    "sqs-consumer@12",
+    "@aws-sdk/client-s3@3",
+    "@aws-sdk/client-sqs@3",
+];
 const PYTHON_PEERS: &[&str] = &["orjson", "polars", "chdb"];
-const NODE_PEERS: &[&str] = &["sqs-consumer", "@aws-sdk/client-s3", "@aws-sdk/client-sqs"];
 
 pub fn add_rust_target(name: &str) -> Result {
     let libraries =
@@ -33,8 +40,7 @@ pub fn add_rust_target(name: &str) -> Result {
 /// What the benchmarks are compared with.
 pub fn install_peers() -> Result {
     install_servers()?;
-    install_python("peers", PYTHON_PEERS)?;
-    install_node("peers", NODE_PEERS)
+    install_python("peers", PYTHON_PEERS)
 }
 
 /// Outside CI a server that can't be installed only skips its tests, which then say so.

@@ -18,5 +18,8 @@ penstock_guest::export!(Plugin: ClassifyFailure);
 
 #[test]
 fn a_missing_object_is_tried_a_few_times() {
-    assert_eq!([1, 5].map(|attempt| class("NoSuchKey", attempt)), [Some(FailureClass::Retry), None]);
+    assert_eq!(
+        [1, 5].map(|attempt| class("NoSuchKey", attempt)),
+        [Some(FailureClass::Retry), None]
+    );
 }

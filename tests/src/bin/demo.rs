@@ -3,10 +3,13 @@
 use penstock_tests::data::{gzip, ndjson, record};
 use penstock_tests::process::in_target;
 use penstock_tests::simulator::Simulator;
+use penstock_tests::simulator::glue::table;
 
 const OBJECTS: usize = 200;
 const RECORDS_EACH: usize = 500;
 const COMMAND: &str = r#"run --from sqs://events --plugin target/guests/redact.wasm --plugin-config '{"fields":["ip"]}' --to out/ --until-drained"#;
+
+const QUERY: &str = "select 'SELECT status, count(*) AS requests FROM default.web GROUP BY status ORDER BY status' --output table";
 
 fn main() {
     let simulator = Simulator::start(1);
@@ -36,4 +39,13 @@ fn main() {
         "\nAll {} records are in out/ with `ip` redacted, and the queue is empty.",
         lines.len()
     );
+
+    simulator.add_table(
+        table("web", "id int, status int", "", "JsonSerDe", serde_json::json!({})),
+        Vec::new(),
+    );
+    println!("\nA simulated Glue table lists the same objects.\n\n$ penstock {QUERY}");
+    let answer = workspace.run(QUERY).exits(0);
+    print!("{}\n{}", answer.lines().join("\n"), answer.stderr);
+    assert_eq!(answer.lines()[2], "200    | 60000");
 }

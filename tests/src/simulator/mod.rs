@@ -92,6 +92,8 @@ impl Simulator {
         let state = Arc::new(Mutex::new(State {
             queues: HashMap::from([("events".into(), Queue::default())]),
             buckets: HashMap::from([("logs".into(), Bucket::default())]),
+            tables: HashMap::new(),
+            bytes_per_second: None,
             random: fastrand::Rng::with_seed(seed),
             latency: Duration::ZERO,
             calls: Vec::new(),

@@ -181,7 +181,7 @@ import pyarrow as pa, pyarrow.parquet as pq
 pq.write_table(pa.table({"ID": pa.array([1], pa.int16()), "s": [{"X": 2}]}), "old")
 pq.write_table(pa.table({"id": [1.5]}), "wrong")"#;
     let Some(_) = python(&workspace, script) else { return };
-    ["old", "wrong"].map(|name| {
+    let _ = ["old", "wrong"].map(|name| {
         simulator.put(&format!("{name}/a"), std::fs::read(workspace.path(name)).unwrap())
     });
     simulator.bucket("other", |bucket| bucket.put("json/a", r#"{"id":2,"name":"b"}"#));
