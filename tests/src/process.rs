@@ -192,15 +192,19 @@ impl Running {
         self.child.try_wait().unwrap().is_some()
     }
 
+    /// A size from the kernel's status file in KiB, or 0 once it has ended.
+    pub fn status(&self, name: &str) -> u64 {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
+        let line = status.lines().find_map(|line| line.strip_prefix(name));
+        line.and_then(|line| line.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
+    }
+
     /// Watches it to its end, and returns the most memory that it held.
     pub fn peak_rss(&mut self) -> u64 {
-        let (path, mut peak) = (format!("/proc/{}/status", self.child.id()), 0);
+        let mut peak = 0;
         wait_until("penstock exits", || {
-            let status = fs::read_to_string(&path).unwrap_or_default();
-            let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-            peak = line
-                .and_then(|line| line.trim_end_matches("kB").trim().parse().ok())
-                .unwrap_or(peak);
+            peak = peak.max(self.status("VmHWM:"));
             self.has_ended()
         });
         peak << 10

@@ -133,6 +133,13 @@ impl Collector for Snapshot {
                     .encode(family.encode_family(&[label(tenant), ("class", class.into())])?)?;
             }
         }
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64;
+        ConstGauge::new(tasks).encode(encoder.encode_descriptor(
+            "tasks",
+            "Tasks in the whole process",
+            None,
+            MetricType::Gauge,
+        )?)?;
         type Reading = fn(&Tenant) -> f64;
         let others: [(&str, &str, MetricType, Reading); 7] = [
             ("plugin_seconds", "Time in plugins", MetricType::Counter, |tenant| {

@@ -5,13 +5,16 @@ use std::time::Duration;
 use penstock_tests::data::{ids, record, sorted};
 use penstock_tests::simulator::Simulator;
 
+use crate::Outcome;
+use crate::small::seconds_on;
+
 const LATENCY: Duration = Duration::from_millis(20);
 /// Each run has messages for this long at its limit.
 const SECONDS: f64 = 20.0;
 const TARGET: f64 = 0.90;
 const WAVES: &str = r#"--plugin test-guests/scripted.wasm --plugin-config '{"drain":"waves"}'"#;
 
-pub fn run() -> bool {
+pub fn run() -> Vec<Outcome> {
     println!(
         "Message bodies to standard output at {LATENCY:?} mean latency, from the first receive to the last delete.\n"
     );
@@ -19,7 +22,7 @@ pub fn run() -> bool {
     let share = measure("Parallelism 16", 16, "");
     measure("Parallelism 16, in waves", 16, WAVES);
     measure("Parallelism 1", 1, "");
-    share >= TARGET
+    vec![Outcome::at_least("drain: share of the latency's limit", share, TARGET)]
 }
 
 fn measure(name: &str, parallelism: usize, flags: &str) -> f64 {
@@ -33,12 +36,8 @@ fn measure(name: &str, parallelism: usize, flags: &str) -> f64 {
         "run --from sqs://events --bodies --until-drained --parallelism {parallelism} {flags}"
     );
     let lines = simulator.workspace().run(&command).exits(0).lines();
-    assert!(sorted(ids(&lines)).into_iter().eq(0..count) && simulator.left() == (0, 0));
-
-    let first_receive = simulator.calls("ReceiveMessage")[0].arrived;
-    let rate = count as f64
-        / (simulator.queue("events", |queue| queue.last_delete.unwrap()) - first_receive)
-            .as_secs_f64();
+    assert!(sorted(ids(&lines)).into_iter().eq(0..count));
+    let rate = count as f64 / seconds_on(&simulator);
     println!("| {name} | {rate:.0} | {limit:.0} | {:.2} |", rate / limit);
     rate / limit
 }

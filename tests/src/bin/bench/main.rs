@@ -1,15 +1,92 @@
 //! The benchmarks. Each checks its output, measures its peers in the same run, and says whether
-//! its target holds.
+//! its targets hold.
 
+mod accumulator;
+mod buffers;
+mod bulk;
+mod chart;
 mod drain;
 mod memory;
+mod plugin;
+mod small;
+mod soak;
+mod sql;
+mod tenants;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Returns whether the target holds.
-type Benchmark = fn() -> bool;
+/// A figure beside its target.
+struct Outcome {
+    label: &'static str,
+    measured: f64,
+    target: f64,
+    is_floor: bool,
+}
 
-const BENCHMARKS: [(&str, Benchmark); 2] = [("drain", drain::run), ("memory", memory::run)];
+impl Outcome {
+    fn at_least(label: &'static str, measured: f64, target: f64) -> Self {
+        Self { label, measured, target, is_floor: true }
+    }
+
+    fn at_most(label: &'static str, measured: f64, target: f64) -> Self {
+        Self { label, measured, target, is_floor: false }
+    }
+
+    /// 1 at the target, and more where it is beaten.
+    fn score(&self) -> f64 {
+        if self.is_floor { self.measured / self.target } else { self.target / self.measured }
+    }
+}
+
+type Benchmark = fn() -> Vec<Outcome>;
+
+const BENCHMARKS: [(&str, Benchmark); 13] = [
+    ("drain", drain::run),
+    ("small", small::run),
+    ("inflate", bulk::inflate),
+    ("redact", bulk::redact),
+    ("ranges", bulk::ranges),
+    ("sql", sql::run),
+    ("start", small::start),
+    ("memory", memory::run),
+    ("accumulator", accumulator::run),
+    ("buffers", buffers::run),
+    ("tenants", tenants::run),
+    ("plugin", plugin::run),
+    ("soak", soak::run),
+];
+
+fn peer(file: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "peers", file].iter().collect()
+}
+
+/// The processor time, in seconds, of the programs that `work` runs to their end.
+fn with_cpu<T>(work: impl FnOnce() -> T) -> (T, f64) {
+    let ticks = || {
+        let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
+        stat.rsplit_once(") ")
+            .unwrap()
+            .1
+            .split(' ')
+            .skip(13)
+            .take(2)
+            .map(|ticks| ticks.parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    let (before, output) = (ticks(), work());
+    (output, (ticks() - before) / 100.0)
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
+    let start = std::time::Instant::now();
+    (work(), start.elapsed().as_secs_f64())
+}
+
+fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
@@ -18,15 +95,29 @@ fn main() -> ExitCode {
         eprintln!("there is no benchmark `{unknown}`; choose from {}", names.join(", "));
         return ExitCode::from(2);
     }
-    let mut all_hold = true;
-    for (name, run) in BENCHMARKS
-        .into_iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
-    {
+    let is_wanted = |name: &str| {
+        if wanted.is_empty() { name != "soak" } else { wanted.iter().any(|wanted| wanted == name) }
+    };
+    let mut outcomes = Vec::new();
+    for (name, run) in BENCHMARKS.into_iter().filter(|(name, _)| is_wanted(name)) {
         println!("## {name}\n");
-        let holds = run();
-        println!("\nThe target {}.\n", if holds { "holds" } else { "is MISSED" });
-        all_hold &= holds;
+        for outcome in run() {
+            let (bound, verdict) = (
+                if outcome.is_floor { "least" } else { "most" },
+                if outcome.score() >= 1.0 { "holds" } else { "MISSED" },
+            );
+            println!(
+                "\n{}: {:.2}, for at {bound} {}: {verdict}",
+                outcome.label, outcome.measured, outcome.target
+            );
+            outcomes.push(outcome);
+        }
+        println!();
     }
-    if all_hold { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    chart::update(&outcomes);
+    if outcomes.iter().all(|outcome| outcome.score() >= 1.0) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use penstock_tests::data::ndjson;
 use penstock_tests::simulator::Simulator;
 
+use crate::Outcome;
+
 const LARGE_BYTES: usize = 1 << 30;
-const MAX_RSS_BYTES: u64 = 200 << 20;
+const MAX_RSS_MIB: f64 = 200.0;
 /// Of ten times the input.
 const MAX_SLOWDOWN: f64 = 12.0;
 const STALL: Duration = Duration::from_secs(10);
@@ -21,7 +23,7 @@ enum Workload {
     Stalled,
 }
 
-pub fn run() -> bool {
+pub fn run() -> Vec<Outcome> {
     println!("One object from the simulator to a pipe, with `--memory 64MiB`.\n");
     println!(
         "| Object | Peak RSS at 102 MiB | At 1 GiB | Time at 102 MiB | At 1 GiB | Ratio |\n|---|---|---|---|---|---|"
@@ -30,7 +32,7 @@ pub fn run() -> bool {
         ("NDJSON", Workload::Lines),
         ("One JSON array", Workload::Array),
         ("One line, refused", Workload::OneLine),
-        ("NDJSON, with the pipe stalled for 10 s (not timed)", Workload::Stalled),
+        ("NDJSON, timed after its pipe has stalled for 10 s", Workload::Stalled),
     ];
     let results = workloads.map(|(name, workload)| {
         let [(small_rss, short), (large_rss, long)] =
@@ -39,9 +41,13 @@ pub fn run() -> bool {
         println!(
             "| {name} | {small} MiB | {large} MiB | {short:.2} s | {long:.2} s | {ratio:.1} |"
         );
-        large_rss < MAX_RSS_BYTES && ratio <= MAX_SLOWDOWN
+        [large as f64, ratio]
     });
-    results.into_iter().all(|holds| holds)
+    let worst = |part: usize| results.iter().map(|result| result[part]).fold(0.0, f64::max);
+    vec![
+        Outcome::at_most("memory: peak RSS for 1 GiB, in MiB", worst(0), MAX_RSS_MIB),
+        Outcome::at_most("memory: time for ten times the input", worst(1), MAX_SLOWDOWN),
+    ]
 }
 
 /// Peak RSS, and seconds.
