@@ -232,7 +232,11 @@ impl Coordinator {
         };
         let decision =
             self.drain.caller.policy.drain(event, &self.queue, &mut self.states, &snapshot).await;
-        if decision.flush {
+        // While every held message is still being read, a flush would only cut files short.
+        let unread = self.drain.unread.load(Ordering::Relaxed);
+        if decision.flush && unread > 0 && unread >= snapshot.held as usize {
+            self.owes_flush = true;
+        } else if decision.flush {
             self.flush();
         }
         self.step = match decision.step {

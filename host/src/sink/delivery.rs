@@ -54,6 +54,12 @@ impl Delivery {
         self.pieces.iter().map(|piece| piece.batch.records.data().len()).sum()
     }
 
+    /// How many records need no further try.
+    pub(super) fn progress(&self) -> usize {
+        let marks = lock(&self.marks);
+        marks.next + marks.settled.iter().filter(|&&is_settled| is_settled).count()
+    }
+
     /// Each record as its piece and its position there.
     pub fn records(&self) -> impl Iterator<Item = (&Piece, usize)> {
         self.pieces

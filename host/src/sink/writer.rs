@@ -73,7 +73,7 @@ impl Writer {
         // Mostly it is known, and needs no slot.
         match self.sink.known_partitions(route) {
             Some(count) => Some(count),
-            None => self.insist(|| self.sink.partitions(route), Instant::now(), |_| ()).await,
+            None => self.insist(|| self.sink.partitions(route), || 0, Instant::now(), |_| ()).await,
         }
     }
 
@@ -89,7 +89,8 @@ impl Writer {
         let delivery =
             Arc::new(Delivery { key: key.clone(), id, pieces, marks: Default::default() });
         let announce = |until| drop(backing_off.send((key.clone(), until)));
-        if self.insist(|| self.sink.write(&delivery), closed_at, announce).await.is_none() {
+        let (write, progress) = (|| self.sink.write(&delivery), || delivery.progress());
+        if self.insist(write, progress, closed_at, announce).await.is_none() {
             return Err(key);
         }
         let refused = refused_of(&delivery, &receipts);
@@ -117,17 +118,20 @@ impl Writer {
         Ok(key)
     }
 
-    /// Tries until the delivery deadline, which runs from `start`.
+    /// Tries until the delivery deadline, which runs from `start`. The backoff starts over after a
+    /// try that made progress, or a batch of many calls would crawl.
     async fn insist<T, F>(
         &self,
         call: impl Fn() -> F,
+        progress: impl Fn() -> usize,
         start: Instant,
         announce: impl Fn(Instant),
     ) -> Option<T>
     where
         F: Future<Output = Result<T, CallError>>,
     {
-        for attempt in 1.. {
+        let mut attempt = 0;
+        loop {
             let slot = if self.sink.profile().is_pooled {
                 Some(self.caller.share.slot(Lane::Outflow).await)
             } else {
@@ -136,7 +140,8 @@ impl Writer {
             if self.is_broken.load(Ordering::Relaxed) {
                 break;
             }
-            let result = call().await;
+            let (before, result) = (progress(), call().await);
+            attempt = if progress() > before { 1 } else { attempt + 1 };
             drop(slot);
             let is_unreachable = result.as_ref().is_err_and(CallError::is_unreachable);
             let has_reached = self.has_reached.fetch_or(!is_unreachable, Ordering::Relaxed);

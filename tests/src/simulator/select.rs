@@ -20,9 +20,12 @@ pub(super) fn events(object: &Bytes, request: &[u8], fault: Option<&Fault>) -> B
     });
     let (records, mut body) = (lines.collect::<Vec<_>>().concat(), Vec::new());
     let mut write = |headers: [(&'static str, &'static str); 2], payload: &[u8]| {
+        let content =
+            (!payload.is_empty()).then_some((":content-type", "application/octet-stream"));
+        let headers = headers.into_iter().chain(content);
         let headers =
             headers.map(|(name, value)| Header::new(name, HeaderValue::String(value.into())));
-        write_message_to(&Message::new_from_parts(headers.into(), payload.to_vec()), &mut body)
+        write_message_to(&Message::new_from_parts(headers.collect(), payload.to_vec()), &mut body)
             .unwrap();
     };
     let count = if let Some(Fault::StopEvents(count, _)) = fault { *count } else { usize::MAX };

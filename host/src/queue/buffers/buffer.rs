@@ -46,7 +46,10 @@ struct State {
     requested: usize,
     ahead: usize,
     calls: usize,
+    short_polls: usize,
     replies: u64,
+    /// The number of the latest reply that was empty.
+    empty_at: u64,
     /// Of the latest reply.
     error: Option<BufferError>,
     served_at: Option<Instant>,
@@ -112,12 +115,13 @@ impl Buffer {
             return self.receive_directly(request).await;
         }
         let deadline = Instant::now() + request.wait;
-        let (mut demand, mut replies_before, mut has_called) = (None, 0, false);
+        let (mut demand, mut replies_before, mut called_at) = (None, 0, None);
         loop {
             let mut changed = pin!(self.changed.notified());
             changed.as_mut().enable();
+            let now = Instant::now();
             {
-                let (mut state, now) = (lock(&self.state), Instant::now());
+                let mut state = lock(&self.state);
                 self.discard_stale(&mut state);
                 let count = state.ready.len().min(request.max_messages);
                 if self.closed.is_cancelled() {
@@ -143,15 +147,18 @@ impl Buffer {
                     state.error.clone().filter(|_| state.replies > replies_before)
                 {
                     return Err(error);
-                } else if now >= deadline && (state.replies > replies_before || !has_called) {
+                } else if now >= deadline && state.empty_at > replies_before {
                     return Ok(Vec::new());
                 }
-                if now < deadline || !has_called {
-                    has_called |= self.top_up(&mut state, deadline.saturating_duration_since(now));
+                if self.top_up(&mut state, deadline.saturating_duration_since(now)) {
+                    called_at = Some(state.replies);
+                }
+                // A short wait would find nothing unless it stayed for a reply that is due.
+                if now >= deadline && state.short_polls == 0 && called_at != Some(state.replies) {
+                    return Ok(Vec::new());
                 }
             }
-            // A call of its own is awaited even past the deadline, or a short wait would find nothing.
-            let timer = Some(deadline).filter(|&deadline| !has_called || deadline > Instant::now());
+            let timer = Some(deadline).filter(|&deadline| deadline > now);
             tokio::select! {
                 () = changed => {}
                 () = sleep_until(timer) => {}
@@ -172,9 +179,10 @@ impl Buffer {
             }
             let wait = if state.wanted > expected { wait } else { Duration::ZERO };
             (state.calls, state.requested) = (state.calls + 1, state.requested + count);
+            state.short_polls += usize::from(wait.is_zero());
             let buffer = self.clone();
             self.context.spawn(async move {
-                buffer.absorb(count, buffer.call(count, wait, buffer.lease).await)
+                buffer.absorb(count, wait, buffer.call(count, wait, buffer.lease).await)
             });
         }
         state.calls > calls_before
@@ -215,12 +223,21 @@ impl Buffer {
             .collect())
     }
 
-    fn absorb(self: &Arc<Self>, count: usize, reply: Result<Vec<QueueMessage>, BufferError>) {
+    fn absorb(
+        self: &Arc<Self>,
+        count: usize,
+        wait: Duration,
+        reply: Result<Vec<QueueMessage>, BufferError>,
+    ) {
         let mut state = lock(&self.state);
+        state.short_polls -= usize::from(wait.is_zero());
         (state.calls, state.requested, state.replies) =
             (state.calls - 1, state.requested - count, state.replies + 1);
         state.error = reply.as_ref().err().cloned();
         let messages = reply.unwrap_or_default();
+        if messages.is_empty() {
+            state.empty_at = state.replies;
+        }
         if messages.len() < count {
             state.ahead /= 2;
         }
