@@ -24,6 +24,7 @@ def work(number: int) -> None:
             output.write(b"\n".join(lines) + b"\n")
             output.flush()
             os.fsync(output.fileno())
+            os.posix_fadvise(output.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             entry = {"Id": "0", "ReceiptHandle": messages[0]["ReceiptHandle"]}
             sqs.delete_message_batch(QueueUrl=queue, Entries=[entry])
 

@@ -1,6 +1,7 @@
 //! The transform hook: one borrowed record at a time, over the packed batch.
 
 use std::fmt::Display;
+use std::sync::OnceLock;
 
 use crate::Origin;
 use crate::bindings::penstock::plugin::types::{Batch, BatchReply, Labels, Packed};
@@ -54,7 +55,9 @@ pub struct Record<'a> {
     body: &'a [u8],
     origin: &'a Origin,
     batch: &'a Batch,
+    all_text: &'a OnceLock<Option<&'a str>>,
     position: usize,
+    start: usize,
 }
 
 impl<'a> Record<'a> {
@@ -65,8 +68,15 @@ impl<'a> Record<'a> {
     }
 
     /// The record as text, or a reject if it is not UTF-8.
+    #[inline]
     pub fn text(&self) -> Result<&'a str, Reject> {
-        Ok(std::str::from_utf8(self.body)?)
+        // One check of the whole batch is several times quicker than one for each record.
+        let all =
+            self.all_text.get_or_init(|| simdutf8::basic::from_utf8(&self.batch.records.data).ok());
+        match all.and_then(|all| all.get(self.start..self.start + self.body.len())) {
+            Some(text) => Ok(text),
+            None => Ok(std::str::from_utf8(self.body)?),
+        }
     }
 
     /// The record as a JSON object, or a reject if it is none.
@@ -216,22 +226,23 @@ impl Labels {
 
 pub(crate) fn apply(plugin: &mut impl Transform, batch: &Batch) -> BatchReply {
     let mut output = Output {
-        emitted: Packed::empty(),
+        // Growing it step by step would copy it again and again.
+        emitted: Packed { data: Vec::with_capacity(batch.records.data.len()), ends: Vec::new() },
         routes: LabelWriter::new(),
         keys: LabelWriter::new(),
         count: 0,
     };
     let mut verdicts = vec![KEEP; batch.records.ends.len()];
     let (mut reasons, mut emit_counts) = (Vec::new(), Vec::new());
-    let (mut first, mut start) = (0, 0);
+    let (mut first, mut start, all_text) = (0, 0, &OnceLock::new());
     for run in &batch.origins {
         for (position, code) in (first..).zip(&mut verdicts[first..first + run.count as usize]) {
             let end = batch.records.ends[position] as usize;
             let body = &batch.records.data[start..end - 1];
+            let record = Record { body, origin: &run.origin, batch, all_text, position, start };
             start = end;
             let before = output.count;
-            let verdict = plugin
-                .transform(&Record { body, origin: &run.origin, batch, position }, &mut output);
+            let verdict = plugin.transform(&record, &mut output);
             match (verdict, output.count - before) {
                 (Ok(Verdict::Keep), 0) => output.count_record(),
                 (Ok(Verdict::Drop), 0) => *code = DROP,

@@ -5,13 +5,17 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use aws_config::environment::EnvironmentVariableCredentialsProvider;
 use aws_config::retry::RetryConfig;
 use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
 use aws_config::sts::AssumeRoleProvider;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
-use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
+use aws_types::sdk_config::SharedHttpClient;
 use tokio::sync::OnceCell;
 
 use super::{Glue, ObjectAccess, S3};
@@ -81,7 +85,13 @@ impl Aws {
     pub async fn s3(&self) -> Arc<S3> {
         let load = || async {
             let config = self.config().await;
-            Arc::new(S3::new(config, has_custom_endpoint(config), self.access.clone()))
+            let (endpoints, mut builder) = (s3_endpoints(config), config.to_builder());
+            let is_custom = !endpoints.is_empty();
+            let is_plain = is_custom && endpoints.iter().all(|url| url.starts_with("http://"));
+            if is_plain && config.http_client().is_none() {
+                builder.set_http_client(plain_http_client());
+            }
+            Arc::new(S3::new(&builder.build(), is_custom, self.access.clone()))
         };
         self.s3.get_or_init(load).await.clone()
     }
@@ -94,7 +104,12 @@ impl Aws {
         let Identity { config, profile, region, endpoint, keys, role, external_id } =
             &self.identity;
         let (version, region) = (BehaviorVersion::v2026_12_14(), region.clone().map(Region::new));
-        let loader = aws_config::defaults(version);
+        let mut loader = aws_config::defaults(version);
+        // They come first in the default chain, whose other links take long to build.
+        let from_environment = EnvironmentVariableCredentialsProvider::new();
+        if from_environment.provide_credentials().await.is_ok() {
+            loader = loader.credentials_provider(from_environment);
+        }
         let loaded = match (config, profile, &region) {
             (Some(config), ..) => config.clone(),
             (None, Some(profile), None) => loader.profile_name(profile).load().await,
@@ -149,8 +164,19 @@ fn required_region(config: &SdkConfig) -> Result<Region> {
     config.region().cloned().ok_or_else(missing)
 }
 
-/// Asks where the SDK does: the shared setting, then S3's own variable and profile section.
-fn has_custom_endpoint(config: &SdkConfig) -> bool {
+/// Reading the system's certificates takes as long as a short query, and plain HTTP needs none.
+/// Only the SDK's own client knows about proxies.
+fn plain_http_client() -> Option<SharedHttpClient> {
+    let names = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
+    let context = TlsContext::builder().with_trust_store(TrustStore::empty()).build().ok();
+    let context = context.filter(|_| names.iter().all(|name| std::env::var_os(name).is_none()))?;
+    let builder =
+        aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::AwsLc));
+    Some(builder.tls_context(context).build_https())
+}
+
+/// Asks where the SDK does: S3's own variable and profile section, and the shared setting.
+fn s3_endpoints(config: &SdkConfig) -> Vec<String> {
     let key = aws_types::service_config::ServiceConfigKey::builder()
         .service_id("S3")
         .env("AWS_ENDPOINT_URL")
@@ -158,5 +184,5 @@ fn has_custom_endpoint(config: &SdkConfig) -> bool {
         .build();
     let own =
         config.service_config().zip(key.ok()).and_then(|(settings, key)| settings.load_config(key));
-    config.endpoint_url().is_some() || own.is_some()
+    own.into_iter().chain(config.endpoint_url().map(String::from)).collect()
 }

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayBuilder, ArrayRef, BinaryViewArray, ListArray, MapArray, NullBufferBuilder,
-    StringViewBuilder, StructArray,
+    Array, ArrayRef, BinaryViewArray, ListArray, MapArray, NullBufferBuilder, StringViewBuilder,
+    StructArray,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, FieldRef, Fields};
@@ -40,6 +40,7 @@ pub(crate) struct Column {
     path: String,
     parsing: Arc<Parsing>,
     pub(super) values: Values,
+    rows: usize,
     is_valid: NullBufferBuilder,
     ends: Vec<i32>,
 }
@@ -70,14 +71,19 @@ impl Column {
             _ => Values::Scalar(Box::default()),
         };
         let (field, parsing) = (field.clone(), parsing.clone());
-        Self { field, path, parsing, values, is_valid: NullBufferBuilder::new(0), ends: vec![0] }
+        Self {
+            field,
+            path,
+            parsing,
+            values,
+            rows: 0,
+            is_valid: NullBufferBuilder::new(0),
+            ends: vec![0],
+        }
     }
 
     pub(super) fn len(&self) -> usize {
-        match &self.values {
-            Values::Scalar(texts) => texts.len(),
-            _ => self.is_valid.len(),
-        }
+        self.rows
     }
 
     pub(super) fn misfit(&self) -> Misfit {
@@ -95,11 +101,12 @@ impl Column {
 
     /// Ends a nested value whose parts have been pushed. Members that it lacks are null.
     pub(super) fn close(&mut self, is_valid: bool) {
+        self.rows += 1;
         match &mut self.values {
             Values::Scalar(texts) => return texts.append_null(),
             Values::List(items) => self.ends.push(items.len() as i32),
             Values::Map(entries) => self.ends.push(entries[0].len() as i32),
-            Values::Struct(members) => fill(members, self.is_valid.len() + 1),
+            Values::Struct(members) => fill(members, self.rows),
         }
         self.is_valid.append(is_valid);
     }
@@ -107,9 +114,13 @@ impl Column {
     /// For a column that is not nested.
     pub fn push_text(&mut self, text: &str) {
         let Values::Scalar(texts) = &mut self.values else { return self.push_null() };
+        self.rows += 1;
         match self.field.data_type() {
             DataType::Utf8View | DataType::BinaryView => texts.append_value(text),
             _ if text.is_empty() => texts.append_null(),
+            DataType::Int32 | DataType::Int64 if text.bytes().all(|byte| byte.is_ascii_digit()) => {
+                texts.append_value(text)
+            }
             kind => texts.append_value(respelled(text.trim(), kind, &self.parsing)),
         }
     }

@@ -39,7 +39,13 @@ impl JsonKeys {
         mapping.map_or(column, |(_, key)| key)
     }
 
+    #[inline]
     fn position(&self, columns: &[Column], key: &str) -> Option<usize> {
+        // Most keys are those of columns that the query does not need.
+        let has_its_length = |column: &Column| column.field.name().len() == key.len();
+        if self.mappings.is_empty() && !columns.iter().any(has_its_length) && key.is_ascii() {
+            return None;
+        }
         let key: Cow<'_, str> = if self.has_dots && key.contains('.') {
             key.replace('.', "_").into()
         } else {

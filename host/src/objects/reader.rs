@@ -14,11 +14,13 @@ use super::spool::{SMALL_BYTES, Spool};
 use super::{ObjectRef, ReadError, Store};
 use crate::aws::Caller;
 use crate::format::{Decoded, Decoder, ParquetRows, ParquetStep, Step};
-use crate::pool::{Claim, Claims};
+use crate::pool::{Claim, Claims, Pace};
 
 /// Large enough to spread the cost of a plugin call, and small enough to stay in the cache.
 const MAX_STEP_BYTES: usize = 256 << 10;
 const MIN_STEP_BYTES: usize = 8 << 10;
+/// An object of about this size is decoded in a moment.
+const BRIEF_BYTES: u64 = 64 << 10;
 /// A guess at how much an object grows when it is decompressed.
 const EXPANSION: u64 = 4;
 /// How long a blocked body keeps its slot. Resuming costs one request.
@@ -47,6 +49,7 @@ pub(crate) struct Reader {
     scale: u64,
     decoded_bytes: u64,
     last_step_bytes: usize,
+    pace: Pace,
 }
 
 fn step_bytes(scale: u64) -> usize {
@@ -105,6 +108,7 @@ impl Reader {
             scale,
             decoded_bytes: 0,
             last_step_bytes: 0,
+            pace: if scale < BRIEF_BYTES { Pace::default() } else { Pace::slow() },
         })
     }
 
@@ -179,7 +183,7 @@ impl Reader {
                 let step = decoder.step(room);
                 (decoder, step)
             };
-            (decoder, step) = self.caller.share.cpu.run(run).await;
+            (decoder, step) = self.caller.share.cpu.run_paced(&self.pace, run).await;
         }
         self.needs_input = matches!(step, Ok(Step::NeedsInput));
         self.format = decoder.format();

@@ -1,4 +1,4 @@
-//! A compiled plugin and its instances, at most one a core.
+//! A compiled plugin and its instances, at most one more than there are cores.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
@@ -13,7 +13,7 @@ use super::instance::{Blueprint, Exports, Instance, Sandbox};
 use super::{Engine, Limits, PluginConfig};
 use crate::error::{Result, printable};
 use crate::policy::HookError;
-use crate::pool::Cpu;
+use crate::pool::{Cpu, Pace};
 use crate::stats::Stats;
 use crate::sync::lock;
 
@@ -25,6 +25,7 @@ pub(crate) struct Plugin {
     idle: Mutex<Vec<Instance>>,
     turns: Semaphore,
     cpu: Cpu,
+    pace: Pace,
     stats: Arc<Stats>,
 }
 
@@ -77,8 +78,9 @@ impl Plugin {
         let plugin = Self {
             blueprint,
             idle: Mutex::default(),
-            turns: Semaphore::new(cpu.cores()),
+            turns: Semaphore::new(cpu.cores() + 1),
             cpu,
+            pace: Pace::slow(),
             stats,
         };
         let first = plugin.start().await.map_err(refuse)?;
@@ -152,7 +154,7 @@ impl Plugin {
     ) -> Result<T, String> {
         let limit = self.blueprint.limits.time;
         let mut left = limit;
-        let result = self.cpu.run_within(&mut left, work).await;
+        let result = self.cpu.run_within(&self.pace, &mut left, work).await;
         self.stats.plugin_micros.add((limit - left).as_micros() as usize);
         self.blueprint
             .longest_micros

@@ -38,10 +38,10 @@ impl Reply {
             "it gave {} verdicts for {records} records",
             verdicts.len()
         );
-        if let Some(unknown) = verdicts.iter().max().filter(|&&verdict| verdict > EMIT) {
+        if let unknown @ 4.. = verdicts.iter().copied().fold(0, u8::max) {
             bail!("it gave the verdict {unknown}, and only 0 to 3 exist");
         }
-        let count = |wanted| verdicts.iter().filter(|&&verdict| verdict == wanted).count();
+        let count = |wanted| memchr::memchr_iter(wanted, &verdicts).count();
         ensure!(reasons.len() == count(REJECT), "its reasons don't match its rejects in number");
         ensure!(
             emit_counts.len() == count(EMIT),

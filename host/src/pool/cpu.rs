@@ -1,16 +1,47 @@
-//! Runs heavy work on blocking threads, one job a core, so that it never delays a timer or a call.
+//! Shares the cores out, and keeps heavy work off the threads that serve timers and calls.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
 use super::fair::Account;
-use crate::sync::joined;
+use super::threads::Threads;
+
+/// One job runs and one stands by, or a core would idle while the next is being chosen.
+pub(super) const TURNS_PER_CORE: usize = 2;
 
 #[derive(Clone)]
-pub(crate) struct Cpu(Account);
+pub(crate) struct Cpu {
+    turns: Account,
+    threads: Arc<Threads>,
+}
+
+/// Handing a job to another thread and back costs tens of microseconds, so one that is likely to
+/// take less than this runs where it is.
+const BRIEF_MICROS: u64 = 250;
+
+/// The longest that jobs of one kind have lately taken, in microseconds. By default they are brief.
+#[derive(Default)]
+pub(crate) struct Pace(AtomicU64);
+
+impl Pace {
+    /// Until its jobs have shown otherwise.
+    pub fn slow() -> Self {
+        Self((2 * BRIEF_MICROS).into())
+    }
+
+    fn is_brief(&self) -> bool {
+        self.0.load(Ordering::Relaxed) < BRIEF_MICROS
+    }
+
+    fn note(&self, time: Duration) {
+        let faded = self.0.load(Ordering::Relaxed) * 3 / 4;
+        self.0.store(faded.max(time.as_micros() as u64), Ordering::Relaxed);
+    }
+}
 
 struct Woken(Notify);
 
@@ -21,28 +52,50 @@ impl Wake for Woken {
 }
 
 impl Cpu {
-    pub(super) fn new(cores: Account) -> Self {
-        Self(cores)
+    pub(super) fn new(turns: Account, threads: Arc<Threads>) -> Self {
+        Self { turns, threads }
     }
 
     pub fn cores(&self) -> usize {
-        self.0.capacity()
+        self.threads.count
     }
 
     pub async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
-        let (core, account) = (self.0.acquire(1).await, self.0.clone());
+        self.run_paced(&Pace::slow(), job).await
+    }
+
+    /// For jobs of which many are brief.
+    pub async fn run_paced<T: Send + 'static>(
+        &self,
+        pace: &Pace,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let (turn, account) = (self.turns.acquire(1).await, self.turns.clone());
         let job = move || {
-            let (_core, start) = (core, Instant::now());
-            let output = job();
-            account.spend(start.elapsed());
-            output
+            let (_turn, start) = (turn, Instant::now());
+            let (output, time) = (job(), start.elapsed());
+            account.spend(time);
+            (output, time)
         };
-        joined(tokio::task::spawn_blocking(job).await)
+        let (output, time) = if pace.is_brief() {
+            let done = job();
+            tokio::task::coop::consume_budget().await;
+            done
+        } else {
+            self.threads.run(job).await
+        };
+        pace.note(time);
+        output
     }
 
     /// Polls `work` on a core, and gives the core up whenever it yields or sleeps. Drops it and
     /// returns `None` once it has run or slept for all that is `left`; waiting for a core does not count.
-    pub async fn run_within<F>(&self, left: &mut Duration, work: F) -> Option<F::Output>
+    pub async fn run_within<F>(
+        &self,
+        pace: &Pace,
+        left: &mut Duration,
+        work: F,
+    ) -> Option<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
     {
@@ -52,7 +105,7 @@ impl Cpu {
             let waker = Waker::from(woken.clone());
             let (poll, ran);
             (work, poll, ran) = self
-                .run(move || {
+                .run_paced(pace, move || {
                     let start = Instant::now();
                     let poll = work.as_mut().poll(&mut Context::from_waker(&waker));
                     (work, poll, start.elapsed())

@@ -4,6 +4,7 @@
 mod claim;
 mod cpu;
 mod fair;
+mod threads;
 
 use std::num::NonZero;
 use std::sync::Arc;
@@ -12,9 +13,10 @@ use bytesize::ByteSize;
 use tokio::sync::watch;
 
 pub(crate) use claim::{Claim, Claims};
-pub(crate) use cpu::Cpu;
+pub(crate) use cpu::{Cpu, Pace};
 pub(crate) use fair::Permit;
 use fair::{Account, FairSemaphore, Membership};
+use threads::Threads;
 
 use crate::error::{Error, Result};
 use crate::stats::Stats;
@@ -58,7 +60,8 @@ impl Default for Quota {
 pub(crate) struct Pool {
     /// In the order of [`divide`].
     parts: [FairSemaphore; 7],
-    cores: FairSemaphore,
+    turns: FairSemaphore,
+    threads: Arc<Threads>,
     starved: Arc<watch::Sender<usize>>,
 }
 
@@ -103,11 +106,11 @@ impl Quota {
 impl Pool {
     pub fn new(slots: usize, bytes: usize) -> Result<Self> {
         check_size(("--concurrency", slots), ("--memory", bytes))?;
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         Ok(Self {
             parts: divide(slots, bytes).map(FairSemaphore::new),
-            cores: FairSemaphore::timed(
-                std::thread::available_parallelism().map_or(1, NonZero::get),
-            ),
+            turns: FairSemaphore::timed(cores * cpu::TURNS_PER_CORE),
+            threads: Threads::new(cores),
             starved: Arc::default(),
         })
     }
@@ -124,7 +127,7 @@ impl Pool {
         };
         let [long_polls, intake, outflow, renewals, message_bytes, read_bytes, batch_bytes] =
             std::array::from_fn(|part| join(&self.parts[part], caps[part]));
-        let cpu = Cpu::new(join(&self.cores, usize::MAX));
+        let cpu = Cpu::new(join(&self.turns, usize::MAX), self.threads.clone());
         let starved = self.starved.clone();
         Arc::new(Share {
             long_polls,

@@ -67,6 +67,9 @@ impl Folder {
                 .open(&unfinished)?;
             self.style.write_file(delivery, &file)?;
             file.sync_all()?;
+            // Or what is written would push all else out of the page cache.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
             fs::rename(&unfinished, folder.join(&name))?;
             sync_up_to(&folder, &self.root)
         };

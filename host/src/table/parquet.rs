@@ -16,8 +16,9 @@ use crate::error::Result;
 use crate::format::parquet::footer::{self, Footer};
 use crate::format::parquet::{BatchStep, Batches};
 use crate::objects::{ObjectRef, Store, read_range};
+use crate::pool::Pace;
 
-const BATCH_BYTES: usize = 1 << 20;
+const BATCH_BYTES: usize = 2 << 20;
 
 /// The end of an object, as it was read for its footer.
 type Tail = Option<(u64, Bytes)>;
@@ -45,7 +46,17 @@ impl Tables {
                     .await
                     .map_err(|error| unread(object, error))?;
                 *tail = Some((range.start, bytes.clone()));
-                let footer = store.caller.share.cpu.run(move || footer::read(&bytes, size)).await;
+                let pace = if range == footer::likely_range(size) {
+                    Pace::default()
+                } else {
+                    Pace::slow()
+                };
+                let footer = store
+                    .caller
+                    .share
+                    .cpu
+                    .run_paced(&pace, move || footer::read(&bytes, size))
+                    .await;
                 match footer.map_err(|error| failed(object, error))? {
                     Footer::Needs(more) => range = more,
                     Footer::Read(footer) => {
@@ -121,6 +132,8 @@ impl Task {
         );
         let mut batches = batches.map_err(|error| failed(object, error))?;
         let (mut claim, roots) = (store.reads.open(), Arc::new(roots));
+        // The first step only names the bytes that it needs.
+        let mut pace = Pace::default();
         loop {
             let (task, roots) = (self.clone(), roots.clone());
             let run = move || {
@@ -133,11 +146,12 @@ impl Task {
                 Result::<_>::Ok((batches, step))
             };
             let step;
-            (batches, step) = store.caller.share.cpu.run(run).await?;
+            (batches, step) = store.caller.share.cpu.run_paced(&pace, run).await?;
             match step {
                 BatchStep::Done => return Ok(Vec::new()),
                 BatchStep::Batch(rows) => outlet.send(self, rows).await,
                 BatchStep::Needs(ranges) => {
+                    pace = Pace::slow();
                     let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
                     // The rest is for each column's dictionary and current page.
                     claim.resize(bytes as usize * 2 + BATCH_BYTES).await;

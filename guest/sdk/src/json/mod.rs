@@ -2,6 +2,17 @@
 
 mod object;
 mod paths;
+#[doc(hidden)]
+pub mod scan;
 
 pub use object::Json;
 pub use paths::Paths;
+
+/// serde_json's words for what is wrong with `json`. They quote none of it.
+#[cold]
+fn fault(json: &str, otherwise: &str) -> crate::Reject {
+    match serde_json::from_str::<serde::de::IgnoredAny>(json) {
+        Err(error) => crate::Reject::new(format_args!("not valid JSON: {error}")),
+        Ok(_) => crate::Reject::new(otherwise),
+    }
+}

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{DeserializeOwned, Deserializer, MapAccess, Visitor};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use super::{fault, scan};
 use crate::Reject;
 
 /// A JSON object. Paths are dotted, such as `user.ip`, and don't enter arrays. Its `to_string` keeps
@@ -14,37 +14,22 @@ use crate::Reject;
 #[derive(Clone, Debug, Default)]
 pub struct Json<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-struct Members;
-
-impl<'a> Visitor<'a> for Members {
-    type Value = Json<'a>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Json<'a>, A::Error> {
-        let mut members = Vec::with_capacity(16);
-        while let Some((Key(key), value)) = map.next_entry::<_, &RawValue>()? {
-            members.push((key, value.get().into()));
-        }
-        Ok(Json(members))
-    }
-}
-
 impl<'a> Json<'a> {
     /// Rejects anything but one object, and does not quote it.
     pub fn parse(text: &'a str) -> Result<Self, Reject> {
         if !text.trim_ascii_start().starts_with('{') {
             return Err(Reject::new("it is not a JSON object"));
         }
-        let mut parser = serde_json::Deserializer::from_str(text);
-        let json = parser.deserialize_map(Members)?;
-        parser.end()?;
-        Ok(json)
+        let (bytes, mut members) = (text.as_bytes(), Vec::with_capacity(16));
+        let member = |key: scan::Key, start| {
+            let end = scan::value(bytes, start)?;
+            members.push((key.text(text)?, text.get(start..end)?.into()));
+            Some(end)
+        };
+        match scan::whole(bytes, |at| scan::members(bytes, at, member)) {
+            Some(()) => Ok(Self(members)),
+            None => Err(fault(text, "one of its keys is not valid Unicode")),
+        }
     }
 
     /// The last of repeated keys counts, as for most readers.

@@ -6,7 +6,9 @@ pub(super) mod members;
 mod scan;
 mod shape;
 
-use scan::{Nesting, Scan, after, is_deeper_than, is_space, scan, skip_space, write_line};
+use scan::{
+    Nesting, Scan, after, is_deeper_than, is_space, object_line, scan, skip_space, write_line,
+};
 use shape::{CLOUDTRAIL, Shape};
 
 use super::framer::{Decoded, Framer};
@@ -15,6 +17,8 @@ use super::{DecodeError, DecodeOptions, Format};
 
 /// The most white space or key that is waited for before a choice is made without it.
 const LOOKAHEAD_BYTES: usize = 4 << 10;
+/// Bounds the search for a newline, which would else be quadratic for values that have none between.
+const PLAIN_LINE_BYTES: usize = 2 << 10;
 
 pub(super) struct Json {
     shape: Shape,
@@ -64,6 +68,32 @@ impl Json {
 
     fn is_at_top(&self) -> bool {
         self.level == 0 && !self.in_array
+    }
+
+    /// Takes the short, plain lines that most input consists of, as `next_move` would but quicker.
+    fn plain_lines(&self, input: &[u8], output: &mut Decoded) -> usize {
+        let Shape { path, is_guessed, has_lines, has_log_batches, .. } = &self.shape;
+        if !self.is_at_top()
+            || self.skipping.is_some()
+            || !has_lines
+            || *has_log_batches
+            || !path.is_empty() && !is_guessed
+        {
+            return 0;
+        }
+        let mut rest = input;
+        while !output.is_full()
+            && let Some(length) =
+                object_line(&rest[..rest.len().min(self.max_bytes).min(PLAIN_LINE_BYTES)])
+            && let line = &rest[..length]
+            && (line[1] == b'"' && line[2] != b'R' || after(line, &CLOUDTRAIL).is_none())
+            && (line.is_ascii() || str::from_utf8(line).is_ok())
+            && !is_deeper_than(line, self.max_depth)
+        {
+            output.push(line);
+            rest = &rest[length + 1 + usize::from(rest[length] == b'\r')..];
+        }
+        input.len() - rest.len()
     }
 
     fn next_move(
@@ -293,7 +323,11 @@ impl Framer for Json {
     ) -> Result<usize, DecodeError> {
         let mut start = 0;
         while start < input.len() && !output.is_full() {
-            let Some(taken) = self.next_move(&input[start..], is_last, output)? else { break };
+            let taken = match self.plain_lines(&input[start..], output) {
+                0 => self.next_move(&input[start..], is_last, output)?,
+                taken => Some(taken),
+            };
+            let Some(taken) = taken else { break };
             start += taken;
             self.taken += taken;
         }

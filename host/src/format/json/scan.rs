@@ -1,4 +1,6 @@
-//! Finds where JSON values end. serde_json judges them; the rest only passes over bytes.
+//! Finds where JSON values end, and what is wrong with the broken ones.
+
+use penstock_guest::json::scan as quick;
 
 use serde::de::IgnoredAny;
 
@@ -11,7 +13,20 @@ pub(super) enum Scan {
     Broken(usize, String),
 }
 
+/// The length of the valid object that fills the first line.
+pub(super) fn object_line(input: &[u8]) -> Option<usize> {
+    let line = &input[..memchr::memchr2(b'\n', b'\r', input)?];
+    let is_valid = line.first() == Some(&b'{') && quick::value(line, 0)? == line.len();
+    (is_valid && matches!(input[line.len()..], [b'\n', ..] | [b'\r', b'\n', ..]))
+        .then_some(line.len())
+}
+
 pub(super) fn scan(input: &[u8]) -> Scan {
+    if let Some(b'{' | b'[') = input.first()
+        && let Some(length) = quick::value(input, 0)
+    {
+        return Scan::Value(length);
+    }
     let mut values = serde_json::Deserializer::from_slice(input).into_iter::<IgnoredAny>();
     let error = match values.next() {
         Some(Ok(_)) => return Scan::Value(values.byte_offset()),

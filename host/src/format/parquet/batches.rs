@@ -52,7 +52,7 @@ impl Batches {
             let builder = ParquetPushDecoderBuilder::new_with_metadata(footer)
                 .with_row_groups(row_groups)
                 .with_projection(columns)
-                .with_batch_size((batch_bytes / row_bytes.max(1)).clamp(1, 8192));
+                .with_batch_size((batch_bytes / row_bytes.max(1)).clamp(1, 1 << 16));
             Ok(Self { decoder: builder.build().map_err(corrupt)?, size })
         })
     }

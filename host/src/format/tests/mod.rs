@@ -2,6 +2,7 @@
 
 mod cases;
 mod parquet;
+mod quick_json;
 
 use std::sync::Arc;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Outcome, timed};
+use crate::{Outcome, in_turns, timed};
 
 // The product's own source, since the type is not public.
 #[path = "../../../../host/src/batch/mod.rs"]
@@ -18,15 +18,13 @@ use batch::{Accumulator, PartitionKey, Rules, Size};
 const ACTIVE: u32 = 100;
 const LINGER: Duration = Duration::from_secs(1);
 
-/// The least of several tries, in nanoseconds a call.
+/// In nanoseconds a call.
 fn cost(calls: u32, mut call: impl FnMut()) -> f64 {
-    (0..7)
-        .map(|_| timed(|| (0..calls).for_each(|_| call())).1 * 1e9 / f64::from(calls))
-        .fold(f64::MAX, f64::min)
+    timed(|| (0..calls).for_each(|_| call())).1 * 1e9 / f64::from(calls)
 }
 
-/// Of an idle check, of a whole unkeyed batch with its check, and of a scan.
-fn measure(known: u32, routes: u32, is_adaptive: bool) -> [f64; 3] {
+/// Each call gives the cost of an idle check, of a whole unkeyed batch with its check, and of a scan.
+fn prepare(known: u32, routes: u32, is_adaptive: bool) -> impl FnMut() -> [f64; 3] {
     let (one, full) = (Size { bytes: 1, records: 1 }, Size { bytes: 100, records: 1 });
     let mut batches = Accumulator::new(Rules {
         limit: Size { bytes: 100, records: 100 },
@@ -36,7 +34,8 @@ fn measure(known: u32, routes: u32, is_adaptive: bool) -> [f64; 3] {
     });
     let (now, names): (_, Vec<Arc<str>>) =
         (Instant::now(), (0..routes).map(|route| format!("topic-{route}").into()).collect());
-    let key = |number: u32| PartitionKey {
+    let first = names[0].clone();
+    let key = move |number: u32| PartitionKey {
         route: names[(number % routes) as usize].clone(),
         partition: number / routes,
     };
@@ -48,31 +47,33 @@ fn measure(known: u32, routes: u32, is_adaptive: bool) -> [f64; 3] {
         scanned.entry(sent.key).or_default().extend((number < ACTIVE).then_some(now + LINGER));
     }
     (0..ACTIVE).for_each(|number| batches.append(now, &key(number), (), one));
-    let check = cost(1_000_000, || {
-        assert!(
-            batches.take(black_box(now), false).is_none()
-                && batches.next_deadline() == Some(now + LINGER)
-        )
-    });
     let mut random = fastrand::Rng::with_seed(1);
-    let cycle = cost(20_000, || {
-        let partition =
-            batches.append_unkeyed(now, &names[0], known / routes, random.f64(), (), full);
-        while let Some(sent) = batches.take(now, false) {
-            batches.complete(&sent.key);
-        }
-        // The active ones stay so.
-        if partition * routes < ACTIVE {
-            batches.append(now, &key(partition * routes), (), one);
-        }
-    });
-    let scan = cost(1_000_000 / known, || {
-        assert_eq!(
-            black_box(&scanned).values().filter_map(VecDeque::front).min(),
-            Some(&(now + LINGER))
-        )
-    });
-    [check, cycle, scan]
+    move || {
+        let check = cost(200_000, || {
+            assert!(
+                batches.take(black_box(now), false).is_none()
+                    && batches.next_deadline() == Some(now + LINGER)
+            )
+        });
+        let cycle = cost(5_000, || {
+            let partition =
+                batches.append_unkeyed(now, &first, known / routes, random.f64(), (), full);
+            while let Some(sent) = batches.take(now, false) {
+                batches.complete(&sent.key);
+            }
+            // The active ones stay so.
+            if partition * routes < ACTIVE {
+                batches.append(now, &key(partition * routes), (), one);
+            }
+        });
+        let scan = cost(1_000_000 / known, || {
+            assert_eq!(
+                black_box(&scanned).values().filter_map(VecDeque::front).min(),
+                Some(&(now + LINGER))
+            )
+        });
+        [check, cycle, scan]
+    }
 }
 
 pub fn run() -> Vec<Outcome> {
@@ -83,7 +84,11 @@ pub fn run() -> Vec<Outcome> {
         "| Routes | Adaptive | Check | Ratio | Unkeyed batch | Scan of all |\n|---|---|---|---|---|---|"
     );
     let ratios = [(1, true), (1, false), (100, true), (100, false)].map(|(routes, is_adaptive)| {
-        let [few, many] = [1_000, 1_000_000].map(|known| measure(known, routes, is_adaptive));
+        // In turns, so that a slow spell of the machine meets both.
+        let mut sizes = [1_000, 1_000_000].map(|known| prepare(known, routes, is_adaptive));
+        let costs: [f64; 6] =
+            in_turns(31, || sizes.each_mut().map(|measure| measure()).concat().try_into().unwrap());
+        let (few, many) = costs.split_at(3);
         let (both, ratio) =
             (|part: usize| format!("{:.0} / {:.0}", few[part], many[part]), many[0] / few[0]);
         println!(

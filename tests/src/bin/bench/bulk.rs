@@ -12,7 +12,7 @@ use penstock_tests::servers::{config, tool};
 use penstock_tests::simulator::Simulator;
 
 use crate::small::seconds_on;
-use crate::{Outcome, peer, timed};
+use crate::{Outcome, in_turns, peer, timed};
 
 const OBJECTS: usize = 128;
 /// They make 16 MiB.
@@ -41,12 +41,7 @@ impl Objects {
     }
 
     /// MiB a second. `work` returns its seconds, and must leave `expected` for each object in `out`.
-    fn measure(
-        &self,
-        name: &str,
-        expected: &[u8],
-        work: impl FnOnce(&Workspace, &Simulator) -> f64,
-    ) -> f64 {
+    fn measure(&self, expected: &[u8], work: impl FnOnce(&Workspace, &Simulator) -> f64) -> f64 {
         let simulator = Simulator::start(1);
         simulator.queue("events", |queue| queue.visibility *= 100);
         (0..OBJECTS)
@@ -58,7 +53,6 @@ impl Objects {
             .iter()
             .fold(0_u64, |sum, file| sum.wrapping_add(checksum(&std::fs::read(file).unwrap())));
         assert_eq!(sum, checksum(expected).wrapping_mul(OBJECTS as u64));
-        println!("| {name} | {rate:.0} |");
         rate
     }
 }
@@ -72,50 +66,66 @@ fn through(plugin: &str) -> impl FnOnce(&Workspace, &Simulator) -> f64 {
     }
 }
 
-pub fn inflate() -> Vec<Outcome> {
-    println!("| Worker | MiB a second |\n|---|---|");
-    let (objects, next) = (Objects::new(), AtomicUsize::new(0));
-    let alone = objects.measure("Inflating and writing alone", &objects.plain, |workspace, _| {
+/// On every core. penstock drops what it has written from the page cache, which is quicker.
+fn inflate_alone(packed: &[u8], drops_cache: bool) -> impl FnOnce(&Workspace, &Simulator) -> f64 {
+    move |workspace, _| {
+        let next = AtomicUsize::new(0);
         let work = || {
             while let object @ ..OBJECTS = next.fetch_add(1, Ordering::Relaxed) {
-                let (file, mut buffer) = (
-                    File::create(workspace.path(format!("out/{object}"))).unwrap(),
-                    vec![0; 256 << 10],
-                );
-                let mut decoder = flate2::bufread::GzDecoder::new(&objects.packed[..]);
+                let file = File::create(workspace.path(format!("out/{object}"))).unwrap();
+                let (mut decoder, mut buffer) =
+                    (flate2::bufread::GzDecoder::new(packed), vec![0; 256 << 10]);
                 while let count @ 1.. = decoder.read(&mut buffer).unwrap() {
                     (&file).write_all(&buffer[..count]).unwrap();
                 }
                 file.sync_all().unwrap();
+                if drops_cache {
+                    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+                }
             }
         };
         let cores = std::thread::available_parallelism().unwrap().get();
         timed(|| std::thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))))).1
+    }
+}
+
+fn print(names: &[&str], rates: &[f64]) {
+    println!("| Worker | MiB a second |\n|---|---|");
+    names.iter().zip(rates).for_each(|(name, rate)| println!("| {name} | {rate:.0} |"));
+}
+
+pub fn inflate() -> Vec<Outcome> {
+    let (objects, keep) = (Objects::new(), "--plugin test-guests/keep.wasm");
+    let rates @ [plain, alone, ours, _] = in_turns(3, || {
+        [
+            objects.measure(&objects.plain, inflate_alone(&objects.packed, false)),
+            objects.measure(&objects.plain, inflate_alone(&objects.packed, true)),
+            objects.measure(&objects.plain, through(keep)),
+            objects.measure(&objects.plain, through(&format!("{keep} --format text"))),
+        ]
     });
-    let ours =
-        objects.measure("penstock", &objects.plain, through("--plugin test-guests/keep.wasm"));
-    objects.measure(
+    let names = [
+        "Inflating and writing alone",
+        "The same, dropping written files from the page cache as penstock does",
+        "penstock",
         "penstock with `--format text`, which checks no JSON",
-        &objects.plain,
-        through("--plugin test-guests/keep.wasm --format text"),
-    );
-    vec![Outcome::at_least("inflate: rate, over inflating and writing alone", ours / alone, 0.7)]
+    ];
+    print(&names, &rates);
+    vec![Outcome::at_least(
+        "inflate: rate, over inflating and writing alone",
+        ours / alone.max(plain),
+        0.7,
+    )]
 }
 
 pub fn redact() -> Vec<Outcome> {
-    println!("| Worker | MiB a second |\n|---|---|");
     let objects = Objects::new();
     let redacted = |line: &str| {
         let (before, rest) = line.split_once("203.0.113.").unwrap();
         format!("{before}[REDACTED]{}\n", rest.trim_start_matches(char::is_numeric))
     };
     let expected: String = String::from_utf8_lossy(&objects.plain).lines().map(redacted).collect();
-    let ours = objects.measure(
-        "penstock",
-        expected.as_bytes(),
-        through(r#"--plugin guests/redact.wasm --plugin-config '{"fields":["ip"]}'"#),
-    );
-    let theirs = objects.measure("Python", expected.as_bytes(), |workspace, simulator| {
+    let python = |workspace: &Workspace, simulator: &Simulator| {
         let mut python = workspace.program(tool("python/bin/python").unwrap());
         python
             .env("AWS_DEFAULT_REGION", "us-east-1")
@@ -123,7 +133,15 @@ pub fn redact() -> Vec<Outcome> {
             .args([&simulator.queue_url("events"), "out"]);
         assert!(python.status().unwrap().success());
         seconds_on(simulator)
+    };
+    let redact = r#"--plugin guests/redact.wasm --plugin-config '{"fields":["ip"]}'"#;
+    let rates @ [ours, theirs] = in_turns(3, || {
+        [
+            objects.measure(expected.as_bytes(), through(redact)),
+            objects.measure(expected.as_bytes(), python),
+        ]
     });
+    print(&["penstock", "Python"], &rates);
     vec![Outcome::at_least("redact: rate, over a Python worker's", ours / theirs, 3.0)]
 }
 

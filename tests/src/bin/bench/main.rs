@@ -88,6 +88,12 @@ fn median(mut figures: Vec<f64>) -> f64 {
     figures[figures.len() / 2]
 }
 
+/// The median of each figure. The contestants take turns, so that a slow spell of the machine meets all.
+fn in_turns<const N: usize>(rounds: usize, mut round: impl FnMut() -> [f64; N]) -> [f64; N] {
+    let rounds: Vec<_> = (0..rounds).map(|_| round()).collect();
+    std::array::from_fn(|figure| median(rounds.iter().map(|round| round[figure]).collect()))
+}
+
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     let names = BENCHMARKS.map(|(name, _)| name);

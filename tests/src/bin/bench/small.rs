@@ -8,7 +8,7 @@ use penstock_tests::data::{ids, ndjson, sorted};
 use penstock_tests::process::{Signal, Workspace, in_target};
 use penstock_tests::simulator::Simulator;
 
-use crate::{Outcome, median, peer, timed, with_cpu};
+use crate::{Outcome, in_turns, median, peer, timed, with_cpu};
 
 const OBJECTS: usize = 12_000;
 /// They make 2 KB.
@@ -24,8 +24,8 @@ pub fn seconds_on(simulator: &Simulator) -> f64 {
         .as_secs_f64()
 }
 
-/// Objects a second, processor seconds, and requests for each 1,000 objects.
-fn measure(name: &str, work: impl FnOnce(&Workspace, &Simulator)) -> [f64; 3] {
+/// Objects a second, processor seconds, and SQS and S3 requests for each 1,000 objects.
+fn measure(work: impl FnOnce(&Workspace, &Simulator)) -> [f64; 4] {
     let simulator = Simulator::start(1);
     simulator.state().latency = Duration::from_millis(20);
     (0..OBJECTS).for_each(|object| {
@@ -38,27 +38,27 @@ fn measure(name: &str, work: impl FnOnce(&Workspace, &Simulator)) -> [f64; 3] {
     std::fs::create_dir(workspace.path("out")).unwrap();
     let ((), cpu) = with_cpu(|| work(&workspace, &simulator));
     assert!(sorted(ids(&workspace.lines("out"))).into_iter().eq(0..OBJECTS * RECORDS_EACH));
-    let (all, s3) = (simulator.state().calls.len(), simulator.calls("GetObject").len());
+    let s3 = simulator.calls("GetObject").len();
+    let all = simulator.state().calls.len();
     let (rate, [all, s3]) = (
         OBJECTS as f64 / seconds_on(&simulator),
         [all, s3].map(|calls| calls as f64 * 1000.0 / OBJECTS as f64),
     );
-    println!("| {name} | {rate:.0} | {cpu:.1} | {:.0} | {s3:.0} |", all - s3);
-    [rate, cpu, all]
+    [rate, cpu, all - s3, s3]
 }
 
 pub fn run() -> Vec<Outcome> {
     println!(
         "| Worker | Objects a second | CPU seconds | SQS requests for 1,000 objects | S3 requests |\n|---|---|---|---|---|"
     );
-    let ours = measure("penstock", |workspace, _| {
+    let penstock = |workspace: &Workspace, _: &Simulator| {
         drop(
             workspace
                 .run("run --from sqs://events --to out --until-drained --linger 100ms")
                 .exits(0),
         )
-    });
-    let theirs = measure("Node.js", |workspace, simulator| {
+    };
+    let node = |workspace: &Workspace, simulator: &Simulator| {
         // Beside its packages.
         let script = in_target("tools/node/worker.mjs");
         std::fs::copy(peer("worker.mjs"), &script).unwrap();
@@ -70,13 +70,19 @@ pub fn run() -> Vec<Outcome> {
                 .unwrap()
                 .success()
         );
-    });
+    };
+    let figures: [f64; 8] =
+        in_turns(3, || [measure(penstock), measure(node)].concat().try_into().unwrap());
+    let (ours, theirs) = figures.split_at(4);
+    for (name, row) in [("penstock", ours), ("Node.js", theirs)] {
+        println!("| {name} | {:.0} | {:.1} | {:.0} | {:.0} |", row[0], row[1], row[2], row[3]);
+    }
     vec![
         Outcome::at_least("small: rate, over a Node.js worker's", ours[0] / theirs[0], 4.0),
         Outcome::at_most("small: CPU, over a Node.js worker's", ours[1] / theirs[1], 0.25),
         Outcome::at_most(
             "small: requests, over the least possible",
-            ours[2] / LEAST_REQUESTS,
+            (ours[2] + ours[3]) / LEAST_REQUESTS,
             1.05,
         ),
     ]

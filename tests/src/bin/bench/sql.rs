@@ -3,7 +3,7 @@
 use penstock_tests::process::Workspace;
 use penstock_tests::servers::{Server, tool};
 
-use crate::{Outcome, median, peer, timed};
+use crate::{Outcome, in_turns, peer, timed};
 
 const QUERIES: [(&str, &str, &str); 5] = [
     ("Filtered sum", "events", "SELECT sum(bytes) AS n FROM s3object WHERE status = 500"),
@@ -37,22 +37,18 @@ pub fn run() -> Vec<Outcome> {
     python(&["fill"]);
     println!("| Query | penstock | chdb | polars | Over the faster |\n|---|---|---|---|---|");
     let ratios = QUERIES.map(|(name, table, sql)| {
-        let ask = || {
-            workspace
-                .run(&format!("select '{sql}' --from s3://lake/{table}/ --output csv"))
-                .exits(0)
-                .lines()
-                .remove(1)
-        };
-        let (answer, ours) = (ask(), median((0..3).map(|_| timed(ask).1).collect()));
-        let [chdb, polars] = ["chdb", "polars"].map(|engine| {
-            let seconds = |_| {
-                let output = python(&[engine, sql, table]);
-                let (seconds, theirs) = output.trim().split_once(' ').unwrap();
-                assert_eq!(theirs, answer, "{engine}: {sql}");
+        let [ours, chdb, polars] = in_turns(7, || {
+            let mut select = workspace
+                .command(&format!("select '{sql}' --from s3://lake/{table}/ --output csv"));
+            let (output, ours) = timed(|| select.output().unwrap());
+            assert!(output.status.success());
+            let [chdb, polars] = ["chdb", "polars"].map(|engine| {
+                let theirs = python(&[engine, sql, table]);
+                let (seconds, answer) = theirs.split_once(' ').unwrap();
+                assert_eq!(format!("n\n{answer}").as_bytes(), output.stdout, "{engine}: {sql}");
                 seconds.parse().unwrap()
-            };
-            median((0..3).map(seconds).collect())
+            });
+            [ours, chdb, polars]
         });
         println!(
             "| {name} | {ours:.3} s | {chdb:.3} s | {polars:.3} s | {:.2} |",

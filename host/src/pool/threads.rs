@@ -1,0 +1,59 @@
+//! At most one blocking thread a core, each of which goes from job to job without sleeping.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::oneshot;
+
+use crate::sync::lock;
+
+pub(super) struct Threads {
+    pub count: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    running: usize,
+}
+
+impl Threads {
+    pub fn new(count: usize) -> Arc<Self> {
+        Arc::new(Self { count, state: Mutex::default() })
+    }
+
+    pub async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let (report, outcome) = oneshot::channel();
+        let needs_a_thread = {
+            let mut state = lock(&self.state);
+            state
+                .jobs
+                .push_back(Box::new(|| drop(report.send(catch_unwind(AssertUnwindSafe(job))))));
+            let needs_a_thread = state.running < self.count;
+            state.running += usize::from(needs_a_thread);
+            needs_a_thread
+        };
+        if needs_a_thread {
+            let threads = self.clone();
+            tokio::task::spawn_blocking(move || {
+                std::iter::from_fn(|| threads.next()).for_each(|job| job())
+            });
+        }
+        outcome
+            .await
+            .expect("a job leaves the queue only to be run")
+            .unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    fn next(&self) -> Option<Box<dyn FnOnce() + Send>> {
+        let mut state = lock(&self.state);
+        let job = state.jobs.pop_front();
+        state.running -= usize::from(job.is_none());
+        job
+    }
+}
