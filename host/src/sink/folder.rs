@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::direct::DirectWriter;
 use super::{Delivery, Profile, Sink, Style};
 use crate::aws::{Call, CallError};
 use crate::error::{Error, Result};
@@ -65,11 +66,8 @@ impl Folder {
                 .truncate(true)
                 .mode(self.permissions & 0o666)
                 .open(&unfinished)?;
-            self.style.write_file(delivery, &file)?;
+            self.style.write_file(delivery, DirectWriter::new(&file, delivery.bytes()))?;
             file.sync_all()?;
-            // Or what is written would push all else out of the page cache.
-            #[cfg(target_os = "linux")]
-            let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
             fs::rename(&unfinished, folder.join(&name))?;
             sync_up_to(&folder, &self.root)
         };

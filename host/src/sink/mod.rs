@@ -3,6 +3,7 @@
 
 mod delivery;
 mod destination;
+mod direct;
 mod folder;
 mod glue;
 mod http;

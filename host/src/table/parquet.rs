@@ -133,7 +133,7 @@ impl Task {
         let mut batches = batches.map_err(|error| failed(object, error))?;
         let (mut claim, roots) = (store.reads.open(), Arc::new(roots));
         // The first step only names the bytes that it needs.
-        let mut pace = Pace::default();
+        let (mut pace, mut turn) = (Pace::default(), None);
         loop {
             let (task, roots) = (self.clone(), roots.clone());
             let run = move || {
@@ -151,7 +151,7 @@ impl Task {
                 BatchStep::Done => return Ok(Vec::new()),
                 BatchStep::Batch(rows) => outlet.send(self, rows).await,
                 BatchStep::Needs(ranges) => {
-                    pace = Pace::slow();
+                    drop(turn.take());
                     let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
                     // The rest is for each column's dictionary and current page.
                     claim.resize(bytes as usize * 2 + BATCH_BYTES).await;
@@ -160,6 +160,7 @@ impl Task {
                     for (range, bytes) in ranges.into_iter().zip(fetched) {
                         batches.supply(range, bytes).map_err(|error| failed(object, error))?;
                     }
+                    (pace, turn) = (Pace::slow(), self.scan.decoders.acquire().await.ok());
                 }
             }
         }

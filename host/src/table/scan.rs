@@ -11,7 +11,7 @@ use arrow::datatypes::{Fields, SchemaRef};
 use datafusion::common::ScalarValue;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -54,6 +54,8 @@ pub(super) struct Scan {
     pub keeps_order: bool,
     pub may_split_text: bool,
     pub raw: Option<Raw>,
+    /// Turns at decoding a row group, which takes several times the memory of its fetched bytes.
+    pub decoders: Semaphore,
     pub rows_sent: AtomicUsize,
     pub has_warned: AtomicBool,
 }

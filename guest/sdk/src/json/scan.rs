@@ -1,4 +1,4 @@
-//! Checks JSON and finds where its parts end, in a third of serde_json's time. Each function takes
+//! Checks JSON and finds where its parts end, in about half of serde_json's time. Each function takes
 //! the offset where a part starts and returns the one past it, or `None` if it is broken or cut
 //! short. The host uses this too; it is no part of the SDK's promise.
 

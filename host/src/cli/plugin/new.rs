@@ -38,6 +38,7 @@ fn files(language: Language, hook: Hook) -> Vec<(&'static str, &'static str)> {
         Language::Rust => [
             &[
                 ("Cargo.toml", kit!("kit/rust/plugin.toml")),
+                (".cargo/config.toml", kit!("kit/rust/config.toml")),
                 (".gitignore", "/target\n*.wasm\n"),
                 ("src/lib.rs", by_hook!("kit/rust/", ".rs")[hook]),
                 ("penstock-guest/Cargo.toml", kit!("kit/rust/sdk.toml")),

@@ -96,6 +96,7 @@ impl Provider {
             keeps_order: is_plain.load(Ordering::Relaxed),
             may_split_text: limit.is_none(),
             raw: None,
+            decoders: tokio::sync::Semaphore::new(store.caller.share.cpu.cores() + 1),
             rows_sent: 0.into(),
             has_warned: false.into(),
         };

@@ -66,7 +66,7 @@ fn through(plugin: &str) -> impl FnOnce(&Workspace, &Simulator) -> f64 {
     }
 }
 
-/// On every core. penstock drops what it has written from the page cache, which is quicker.
+/// On every core. Where fresh pages are slow to get, it is quicker to reuse those of the page cache.
 fn inflate_alone(packed: &[u8], drops_cache: bool) -> impl FnOnce(&Workspace, &Simulator) -> f64 {
     move |workspace, _| {
         let next = AtomicUsize::new(0);
@@ -106,7 +106,7 @@ pub fn inflate() -> Vec<Outcome> {
     });
     let names = [
         "Inflating and writing alone",
-        "The same, dropping written files from the page cache as penstock does",
+        "The same, dropping written files from the page cache",
         "penstock",
         "penstock with `--format text`, which checks no JSON",
     ];
