@@ -7,9 +7,12 @@ use penstock_guest::{
 
 /// Throttling within this time of the last is the same event, and narrows only once.
 const PAUSE_MS: f64 = 100.0;
+/// Where even one call at a time is throttled, the pause doubles up to this.
+const MAX_PAUSE_MS: f64 = 5_000.0;
 
 #[derive(serde::Deserialize)]
-pub struct Adaptive;
+#[serde(deny_unknown_fields)]
+pub struct Adaptive {}
 
 #[derive(Clone, Copy)]
 struct State {
@@ -17,22 +20,30 @@ struct State {
     /// Above it, the width grows slowly.
     threshold: f64,
     paused_until_ms: f64,
+    next_pause_ms: f64,
 }
 
 impl State {
     fn decode(bytes: &[u8]) -> Self {
         match bytes.as_chunks::<8>().0 {
-            &[width, threshold, until] => {
-                let [width, threshold, paused_until_ms] =
-                    [width, threshold, until].map(f64::from_le_bytes);
-                Self { width, threshold, paused_until_ms }
+            &[width, threshold, until, pause] => {
+                let [width, threshold, paused_until_ms, next_pause_ms] =
+                    [width, threshold, until, pause].map(f64::from_le_bytes);
+                Self { width, threshold, paused_until_ms, next_pause_ms }
             }
-            _ => Self { width: 1.0, threshold: f64::MAX, paused_until_ms: 0.0 },
+            _ => Self {
+                width: 1.0,
+                threshold: f64::MAX,
+                paused_until_ms: 0.0,
+                next_pause_ms: PAUSE_MS,
+            },
         }
     }
 
     fn encode(self) -> Vec<u8> {
-        [self.width, self.threshold, self.paused_until_ms].map(f64::to_le_bytes).concat()
+        [self.width, self.threshold, self.paused_until_ms, self.next_pause_ms]
+            .map(f64::to_le_bytes)
+            .concat()
     }
 }
 
@@ -46,11 +57,15 @@ impl Drain for Adaptive {
     ) -> Option<DrainDecision> {
         let (mut state, now, settings) =
             (State::decode(state), snapshot.elapsed_ms as f64, snapshot.settings);
+        if let DrainEvent::Reply(_) = event {
+            state.next_pause_ms = PAUSE_MS;
+        }
         match event {
             DrainEvent::Failure(FailureClass::Throttled) if now >= state.paused_until_ms => {
                 state.threshold = (state.width / 2.0).max(1.0);
                 (state.width, state.paused_until_ms) =
-                    (state.threshold, now + PAUSE_MS * (1.0 + snapshot.jitter));
+                    (state.threshold, now + state.next_pause_ms * (1.0 + snapshot.jitter));
+                state.next_pause_ms = (2.0 * state.next_pause_ms).min(MAX_PAUSE_MS);
             }
             DrainEvent::Failure(FailureClass::Throttled) => {}
             DrainEvent::Failure(_) | DrainEvent::Reply(0) => return None,

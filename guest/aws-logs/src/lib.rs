@@ -29,6 +29,13 @@ pub struct AwsLogs {
     flow_fields: Option<String>,
 }
 
+/// The last quoted field of an S3 access log, in which quotes are not escaped.
+const S3_USER_AGENT: usize = 16;
+
+fn is_s3_access(line: &str) -> bool {
+    line.split(' ').nth(2).is_some_and(|time| time.starts_with('['))
+}
+
 /// Spaces separate, except within quotes or square brackets.
 fn tokens(line: &str) -> Vec<&str> {
     let (mut tokens, mut rest) = (Vec::new(), line.trim());
@@ -40,7 +47,11 @@ fn tokens(line: &str) -> Vec<&str> {
         };
         let enclosed = [('"', '"'), ('[', ']')].into_iter().find_map(|(open, close)| {
             let body = rest.strip_prefix(open)?;
-            let end = body.match_indices(close).map(|(at, _)| at).find(|at| closes(at, body))?;
+            let end = if tokens.len() == S3_USER_AGENT && is_s3_access(line) {
+                body.rfind(close)
+            } else {
+                body.match_indices(close).map(|(at, _)| at).find(|at| closes(at, body))
+            }?;
             Some((&body[..end], &body[end + 1..]))
         });
         let (token, after) = enclosed.or_else(|| rest.split_once(' ')).unwrap_or((rest, ""));
@@ -84,12 +95,15 @@ impl Transform for AwsLogs {
             && ["http", "https", "h2", "grpcs", "ws", "wss"].contains(&tokens[0])
         {
             object("alb", marked(ALB), &tokens)
-        } else if is_access && line.split(' ').nth(2).is_some_and(|time| time.starts_with('[')) {
+        } else if is_access && is_s3_access(&line) {
             object("s3_access", marked(S3_ACCESS), &tokens)
         } else if flow.clone().eq(tokens.iter().copied()) {
             return Ok(Verdict::Drop);
         } else if flow.clone().count() == tokens.len()
             && (self.flow_fields.is_some() || tokens[0] == "2")
+            && flow.clone().zip(&tokens).all(|(name, token)| {
+                !FLOW_NUMBERS.contains(&name) || *token == "-" || token.parse::<u64>().is_ok()
+            })
         {
             object("vpc_flow", flow.map(|name| (name, FLOW_NUMBERS.contains(&name))), &tokens)
         } else {
@@ -114,7 +128,7 @@ mod tests {
     fn each_log_is_told_from_the_others() {
         let lines = [
             r#"https 2026-01-02T03:04:05.6Z app/web/1 203.0.113.7:2817 - 0.001 -1 -1 503 - 34 366 "GET https://a.example:443/ HTTP/1.1" "say \"hi\" 1.0" AES TLSv1.3 arn "Root=1" "-""#,
-            r#"owner logs [02/Jan/2026:03:04:05 +0000] 203.0.113.7 - ID REST.GET.OBJECT a.gz "GET /a.gz HTTP/1.1" 200 - 113 113 7 - "-" "a"b" - host SigV4 AES AuthHeader h TLSv1.3 - - new"#,
+            r#"owner logs [02/Jan/2026:03:04:05 +0000] 203.0.113.7 - ID REST.GET.OBJECT a.gz "GET /a.gz HTTP/1.1" 200 - 113 113 7 - "-" "a "b" c" - host SigV4 AES AuthHeader h TLSv1.3 - - new"#,
             FLOW,
             "2 012345678901 eni-1 10.0.0.1 10.0.0.2 443 49152 6 20 4249 1767323045 1767323105 ACCEPT OK",
             "something else",
@@ -130,7 +144,7 @@ mod tests {
         );
         assert_eq!(
             pick(1, ["time", "http_status", "user_agent", "extra"]),
-            json!(["02/Jan/2026:03:04:05 +0000", 200, "a\"b", ["new"]])
+            json!(["02/Jan/2026:03:04:05 +0000", 200, "a \"b\" c", ["new"]])
         );
         assert_eq!(
             pick(2, ["log_type", "account_id", "bytes", "log_status"]),
@@ -139,7 +153,7 @@ mod tests {
         assert_eq!((records.len(), result.rejects.len()), (3, 1));
         let custom = transform(
             &mut configure::<AwsLogs>(r#"{"flow_fields":"${srcaddr} ${bytes}"}"#).unwrap(),
-            &["srcaddr bytes", "::1 5"],
+            &["srcaddr bytes", "::1 5", "hello world"],
         );
         assert_eq!(custom.records, [r#"{"log_type":"vpc_flow","srcaddr":"::1","bytes":5}"#]);
     }

@@ -29,9 +29,12 @@ impl TryFrom<Config> for Filter {
     fn try_from(config: Config) -> Result<Self, Self::Error> {
         let rules: Vec<_> = [&config.keep, &config.drop].into_iter().flatten().collect();
         let is_usable = !rules.is_empty()
-            && rules
-                .iter()
-                .all(|rule| !rule.is_empty() && rule.values().all(|wanted| !wanted.is_object()));
+            && rules.iter().all(|rule| {
+                !rule.is_empty()
+                    && rule
+                        .values()
+                        .all(|wanted| !wanted.is_object() && *wanted != Value::Array(Vec::new()))
+            });
         is_usable.then_some(Self(config)).ok_or(r#"give `keep` or `drop` with fields and their values, as in {"keep":{"status":[404,500]}}"#)
     }
 }
@@ -83,7 +86,12 @@ mod tests {
         );
         assert_eq!((result.records, result.rejects.len()), (kept.map(String::from).to_vec(), 1));
         assert!(
-            ["{}", r#"{"drop":{}}"#].into_iter().all(|config| configure::<Filter>(config).is_err())
+            ["{}", r#"{"drop":{}}"#, r#"{"keep":{"s":[]}}"#].into_iter().all(|config| configure::<
+                Filter,
+            >(
+                config
+            )
+            .is_err())
         );
     }
 }

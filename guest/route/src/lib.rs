@@ -52,12 +52,18 @@ impl TryFrom<String> for Template {
 
 /// In UTC.
 fn time(text: &str) -> Option<NaiveDateTime> {
-    if let Some(epoch) = text.parse::<f64>().ok().filter(|epoch| epoch.is_finite()) {
+    // As seconds it would be a day of 1970.
+    if let Some(date) = NaiveDate::parse_from_str(text, "%Y%m%d").ok().filter(|_| text.len() == 8) {
+        return date.and_hms_opt(0, 0, 0);
+    } else if let Some(epoch) = text.parse::<f64>().ok().filter(|epoch| epoch.is_finite()) {
         let millis = if epoch.abs() < EPOCH_MILLISECONDS_FROM { epoch * 1e3 } else { epoch };
         return Some(DateTime::from_timestamp_millis(millis as i64)?.naive_utc());
     }
-    let zoned = DateTime::parse_from_rfc3339(text).ok().map(|time| time.naive_utc());
+    let zoned = DateTime::parse_from_rfc3339(text)
+        .or_else(|_| DateTime::parse_from_str(text, "%d/%b/%Y:%H:%M:%S %z"));
     zoned
+        .ok()
+        .map(|time| time.naive_utc())
         .or_else(|| text.replacen(' ', "T", 1).parse().ok())
         .or_else(|| text.parse::<NaiveDate>().ok()?.and_hms_opt(0, 0, 0))
 }
@@ -130,6 +136,8 @@ mod tests {
             r#"{"t":"2026-01-02T00:30:00+02:00","a":{"s":500},"ip":"x"}"#,
             r#"{"t":1767323045000,"a":{"s":"../b"}}"#,
             r#"{"t":"2026-01-02 03:04:05"}"#,
+            r#"{"t":20260102,"a":{"s":1}}"#,
+            r#"{"t":"02/Jan/2026:03:04:05 +0100","a":{"s":2}}"#,
             r#"{"t":"soon"}"#,
         ];
         let result = transform(&mut route, &records);
@@ -137,11 +145,13 @@ mod tests {
             "2026-01-01/22/s=500",
             "2026-01-02/03/s=.._b",
             "2026-01-02/03/s=__HIVE_DEFAULT_PARTITION__",
+            "2026-01-02/00/s=1",
+            "2026-01-02/02/s=2",
         ];
         assert_eq!(result.routes, routes.map(|route| Some(route.into())));
         assert_eq!(
             (result.keys, result.rejects),
-            (vec![Some(b"x".into()), None, None], vec!["`t` is no timestamp".into()])
+            (vec![Some(b"x".into()), None, None, None, None], vec!["`t` is no timestamp".into()])
         );
         assert!(
             [r#"{"route":"{a"}"#, r#"{"route":"{a:week}"}"#, r#"{"rout":"a"}"#]

@@ -90,7 +90,7 @@ impl Column {
         let wanted = match self.field.data_type() {
             DataType::List(_) => "an array".into(),
             DataType::Map(..) | DataType::Struct(_) => "an object".into(),
-            other => format!("a value of the type {other}"),
+            other => format!("a value of the type {}", super::types::name_of(other)),
         };
         Misfit::Type { field: self.path.clone(), wanted }
     }
@@ -116,7 +116,7 @@ impl Column {
         let Values::Scalar(texts) = &mut self.values else { return self.push_null() };
         self.rows += 1;
         match self.field.data_type() {
-            DataType::Utf8View | DataType::BinaryView => texts.append_value(text),
+            DataType::Utf8 | DataType::Utf8View | DataType::BinaryView => texts.append_value(text),
             _ if text.is_empty() => texts.append_null(),
             DataType::Int32 | DataType::Int64 if text.bytes().all(|byte| byte.is_ascii_digit()) => {
                 texts.append_value(text)
@@ -194,6 +194,14 @@ fn respelled<'a>(text: &'a str, kind: &DataType, parsing: &Parsing) -> Cow<'a, s
         DataType::Date32 if text.len() < 8 => {
             let days = text.parse::<i64>().ok();
             days.and_then(|days| Some(DateTime::from_timestamp(days * 86_400, 0)?.naive_utc()))
+        }
+        // It would become infinite without a word.
+        DataType::Float32
+            if text
+                .parse::<f64>()
+                .is_ok_and(|number| number.is_finite() && (number as f32).is_infinite()) =>
+        {
+            return "too large".into();
         }
         _ if kind.is_integer() && text.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => {
             let whole = number().filter(|number| number.fract() == 0.0);

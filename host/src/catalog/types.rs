@@ -11,8 +11,31 @@ pub(crate) fn list_of(item: DataType) -> DataType {
 }
 
 pub(crate) fn map_of(key: DataType, value: DataType) -> DataType {
+    // DataFusion looks a key up only if it has the very type of the query's literal.
+    let key = if key == DataType::Utf8View { DataType::Utf8 } else { key };
     let entry = vec![Field::new("key", key, false), Field::new("value", value, true)];
     DataType::Map(Arc::new(Field::new("key_value", DataType::Struct(entry.into()), false)), false)
+}
+
+/// For a type that is not nested.
+pub(super) fn name_of(kind: &DataType) -> String {
+    let names = [
+        "boolean",
+        "tinyint",
+        "smallint",
+        "int",
+        "bigint",
+        "float",
+        "double",
+        "string",
+        "date",
+        "timestamp",
+    ];
+    match kind {
+        DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
+        _ => (names.into_iter().find(|name| parse(name).as_ref() == Some(kind)))
+            .map_or_else(|| kind.to_string(), String::from),
+    }
 }
 
 pub(super) fn parse(text: &str) -> Option<DataType> {

@@ -63,6 +63,11 @@ pub(super) async fn run(args: EnqueueArgs, matches: &ArgMatches) -> Result<u8> {
         .try_filter(move |object| std::future::ready(config.reading.wants(&object.location)));
     let work = tenant.run_once(tenant.config.clone(), Some(feeds::notifications(wanted.boxed())));
     let result = report.with_progress(|| vec![tenant.clone()], work).await;
+    if result.is_ok() && tenant.stats().records_read.get() == 0 {
+        tracing::warn!(
+            "no object was found to announce; check `--from`, `--include` and `--exclude`"
+        );
+    }
     report.finish(std::slice::from_ref(&tenant), false, &result)?;
     Ok(if result?.is_complete { 0 } else { FAILED })
 }

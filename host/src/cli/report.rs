@@ -19,6 +19,7 @@ use tracing_subscriber::prelude::*;
 use crate::error::{Error, Result};
 use crate::pipeline::settings::HostArgs;
 use crate::pipeline::{Ending, Status, Tenant};
+use crate::stats::Stats;
 
 /// Whether each line on standard error must be JSON.
 static IS_JSON: AtomicBool = AtomicBool::new(false);
@@ -91,18 +92,12 @@ pub(super) struct Report {
     progress: ProgressBar,
     summary_file: Option<File>,
     started_at: Instant,
+    /// Pipelines that count, though a reload has removed them.
+    pub removed: BTreeMap<String, Arc<Stats>>,
 }
 
 fn unwritable(error: &io::Error) -> String {
     format!("the file of `--summary` can't be written: {error}")
-}
-
-fn totals(tenants: &[Arc<Tenant>]) -> BTreeMap<String, u64> {
-    let mut totals = BTreeMap::new();
-    for (name, count) in tenants.iter().flat_map(|tenant| tenant.stats().counters()) {
-        *totals.entry(name).or_default() += count;
-    }
-    totals
 }
 
 fn reason(result: &Result<Ending>) -> &str {
@@ -138,7 +133,19 @@ impl Report {
             .map(File::create)
             .transpose()
             .map_err(|error| Error::Config(unwritable(&error)))?;
-        Ok(Self { progress, summary_file, started_at: Instant::now() })
+        Ok(Self { progress, summary_file, started_at: Instant::now(), removed: BTreeMap::new() })
+    }
+
+    fn totals(&self, tenants: &[Arc<Tenant>]) -> BTreeMap<String, u64> {
+        let all = tenants
+            .iter()
+            .map(|tenant| tenant.stats())
+            .chain(self.removed.values().map(Arc::as_ref));
+        let mut totals = BTreeMap::new();
+        for (name, count) in all.flat_map(Stats::counters) {
+            *totals.entry(name).or_default() += count;
+        }
+        totals
     }
 
     pub fn hide_progress(&self) {
@@ -161,7 +168,7 @@ impl Report {
         let draw = async {
             while !self.progress.is_hidden() && !IS_JSON.load(Ordering::Relaxed) {
                 tokio::time::sleep(Duration::from_millis(200)).await;
-                let totals = totals(&tenants());
+                let totals = self.totals(&tenants());
                 let [objects, bytes, records] = ["objects_read", "bytes_read", "records_written"]
                     .map(|name| totals.get(name).copied().unwrap_or(0));
                 self.progress.set_message(format!(
@@ -189,7 +196,7 @@ impl Report {
         names_each: bool,
         result: &Result<Ending>,
     ) -> Result<()> {
-        let totals = totals(tenants);
+        let totals = self.totals(tenants);
         let mut text = format!("{} after {:.1} s", reason(result), self.seconds());
         for (name, counters) in ROWS {
             let counted = counters.iter().filter_map(|(name, what)| {
@@ -211,7 +218,7 @@ impl Report {
         names_each: bool,
         result: &Result<Ending>,
     ) -> Result<()> {
-        let mut summary = json!(totals(tenants));
+        let mut summary = json!(self.totals(tenants));
         (summary["stop_reason"], summary["seconds"]) =
             (reason(result).into(), self.seconds().into());
         for tenant in tenants.iter().filter(|_| names_each) {
@@ -221,6 +228,10 @@ impl Report {
                 _ => "failed".into(),
             };
             summary["pipelines"][&tenant.config.name] = own;
+        }
+        for (name, stats) in &self.removed {
+            summary["pipelines"][name] = json!(stats.counters());
+            summary["pipelines"][name]["stop_reason"] = "stopped".into();
         }
         let written =
             self.summary_file.as_ref().map_or(Ok(()), |mut file| writeln!(file, "{summary}"));

@@ -66,7 +66,7 @@ impl RunArgs {
 /// Returns the exit status.
 pub(super) async fn run(args: RunArgs, matches: &ArgMatches) -> Result<u8> {
     let ConfigFile { host, pipelines } = args.load(matches)?;
-    let report = Report::start(&host, args.summary.as_deref())?;
+    let mut report = Report::start(&host, args.summary.as_deref())?;
     if pipelines.iter().any(|pipeline| pipeline.to == Destination::Stdout)
         && std::io::stdout().is_terminal()
     {
@@ -102,8 +102,9 @@ pub(super) async fn run(args: RunArgs, matches: &ArgMatches) -> Result<u8> {
     };
     let ended = report.with_progress(|| fleet.tenants(), work).await;
     let result = ended.and_then(|()| overall(&fleet));
+    report.removed = fleet.removed();
     report.finish(&fleet.tenants(), args.config.is_some(), &result)?;
-    Ok(if result?.is_complete { 0 } else { INCOMPLETE })
+    Ok(if result?.is_complete && !fleet.has_left_input() { 0 } else { INCOMPLETE })
 }
 
 /// The first failure, or else an ending that speaks for all.

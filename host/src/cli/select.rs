@@ -60,7 +60,7 @@ struct QueryArgs {
     /// [default: a table on a terminal, and else ndjson]
     #[arg(long)]
     output: Option<Output>,
-    /// How many objects of --from its columns are inferred from
+    /// How many objects of --from its columns are inferred from. Fewer objects are read further
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u32).range(1..))]
     sample: u32,
     /// Cut large plain text into ranges of this size [default: 16MiB, or none for s3-select]

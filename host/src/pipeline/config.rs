@@ -1,5 +1,6 @@
 //! One pipeline's settings. They are checked with no network.
 
+use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
@@ -97,6 +98,29 @@ impl PipelineConfig {
     pub(super) fn allows(&self, bucket: &str) -> bool {
         self.access.allows(bucket)
     }
+}
+
+/// The position of the first pipeline that can't run beside the others, and why.
+pub(super) fn find_clash(pipelines: &[PipelineConfig]) -> Option<(usize, String)> {
+    let place = |destination: &Destination| match destination {
+        Destination::Folder(path) => Some(resolve(path)),
+        Destination::S3(path) => Some(path.to_string().into()),
+        _ => None,
+    };
+    let outputs: HashMap<_, _> = pipelines
+        .iter()
+        .filter_map(|pipeline| Some((place(&pipeline.to)?, &pipeline.name)))
+        .collect();
+    let numbered = || pipelines.iter().enumerate();
+    let exposed = numbered().find_map(|(position, pipeline)| {
+        let letters = place(&pipeline.dead_letter.as_ref()?.to)?;
+        let owner = letters.ancestors().find_map(|folder| outputs.get(folder))?;
+        Some((position, format!("`dead_letter` lies within the `to` of pipeline `{owner}`, whose readers would see records that no plugin has redacted; choose another place")))
+    });
+    let second_reader = numbered().filter(|(_, pipeline)| pipeline.from == Source::Stdin).nth(1);
+    exposed.or(second_reader.map(|(position, _)| {
+        (position, "only one pipeline can read standard input; give this one another `from`".into())
+    }))
 }
 
 fn lies_within(inner: &Destination, outer: &Destination) -> bool {

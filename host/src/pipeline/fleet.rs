@@ -1,6 +1,7 @@
 //! The pipelines of one command, and how they follow a changed configuration.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use futures::future::join_all;
@@ -8,6 +9,7 @@ use tokio::sync::Notify;
 
 use super::{Host, PipelineConfig, Status, Tenant};
 use crate::error::{Error, Result};
+use crate::stats::Stats;
 use crate::sync::lock;
 
 pub(crate) struct Fleet {
@@ -15,6 +17,10 @@ pub(crate) struct Fleet {
     /// Whether a pipeline's failure is its own, and not the command's.
     restarts: bool,
     tenants: Mutex<BTreeMap<String, Arc<Tenant>>>,
+    /// The counters of pipelines that a reload has removed.
+    removed: Mutex<BTreeMap<String, Arc<Stats>>>,
+    /// Whether one that was removed or replaced has left input undelivered.
+    has_left_input: AtomicBool,
     /// Held through a reload, and says whether the fleet has been stopped.
     is_stopped: tokio::sync::Mutex<bool>,
     reloaded: Notify,
@@ -30,6 +36,8 @@ impl Fleet {
             host,
             restarts,
             tenants: Mutex::default(),
+            removed: Mutex::default(),
+            has_left_input: false.into(),
             is_stopped: false.into(),
             reloaded: Notify::new(),
         };
@@ -38,12 +46,28 @@ impl Fleet {
     }
 
     fn launch(&self, tenant: Arc<Tenant>) {
+        lock(&self.removed).remove(&tenant.config.name);
         lock(&self.tenants).insert(tenant.config.name.clone(), tenant.clone());
         tokio::spawn(tenant.supervise(self.restarts));
     }
 
     pub fn tenants(&self) -> Vec<Arc<Tenant>> {
         lock(&self.tenants).values().cloned().collect()
+    }
+
+    pub fn removed(&self) -> BTreeMap<String, Arc<Stats>> {
+        lock(&self.removed).clone()
+    }
+
+    pub fn has_left_input(&self) -> bool {
+        self.has_left_input.load(Ordering::Relaxed)
+    }
+
+    async fn retire(&self, tenant: &Tenant) {
+        tracing::info!("pipeline `{}` commits what it has, and stops", tenant.config.name);
+        tenant.stop();
+        let is_complete = tenant.ended().await.is_ok_and(|ending| ending.is_complete);
+        self.has_left_input.fetch_or(!is_complete, Ordering::Relaxed);
     }
 
     pub async fn stop(&self) {
@@ -90,18 +114,23 @@ impl Fleet {
             |tenant: &Arc<Tenant>| configs.iter().all(|config| config.name != tenant.config.name);
         let gone: Vec<_> = self.tenants().into_iter().filter(is_gone).collect();
         let removals = gone.iter().map(|tenant| async {
-            tenant.stop();
-            drop(tenant.ended().await);
+            self.retire(tenant).await;
             lock(&self.tenants).remove(&tenant.config.name);
+            lock(&self.removed)
+                .insert(tenant.config.name.clone(), tenant.store.caller.stats.clone());
         });
         let updates = configs.into_iter().map(|config| async {
             let name = config.name.clone();
-            if let Err(error) = self.update(config).await {
-                tracing::error!("pipeline `{name}` stays as it was: {error}");
-            }
+            let result = self.update(config).await;
+            result
+                .inspect_err(|error| tracing::error!("pipeline `{name}` stays as it was: {error}"))
+                .is_ok()
         });
-        futures::join!(join_all(removals), join_all(updates));
-        tracing::info!("reloaded");
+        let (_, updated) = futures::join!(join_all(removals), join_all(updates));
+        tracing::info!(
+            "{}",
+            if updated.contains(&false) { "the rest is reloaded" } else { "reloaded" }
+        );
         self.reloaded.notify_waiters();
     }
 
@@ -110,13 +139,14 @@ impl Fleet {
         if let Some(old) = old.as_ref().filter(|old| old.config.fingerprint == config.fingerprint) {
             return old.load_plugins(&config.plugins).await;
         }
-        let new = Tenant::new(&self.host, config)?;
+        let stats = old.as_ref().map(|old| old.store.caller.stats.clone());
+        let stats = stats.or_else(|| lock(&self.removed).get(&config.name).cloned());
+        let new = Tenant::counting_on(&self.host, config, stats.unwrap_or_default())?;
         if let Some(old) = old {
             new.load_plugins(&new.config.plugins).await?;
             new.try_out().await?;
             // One after the other, so that a FIFO group keeps its order.
-            old.stop();
-            drop(old.ended().await);
+            self.retire(&old).await;
         }
         self.launch(new);
         Ok(())

@@ -42,8 +42,8 @@ impl Host {
         access: ObjectAccess,
         quota: Quota,
         bodies: bool,
+        stats: Arc<Stats>,
     ) -> Store {
-        let stats = Arc::<Stats>::default();
         let caller = Caller {
             share: self.pool.share(quota, stats.clone()),
             policy: Arc::new(Policy::new(bodies)),
@@ -54,7 +54,13 @@ impl Host {
     }
 
     pub fn plain_store(&self) -> Store {
-        self.store(Identity::default(), ObjectAccess::default(), Quota::default(), false)
+        self.store(
+            Identity::default(),
+            ObjectAccess::default(),
+            Quota::default(),
+            false,
+            Arc::default(),
+        )
     }
 
     async fn engine(&self) -> Result<Arc<Engine>> {

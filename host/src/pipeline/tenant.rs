@@ -40,9 +40,23 @@ pub(crate) struct Tenant {
 impl Tenant {
     /// Touches no network.
     pub fn new(host: &Arc<Host>, config: PipelineConfig) -> Result<Arc<Self>> {
+        Self::counting_on(host, config, Arc::default())
+    }
+
+    /// For one that takes over from an earlier version.
+    pub fn counting_on(
+        host: &Arc<Host>,
+        config: PipelineConfig,
+        stats: Arc<Stats>,
+    ) -> Result<Arc<Self>> {
         config.check()?;
-        let store =
-            host.store(config.identity.clone(), config.access.clone(), config.quota, config.bodies);
+        let store = host.store(
+            config.identity.clone(),
+            config.access.clone(),
+            config.quota,
+            config.bodies,
+            stats,
+        );
         let (host, config, status) =
             (host.clone(), Arc::new(config), watch::Sender::new(Status::Starting));
         Ok(Arc::new(Self {

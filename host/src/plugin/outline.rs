@@ -26,10 +26,14 @@ impl Outline {
         let hooks = shape
             .exports(pre.engine())
             .filter_map(|(name, _)| name.strip_prefix("penstock:plugin/")?.split_once('@'));
+        let mut hooks: Vec<_> =
+            hooks.map(|(hook, version)| (hook.into(), version.into())).collect();
+        // The linker's order changes from build to build.
+        hooks.sort();
         Ok(Self {
             bytes,
             sha256,
-            hooks: hooks.map(|(hook, version)| (hook.into(), version.into())).collect(),
+            hooks,
             imports: shape.imports(pre.engine()).map(|(name, _)| name.into()).collect(),
         })
     }

@@ -9,12 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::sync::Semaphore;
 
 use super::direct::DirectWriter;
 use super::{Delivery, Profile, Sink, Style};
 use crate::aws::{Call, CallError};
 use crate::error::{Error, Result};
 use crate::sync::joined;
+
+/// Each takes a thread, and a thread takes memory that the budget does not count.
+const MAX_WRITES: usize = 32;
 
 #[derive(Clone)]
 pub(super) struct Folder {
@@ -23,6 +27,7 @@ pub(super) struct Folder {
     permissions: u32,
     style: Style,
     call: Call,
+    writes: Arc<Semaphore>,
 }
 
 impl Folder {
@@ -40,6 +45,7 @@ impl Folder {
             permissions: if is_private { 0o700 } else { 0o777 },
             style,
             call: call.clone(),
+            writes: Arc::new(Semaphore::new(MAX_WRITES)),
         };
         let existing =
             folder.root.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(&folder.root);
@@ -90,6 +96,7 @@ impl Sink for Folder {
     }
 
     async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
+        let _turn = self.writes.acquire().await;
         let (folder, delivery) = (self.clone(), delivery.clone());
         joined(tokio::task::spawn_blocking(move || folder.write_file(&delivery)).await)
             .map_err(|error| self.call.io_error(&error))

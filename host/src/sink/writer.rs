@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
@@ -16,6 +17,11 @@ use crate::policy::{FailureClass, backoff, may_retry};
 use crate::pool::{Lane, Permit};
 use crate::record::{Outcome, Receipt};
 use crate::sync::lock;
+
+/// How long a failing batch may hold up a stop, where its source can bring it again.
+const DEADLINE_AT_STOP: Duration = Duration::from_secs(5);
+/// Fewer are everyday failures.
+const TRIES_BEFORE_WARNING: u32 = 5;
 
 pub(super) struct Item {
     pub piece: Piece,
@@ -42,6 +48,8 @@ pub(super) struct Writer {
     options: SendOptions,
     refusals: Option<Arc<dyn Refusals>>,
     has_reached: AtomicBool,
+    /// Of the failures since the last success.
+    has_warned: AtomicBool,
     has_lost_records: AtomicBool,
     /// Set by a fatal failure, after which nothing more is tried.
     is_broken: AtomicBool,
@@ -60,6 +68,7 @@ impl Writer {
             options,
             refusals,
             has_reached: false.into(),
+            has_warned: false.into(),
             has_lost_records: false.into(),
             is_broken: false.into(),
         }
@@ -146,13 +155,17 @@ impl Writer {
             let is_unreachable = result.as_ref().is_err_and(CallError::is_unreachable);
             let has_reached = self.has_reached.fetch_or(!is_unreachable, Ordering::Relaxed);
             let error = match result {
-                Ok(reply) => return Some(reply),
+                Ok(reply) => {
+                    self.has_warned.store(false, Ordering::Relaxed);
+                    return Some(reply);
+                }
                 Err(error) => error,
             };
             let class = self.caller.classify(&error, attempt).await;
             let retry_at = Instant::now()
                 + backoff(attempt, fastrand::f64()).max(error.retry_after.unwrap_or_default());
             let is_wrong_address = is_unreachable && !has_reached && !may_retry(class, attempt);
+            let is_stopped = self.caller.halt.is_stopped();
             let problem = match class {
                 FailureClass::Fatal | FailureClass::Reject => error.to_string(),
                 _ if is_wrong_address => error.to_string(),
@@ -160,7 +173,18 @@ impl Writer {
                     let deadline = humantime::format_duration(self.options.deadline);
                     format!("{error} (tried until `--delivery-deadline` of {deadline})")
                 }
+                _ if is_stopped
+                    && !self.options.must_deliver
+                    && retry_at > start + DEADLINE_AT_STOP =>
+                {
+                    format!("{error} (given up, since the pipeline is stopping)")
+                }
                 _ => {
+                    if attempt >= TRIES_BEFORE_WARNING
+                        && !self.has_warned.swap(true, Ordering::Relaxed)
+                    {
+                        tracing::warn!("{error}; trying on until `--delivery-deadline`");
+                    }
                     self.caller.stats.count_retry(class);
                     announce(retry_at);
                     tokio::time::sleep_until(retry_at).await;

@@ -20,8 +20,8 @@ use crate::error::{Error, Result};
 use crate::format::{Decoded, Decoder, each_member};
 use crate::objects::{ObjectRef, Reader, Store, list_folder, list_prefix, read_range};
 
-/// Of all sampled objects together.
-const SAMPLE_BYTES: usize = 2 << 20;
+/// For each object that may be sampled. Where there are fewer, those are read further.
+const SAMPLE_BYTES: usize = 128 << 10;
 /// Anything deeper stays JSON text.
 const MAX_DEPTH: usize = 16;
 
@@ -36,7 +36,7 @@ impl Tables {
         let count = self.options.sample_objects.min(objects.len());
         let picks =
             (0..count).map(|pick| objects[pick * (objects.len() - 1) / (count - 1).max(1)].clone());
-        let bytes_each = SAMPLE_BYTES / count.max(1) + 1;
+        let bytes_each = SAMPLE_BYTES.saturating_mul(self.options.sample_objects) / count.max(1);
         let samples = picks
             .map(|object| async move { self.sample(store, &object, bytes_each).await }.boxed());
         let samples: Vec<_> =

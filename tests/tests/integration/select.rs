@@ -100,6 +100,15 @@ fn aggregates_joins_and_positions_hold_across_the_table() {
 }
 
 #[test]
+fn a_map_is_looked_up_by_a_string() {
+    let simulator = Simulator::start(7);
+    simulator.add_table(table("t", "m map<string,int>", "", "JsonSerDe", json!({})), Vec::new());
+    simulator.put("t/a", "{\"m\":{\"K\":1,\"k\":2}}\n{\"m\":{\"k\":3}}\n");
+    let run = select(&simulator.workspace(), "SELECT m.k AS n FROM t WHERE m['K'] = 1", "");
+    assert_eq!(run.exits(0).lines(), [r#"{"n":2}"#]);
+}
+
+#[test]
 fn each_serde_follows_its_parameters() {
     let nested = "a array<int>, m map<string,int>, s struct<x:int,y:string>";
     let cases: [(&str, &str, Value, &[u8], &str); 8] = [

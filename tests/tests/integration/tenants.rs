@@ -149,7 +149,7 @@ fn sighup_swaps_plugins_and_pipelines_and_a_bad_version_changes_nothing() {
         (version("-3").replace("scripted", "missing") + &pipeline("added", ""), "can't be read"),
         (version("-4").replace("sqs://events", "sqs://nowhere"), "NonExistentQueue"),
         ("not TOML".into(), "not TOML"),
-        (version("-5").replace("linger = 0", "linger = \"1ms\""), "reloaded"),
+        (version("-5").replace("linger = 0", "linger = \"1ms\""), "INFO reloaded"),
     ];
     wait_until("it runs", || !simulator.calls("ReceiveMessage").is_empty());
     for (config, news) in steps {
@@ -160,12 +160,48 @@ fn sighup_swaps_plugins_and_pipelines_and_a_bad_version_changes_nothing() {
         simulator.send("record");
         wait_until("it is deleted", || simulator.left() == (0, 0));
     }
-    running.stop(Signal::TERM).exits(0);
+    let run = running.stop(Signal::TERM).exits(0).counts(&[("records_written", 7)]);
+    assert_eq!(run.summary["pipelines"]["added"]["records_written"], 1);
     assert_eq!(
         workspace.lines("out/events"),
         ["record-1", "record-2", "record-2", "record-2", "record-2", "record-5"]
     );
     assert_eq!(workspace.lines("out/added"), ["new"]);
+}
+
+#[test]
+fn a_sink_that_keeps_failing_is_logged_and_does_not_hold_up_its_replacement() {
+    let simulator = Simulator::start(7);
+    let workspace = simulator.workspace();
+    simulator.send("record");
+    simulator.fail("PutObject", penstock_tests::simulator::Fault::Error(500, "InternalError"));
+    let good = pipeline("events", "delivery_deadline = \"1h\"");
+    workspace.write("config", good.replace("out/events", "s3://logs/out"));
+    let running = workspace.start("run --config config");
+    wait_until("it warns", || running.stderr().contains("trying on"));
+    workspace.write("config", good);
+    running.signal(Signal::HUP);
+    wait_until("it is deleted", || simulator.left() == (0, 0));
+    running.stop(Signal::TERM).exits(0);
+    assert_eq!(workspace.lines("out/events"), ["record"]);
+}
+
+#[test]
+fn check_refuses_pipelines_that_clash_and_addresses_that_are_none() {
+    let workspace = Workspace::offline();
+    for (second, complaint) in [
+        ("from = '-'", "only one pipeline"),
+        ("from = 'in'\ndead_letter = 'out/dead'", "pipeline `a`"),
+        ("from = 'in'\nrole_arn = 'junk'", "role/NAME"),
+        ("from = 'in'\nendpoint_url = 'junk'", "https://"),
+        ("from = 'in'\n[host]\nmetrics = 'junk'", "HOST:PORT"),
+    ] {
+        workspace.write(
+            "config",
+            format!("[pipelines.a]\nfrom = '-'\nto = 'out'\n[pipelines.b]\n{second}"),
+        );
+        workspace.run("check config").exits(2).says(&[complaint]);
+    }
 }
 
 #[test]

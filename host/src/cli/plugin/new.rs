@@ -85,7 +85,13 @@ pub(super) fn run(folder: &Path, language: Language, hook: Hook) -> Result<()> {
                 .into(),
         )
     })?;
-    if folder.read_dir().map_or(folder.exists(), |mut entries| entries.next().is_some()) {
+    let is_taken = ["penstock-guest", "serde", "serde-json", "simdutf8", "wit-bindgen"]
+        .contains(&&*name.replace('_', "-"));
+    if is_taken && language == Language::Rust {
+        return Err(Error::Config(format!(
+            "the plugin will depend on a crate named `{name}`; choose another name"
+        )));
+    } else if folder.read_dir().map_or(folder.exists(), |mut entries| entries.next().is_some()) {
         return Err(Error::Config(format!(
             "{} exists already; choose another name",
             folder.display()

@@ -17,7 +17,7 @@ use crate::objects::{Location, ObjectRef, Reader, Store, list_folder, list_prefi
 use crate::pipeline::settings::{DecodeArgs, HostArgs, LimitArgs, PipelineArgs};
 use crate::pipeline::{Reading, Source};
 use crate::plugin::{Chain, Plugin};
-use crate::record::{self, Origin};
+use crate::record::{self, Batch, Origin};
 use crate::sink::as_line;
 
 #[derive(Args)]
@@ -133,6 +133,17 @@ fn differs(expected: &[u8], output: &[u8]) -> bool {
     expected != output
 }
 
+/// An output record's route and key, with its index.
+fn labels(batch: &Batch, position: usize) -> Option<(u64, String)> {
+    let shown = [("route", &batch.routes), ("key", &batch.keys)].into_iter().filter_map(
+        |(name, labels)| {
+            Some(format!("{name} `{}`", String::from_utf8_lossy(labels.get(position)?)))
+        },
+    );
+    let shown = shown.collect::<Vec<_>>().join(", ");
+    (!shown.is_empty()).then(|| (batch.indexes[position], shown))
+}
+
 #[derive(Default)]
 struct Tally {
     read: usize,
@@ -190,7 +201,9 @@ async fn transform(
             let rejected = rejects.iter().map(|reject| {
                 (reject.index, format!("rejected ({}): {}", reject.stage, reject.reason))
             });
-            let mut notes: Vec<_> = dropped.chain(rejected).collect();
+            let labelled =
+                (0..result.batch.len()).filter_map(|position| labels(&result.batch, position));
+            let mut notes: Vec<_> = dropped.chain(rejected).chain(labelled).collect();
             notes.sort();
             notes.iter().for_each(|(index, note)| {
                 say(format_args!("{source}, record {}: {}", index + 1, printable(note)))

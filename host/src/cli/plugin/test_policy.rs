@@ -153,11 +153,13 @@ pub(super) async fn drain(
     let (own, standard) = (Policy::new(false), Policy::new(false));
     own.set_plugins([plugin.clone() as Arc<dyn Hooks>].into());
     output.write(b"policy    receives  empty  throttled  seconds  messages left  ending\n")?;
+    let mut is_drained = true;
     for (name, policy) in [("plugin", &own), ("standard", &standard)] {
         let Rehearsal { receives, empties, throttled, millis, messages_left, reason } =
             rehearse(policy, scenario).await;
+        is_drained &= name == "standard" || messages_left == 0;
         let (seconds, reason) = (millis as f64 / 1e3, crate::error::printable(&reason));
         output.write(format!("{name:<9} {receives:>8} {empties:>6} {throttled:>10} {seconds:>8.1} {messages_left:>14}  {reason}\n").as_bytes())?;
     }
-    Ok(!own.has_fallen_back())
+    Ok(is_drained && !own.has_fallen_back())
 }

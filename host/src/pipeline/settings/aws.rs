@@ -46,6 +46,19 @@ pub(crate) struct AwsArgs {
 
 impl AwsArgs {
     pub fn identity(&self) -> Result<Identity> {
+        let is_url = |text: &String| {
+            url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+        };
+        if !self.endpoint_url.iter().all(is_url) {
+            return Err(Error::Config(
+                "`--endpoint-url` must start with `https://` or `http://`".into(),
+            ));
+        } else if !self.role_arn.iter().all(|arn| arn.starts_with("arn:") && arn.contains(":role/"))
+        {
+            return Err(Error::Config(
+                "`--role-arn` must look like `arn:aws:iam::111122223333:role/NAME`".into(),
+            ));
+        }
         let keys = self.access_key_env.as_ref().zip(self.secret_key_env.as_ref());
         let keys = keys.map(|(id, key)| {
             Result::<_>::Ok((secret("--access-key-env", id)?, secret("--secret-key-env", key)?))

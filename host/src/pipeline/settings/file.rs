@@ -11,7 +11,7 @@ use toml::de::{DeTable, DeValue};
 use super::{HostArgs, Misuse, PipelineArgs, Setting, nearest, parse, unknown};
 use crate::error::{Error, Result, printable};
 use crate::format::text_of;
-use crate::pipeline::PipelineConfig;
+use crate::pipeline::config::{PipelineConfig, find_clash};
 
 pub(crate) struct ConfigFile {
     pub host: HostArgs,
@@ -41,6 +41,7 @@ fn interpret(text: &str, until_drained: bool) -> Result<ConfigFile, Fault> {
         (error.span().unwrap_or_default(), format!("it is not TOML: {}", error.message()))
     })?;
     let mut file = ConfigFile { host: HostArgs::default(), pipelines: Vec::new() };
+    let mut spans = Vec::new();
     for (key, value) in root.get_ref() {
         if let Some(what) = nearest(key.get_ref(), &["host", "pipelines"]) {
             return Err((
@@ -61,6 +62,7 @@ fn interpret(text: &str, until_drained: bool) -> Result<ConfigFile, Fault> {
             } else if until_drained && !has(&located, "until-drained") {
                 located.push((("until-drained".into(), None), name.span()));
             }
+            spans.push(name.span());
             let config = PipelineArgs::config_of(name.get_ref(), &plain(&located));
             file.pipelines.push(config.map_err(|misuse| locate(misuse, &located, name.span()))?);
         }
@@ -68,7 +70,8 @@ fn interpret(text: &str, until_drained: bool) -> Result<ConfigFile, Fault> {
     if file.pipelines.is_empty() {
         return Err((0..0, "there is no pipeline; add `[pipelines.NAME]` with a `from`".into()));
     }
-    Ok(file)
+    find_clash(&file.pipelines)
+        .map_or(Ok(file), |(position, what)| Err((spans[position].clone(), what)))
 }
 
 fn plain(located: &Located) -> Vec<Setting> {

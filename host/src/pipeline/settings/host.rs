@@ -19,11 +19,18 @@ pub(crate) struct HostArgs {
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     memory: Option<usize>,
     /// Serve /metrics, /health and /ready at this address, such as 127.0.0.1:9090
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
     pub metrics: Option<String>,
     /// [default: text]
     #[arg(long, value_name = "FORMAT", value_parser = ["text", "json"])]
     pub log_format: Option<String>,
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    let has_port = text
+        .rsplit_once(':')
+        .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    has_port.then(|| text.into()).ok_or("give HOST:PORT, such as 127.0.0.1:9090")
 }
 
 impl HostArgs {

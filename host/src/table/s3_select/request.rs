@@ -76,12 +76,12 @@ impl Dialect<'_> {
                         format!("({present} AND {path} {operator} {number})")
                     }
                     (Literal::Integer(number), Layout::Delimited(text)) => format!(
-                        "({present} AND {path} <> '' AND {path} <> {} AND CAST({path} AS INT) {operator} {number})",
+                        "({present} AND {path} != '' AND {path} != {} AND CAST({path} AS INT) {operator} {number})",
                         quoted(&text.null, '\'')
                     ),
                     (Literal::Integer(number), Layout::OpenCsv(_)) => {
                         format!(
-                            "({present} AND {path} <> '' AND CAST({path} AS INT) {operator} {number})"
+                            "({present} AND {path} != '' AND CAST({path} AS INT) {operator} {number})"
                         )
                     }
                     (Literal::Integer(number), _) => {
