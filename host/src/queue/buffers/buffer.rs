@@ -115,7 +115,7 @@ impl Buffer {
             return self.receive_directly(request).await;
         }
         let deadline = Instant::now() + request.wait;
-        let (mut demand, mut replies_before, mut called_at) = (None, 0, None);
+        let (mut demand, mut replies_before, mut called_at, mut last_reply) = (None, 0, None, None);
         loop {
             let mut changed = pin!(self.changed.notified());
             changed.as_mut().enable();
@@ -147,10 +147,14 @@ impl Buffer {
                     state.error.clone().filter(|_| state.replies > replies_before)
                 {
                     return Err(error);
-                } else if now >= deadline && state.empty_at > replies_before {
-                    return Ok(Vec::new());
                 }
-                if self.top_up(&mut state, deadline.saturating_duration_since(now)) {
+                if now >= deadline && state.empty_at > replies_before {
+                    // The calls that are still out may be what has emptied the queue.
+                    let last = *last_reply.get_or_insert(state.replies + state.short_polls as u64);
+                    if state.replies >= last || state.short_polls == 0 {
+                        return Ok(Vec::new());
+                    }
+                } else if self.top_up(&mut state, deadline.saturating_duration_since(now)) {
                     called_at = Some(state.replies);
                 }
                 // A short wait would find nothing unless it stayed for a reply that is due.
