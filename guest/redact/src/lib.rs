@@ -82,6 +82,22 @@ mod tests {
     }
 
     #[test]
+    fn the_keys_of_the_record_before_change_nothing() {
+        let records = [
+            r#"{"id":1,"ip":"a","user":{"mail":1},"note":"the last of them"}"#,
+            r#"{"id":1,"iq":"a","usex":{"mail":1},"note":"the last of them"}"#,
+            r#"{"ip":1,"id":"a","user":{"mail":1},"note":"the last of them"}"#,
+            r#"{"ip":1,"id":"a","user":{"mail":1},"note":"the last of them",}"#,
+            r#"{"ip":1{"ip":"a","user":{"mail":1},"note":"the last of them"}"#,
+        ];
+        let mut plugin = configure::<Redact>(r#"{"fields":["ip","user.mail"]}"#).unwrap();
+        for pair in records.iter().flat_map(|first| records.map(|second| [*first, second])) {
+            let alone: Vec<_> = pair.iter().flat_map(|record| redact(record).records).collect();
+            assert_eq!(transform(&mut plugin, &pair).records, alone);
+        }
+    }
+
+    #[test]
     fn what_cannot_be_parsed_is_rejected_without_quoting_it() {
         let deep = format!("{}{}", "[".repeat(600), "]".repeat(600));
         let records: [&[u8]; 6] = [

@@ -1,5 +1,7 @@
 //! Reads and changes a few fields of a JSON record without building a tree.
 
+#[doc(hidden)]
+pub mod keys;
 mod object;
 mod paths;
 #[doc(hidden)]

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
+use super::keys::Keys;
+use super::scan::Key;
 use super::{fault, scan};
 use crate::Reject;
 
@@ -17,26 +19,43 @@ const MAX_DEPTH: usize = 512;
 /// as that many steps. Deserializes from a list of strings.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Vec<String>")]
-pub struct Paths(Vec<String>);
+pub struct Paths {
+    paths: Vec<String>,
+    keys: Keys<Step>,
+}
 
 impl From<Vec<String>> for Paths {
     fn from(paths: Vec<String>) -> Self {
-        Self(paths)
+        Self { paths, keys: Keys::default() }
     }
 }
 
 impl Paths {
     /// The paths, in the order given.
     pub fn as_slice(&self) -> &[String] {
-        &self.0
+        &self.paths
     }
 
     /// Checks that `json` is one JSON value, and calls `found` with the path's position and the
     /// byte range of each value at one of the paths, from left to right. Nothing is looked for
-    /// inside a value that was found.
-    pub fn find(&self, json: &str, found: impl FnMut(usize, Range<usize>)) -> Result<(), Reject> {
-        let mut search = Search { json, paths: &self.0, found };
-        scan::whole(json.as_bytes(), |at| search.within(at, b"", 0))
+    /// inside a value that was found. It is quickest where records repeat their keys.
+    pub fn find(
+        &mut self,
+        json: &str,
+        found: impl FnMut(usize, Range<usize>),
+    ) -> Result<(), Reject> {
+        let (bytes, paths) = (json.as_bytes(), &self.paths);
+        let mut search = Search { json, paths, found };
+        let root = |at| match bytes.get(at)? {
+            b'{' => self.keys.members(
+                bytes,
+                at,
+                |key| step(paths, b"", key, json),
+                |step, at| search.take(step, at, 0),
+            ),
+            _ => search.within(at, b"", 0),
+        };
+        scan::whole(bytes, root)
             .ok_or_else(|| fault(json, &format!("it is nested deeper than {MAX_DEPTH} levels")))
     }
 }
@@ -47,9 +66,13 @@ struct Search<'a, F> {
     found: F,
 }
 
-enum Step<'a> {
+/// Where a key leads, with the position of a path.
+#[derive(Clone, Copy, Debug, Default)]
+enum Step {
     Found(usize),
-    Toward(&'a [u8]),
+    /// With the length of the path so far, and its dot.
+    Toward(usize, usize),
+    #[default]
     Aside,
 }
 
@@ -61,23 +84,29 @@ impl<F: FnMut(usize, Range<usize>)> Search<'_, F> {
             _ if depth > MAX_DEPTH => None,
             b'[' => scan::elements(bytes, at, |at| self.within(at, prefix, depth + 1)),
             b'{' => scan::members(bytes, at, |key, at| {
-                let step = key.bytes(json).map_or(Step::Aside, |key| step(paths, prefix, &key));
-                if let Step::Toward(prefix) = step {
-                    return self.within(at, prefix, depth + 1);
-                }
-                let end = scan::value(bytes, at)?;
-                if let Step::Found(path) = step {
-                    (self.found)(path, at..end);
-                }
-                Some(end)
+                self.take(step(paths, prefix, key, json), at, depth)
             }),
             _ => scan::value(bytes, at),
         }
     }
+
+    /// Passes over a member's value.
+    #[inline(always)]
+    fn take(&mut self, step: Step, at: usize, depth: usize) -> Option<usize> {
+        if let Step::Toward(path, length) = step {
+            return self.within(at, &self.paths[path].as_bytes()[..length], depth + 1);
+        }
+        let end = scan::value(self.json.as_bytes(), at)?;
+        if let Step::Found(path) = step {
+            (self.found)(path, at..end);
+        }
+        Some(end)
+    }
 }
 
 #[inline(always)]
-fn step<'a>(paths: &'a [String], prefix: &[u8], key: &[u8]) -> Step<'a> {
+fn step(paths: &[String], prefix: &[u8], key: Key, json: &str) -> Step {
+    let Some(key) = &key.bytes(json) else { return Step::Aside };
     // A call of `memcmp` costs more than these few bytes.
     let is_same = |part: &[u8], other: &[u8]| part.iter().zip(other).all(|(a, b)| a == b);
     let (mut step, length) = (Step::Aside, prefix.len() + key.len());
@@ -90,7 +119,7 @@ fn step<'a>(paths: &'a [String], prefix: &[u8], key: &[u8]) -> Step<'a> {
             if is_whole {
                 return Step::Found(position);
             }
-            step = Step::Toward(&path[..=length]);
+            step = Step::Toward(position, length + 1);
         }
     }
     step

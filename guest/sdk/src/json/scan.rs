@@ -116,15 +116,21 @@ pub fn members(
         return Some(at + 1);
     }
     loop {
-        let (b'"', at) = next else { return None };
-        let key = string(json, at)?;
-        let (b':', at) = token(json, key.end)? else { return None };
-        match token(json, member(key, token(json, at + 1)?.1)?)? {
+        let (key, at) = key(json, next.1)?;
+        match token(json, member(key, token(json, at)?.1)?)? {
             (b',', at) => next = token(json, at + 1)?,
             (b'}', at) => return Some(at + 1),
             _ => return None,
         }
     }
+}
+
+/// A key and its colon.
+#[inline(always)]
+pub(super) fn key(json: &[u8], at: usize) -> Option<(Key, usize)> {
+    let key = json.get(at).filter(|&&byte| byte == b'"').and_then(|_| string(json, at))?;
+    let (b':', at) = token(json, key.end)? else { return None };
+    Some((key, at + 1))
 }
 
 /// An array. `element` passes over each value.

@@ -44,7 +44,7 @@ fn files(language: Language, hook: Hook) -> Vec<(&'static str, &'static str)> {
                 ("penstock-guest/Cargo.toml", kit!("kit/rust/sdk.toml")),
             ][..],
             &copies!("wit/" => "penstock-guest/wit/": "hooks.wit", "types.wit", "worlds.wit"),
-            &copies!("kit/sdk/" => "penstock-guest/src/": "bindings.rs", "export.rs", "json/mod.rs", "json/object.rs", "json/paths.rs", "json/scan.rs", "lib.rs", "log.rs", "policy.rs", "testing.rs", "transform.rs"),
+            &copies!("kit/sdk/" => "penstock-guest/src/": "bindings.rs", "export.rs", "json/keys.rs", "json/mod.rs", "json/object.rs", "json/paths.rs", "json/scan.rs", "lib.rs", "log.rs", "policy.rs", "testing.rs", "transform.rs"),
         ]
         .concat(),
         Language::Python => [

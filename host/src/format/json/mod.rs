@@ -6,6 +6,7 @@ pub(super) mod members;
 mod scan;
 mod shape;
 
+use penstock_guest::json::keys::Keys;
 use scan::{
     Nesting, Scan, after, is_deeper_than, is_space, object_line, scan, skip_space, write_line,
 };
@@ -22,6 +23,7 @@ const PLAIN_LINE_BYTES: usize = 2 << 10;
 
 pub(super) struct Json {
     shape: Shape,
+    keys: Keys<()>,
     max_bytes: usize,
     max_depth: usize,
     /// How many objects on the way to the array are open.
@@ -55,6 +57,7 @@ impl Json {
     pub fn new(head: Head<'_>, format: &Format, options: &DecodeOptions) -> Self {
         Self {
             shape: Shape::of(head, format),
+            keys: Keys::default(),
             max_bytes: options.max_record_bytes,
             max_depth: options.max_depth,
             level: 0,
@@ -71,7 +74,7 @@ impl Json {
     }
 
     /// Takes the short, plain lines that most input consists of, as `next_move` would but quicker.
-    fn plain_lines(&self, input: &[u8], output: &mut Decoded) -> usize {
+    fn plain_lines(&mut self, input: &[u8], output: &mut Decoded) -> usize {
         let Shape { path, is_guessed, has_lines, has_log_batches, .. } = &self.shape;
         if !self.is_at_top()
             || self.skipping.is_some()
@@ -83,8 +86,10 @@ impl Json {
         }
         let mut rest = input;
         while !output.is_full()
-            && let Some(length) =
-                object_line(&rest[..rest.len().min(self.max_bytes).min(PLAIN_LINE_BYTES)])
+            && let Some(length) = object_line(
+                &rest[..rest.len().min(self.max_bytes).min(PLAIN_LINE_BYTES)],
+                &mut self.keys,
+            )
             && let line = &rest[..length]
             && (line[1] == b'"' && line[2] != b'R' || after(line, &CLOUDTRAIL).is_none())
             && (line.is_ascii() || str::from_utf8(line).is_ok())

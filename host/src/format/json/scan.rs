@@ -1,7 +1,7 @@
 //! Finds where JSON values end, and what is wrong with the broken ones.
 
+use penstock_guest::json::keys::Keys;
 use penstock_guest::json::scan as quick;
-
 use serde::de::IgnoredAny;
 
 pub(super) enum Scan {
@@ -14,9 +14,10 @@ pub(super) enum Scan {
 }
 
 /// The length of the valid object that fills the first line.
-pub(super) fn object_line(input: &[u8]) -> Option<usize> {
+pub(super) fn object_line(input: &[u8], keys: &mut Keys<()>) -> Option<usize> {
     let line = &input[..memchr::memchr2(b'\n', b'\r', input)?];
-    let is_valid = line.first() == Some(&b'{') && quick::value(line, 0)? == line.len();
+    let is_valid = line.first() == Some(&b'{')
+        && keys.members(line, 0, drop, |(), at| quick::value(line, at))? == line.len();
     (is_valid && matches!(input[line.len()..], [b'\n', ..] | [b'\r', b'\n', ..]))
         .then_some(line.len())
 }
