@@ -10,6 +10,8 @@ const PYTHON_PACKAGES: &[&str] = &[
     "pyarrow",
     "duckdb",
     "confluent-kafka",
+    "scramp",
+    "trustme",
     "componentize-py>=0.25,<0.26",
     "ruff",
     "mypy",

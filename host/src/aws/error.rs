@@ -176,6 +176,7 @@ impl CallError {
         let code = self.code.as_deref().unwrap_or_default();
         let has = |parts: &[&str]| parts.iter().any(|part| code.contains(part));
         Some(match self.transport {
+            Some(_) if service == "kafka" && self.message.contains("certificate") => "check the brokers' names, and give their authority with `--kafka-ca`".into(),
             Some("connect" | "timeout") if matches!(service, "http" | "kafka") => "check the address and the network".into(),
             _ if service == "http" => match self.status? {
                 401 | 403 => "check the credentials of `--http-header-env`".into(),

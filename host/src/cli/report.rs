@@ -129,6 +129,11 @@ impl Report {
         let ours = Targets::new().with_target("penstock", level.unwrap_or(LevelFilter::INFO));
         tracing_subscriber::registry().with(lines).with(ours).init();
         IS_JSON.store(is_json, Ordering::Relaxed);
+        if summary == Some(Path::new("-")) {
+            return Err(Error::Config(
+                "`--summary` needs a file, since records go to standard output; `/dev/stderr` works too".into(),
+            ));
+        }
         let summary_file = summary
             .map(File::create)
             .transpose()

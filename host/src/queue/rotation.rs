@@ -48,6 +48,11 @@ pub(crate) async fn rotate(
     let (mut agenda, mut visits, mut failure) = (BTreeSet::new(), JoinSet::new(), None);
     let probes = Arc::new(Semaphore::new(caller.share.long_poll_slots()));
     let mut news = Some(list().await?);
+    if news.as_ref().is_some_and(Vec::is_empty) {
+        tracing::warn!(
+            "no queue's name starts with `{prefix}` now; check the region and the account"
+        );
+    }
     let mut list_at = Instant::now();
     while !caller.halt.is_stopped() {
         if let Some(urls) = news.take() {

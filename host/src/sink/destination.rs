@@ -110,9 +110,35 @@ impl Destination {
             }
             (_, Compression::Gzip | Compression::Zstd) => true,
         };
-        is_known.then_some(()).ok_or_else(|| {
-            Error::Config(format!("{self} can't take that `--compress`; see `--help`"))
-        })
+        let problem = if is_known {
+            let Some(flag) = self.foreign_flag(options) else { return Ok(()) };
+            format!("`{flag}` has no effect on {self}; remove it, or correct `--to`")
+        } else {
+            format!("{self} can't take that `--compress`; see `--help`")
+        };
+        Err(Error::Config(problem))
+    }
+
+    /// One that was given, and is for another kind of destination.
+    fn foreign_flag(&self, options: &SinkOptions) -> Option<&'static str> {
+        let is_kafka = match self {
+            #[cfg(feature = "kafka")]
+            Self::Kafka { .. } => true,
+            _ => false,
+        };
+        let kafka = &options.kafka;
+        let flags = [
+            ("--drop-unknown-fields", options.drops_unknown_fields, matches!(self, Self::Glue(_))),
+            ("--http-header-env", !options.http_headers.is_empty(), matches!(self, Self::Http(_))),
+            ("--allow-topics", kafka.allow_topics.is_some(), is_kafka),
+            ("--kafka-tls", kafka.uses_tls, is_kafka),
+            ("--kafka-ca", kafka.ca.is_some(), is_kafka),
+            ("--kafka-sasl", kafka.sasl.is_some(), is_kafka),
+        ];
+        flags
+            .into_iter()
+            .find(|&(_, is_given, applies)| is_given && !applies)
+            .map(|(flag, ..)| flag)
     }
 
     pub async fn open(

@@ -8,6 +8,7 @@ mod embedding;
 mod faults;
 mod fifo;
 mod formats;
+mod kafka;
 mod kit;
 mod network_sinks;
 mod objects;

@@ -1,16 +1,13 @@
 //! One contract for every destination, and what is peculiar to those across a network.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Read};
-use std::process::Stdio;
 use std::time::Duration;
 
 use penstock_tests::data::{files, ids, lines_of, ndjson, record};
 use penstock_tests::http::HttpServer;
 use penstock_tests::process::Workspace;
-use penstock_tests::servers::{Server, python, python_command};
+use penstock_tests::servers::{Server, python};
 use penstock_tests::simulator::{Fault, Simulator};
-use serde_json::Value;
 
 use crate::select::select;
 use crate::{DRAIN, assert_each_once, assert_none_lost, filled, routing, scripted};
@@ -20,7 +17,7 @@ const NOW: Duration = Duration::ZERO;
 
 /// Every record arrives as it was, each key's in order where `is_ordered`, and only then is its
 /// message deleted. `read` gives what the destination holds, in its own order.
-fn contract(
+pub fn contract(
     workspace: Workspace,
     simulator: &Simulator,
     flags: &str,
@@ -246,94 +243,6 @@ fn no_4xx_or_redirect_is_a_delivery_and_no_secret_is_logged() {
     }
 }
 
-/// Serves a cluster until its input ends. Then it prints what its own consumer reads, each with the
-/// partition that its own murmur2 partitioner gives the key.
-const KAFKA: &str = r#"
-import json, sys
-from confluent_kafka import Consumer, Producer, TopicPartition
-producer = Producer({"test.mock.num.brokers": 3, "partitioner": "murmur2", "log_level": 0})
-brokers = ",".join(f"{b.host}:{b.port}" for b in producer.list_topics(timeout=30).brokers.values())
-print(brokers, flush=True)
-topics = sys.stdin.read().split()
-consumer = Consumer({"bootstrap.servers": brokers, "group.id": "g", "enable.partition.eof": True, "fetch.wait.max.ms": 10})
-partitions = [TopicPartition(t, p, 0) for t in topics for p in producer.list_topics(t, timeout=30).topics[t].partitions]
-consumer.assign(partitions)
-ends, usual = 0, {}
-while ends < len(partitions):
-    message = consumer.poll(60)
-    if message.error():
-        ends += 1
-        continue
-    key = message.key()
-    if key and key not in usual:
-        producer.produce("reference", b"", key, on_delivery=lambda _, sent: usual.update({key: sent.partition()}))
-        producer.flush()
-    origin = dict(message.headers())["penstock-origin"].decode()
-    print(json.dumps([message.value().decode(), message.topic(), message.partition(), usual.get(key), origin]))
-"#;
-
-fn with_kafka(topics: &str, produce: impl FnOnce(&str, &mut dyn FnMut() -> Vec<Value>)) {
-    let workspace = Workspace::offline();
-    let Some(mut command) = python_command(&workspace, KAFKA) else { return };
-    let mut cluster = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut output, mut brokers, mut input) =
-        (BufReader::new(cluster.stdout.take().unwrap()), String::new(), cluster.stdin.take());
-    output.read_line(&mut brokers).unwrap();
-    produce(brokers.trim(), &mut || {
-        std::io::Write::write_all(&mut input.take().unwrap(), topics.as_bytes()).unwrap();
-        output.by_ref().lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect()
-    });
-    assert!(cluster.wait().unwrap().success());
-}
-
-#[test]
-fn kafka_keeps_the_contract_with_the_partitions_of_librdkafka() {
-    for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
-        with_kafka("out", |brokers, consume| {
-            let simulator = Simulator::start(7);
-            contract(
-                simulator.workspace(),
-                &simulator,
-                &format!("--to kafka://{brokers}/out --compress {codec}"),
-                true,
-                |_| {
-                    let messages = consume();
-                    assert!(
-                        messages.iter().all(|message| message[2] == message[3]
-                            && message[4] == "s3://logs/contract")
-                    );
-                    messages.iter().map(|message| message[0].as_str().unwrap().into()).collect()
-                },
-            );
-        });
-    }
-}
-
-#[test]
-fn routes_choose_only_allowed_topics_and_unkeyed_records_spread() {
-    with_kafka("s200 s404", |brokers, consume| {
-        let workspace = Workspace::offline();
-        workspace.write("in", ndjson(0..1000));
-        let flags = format!(
-            "{} --allow-topics s2*,s404 --batch-size 2KiB --dead-letter dead",
-            routing(r#"{"route":"s{status}"}"#)
-        );
-        workspace
-            .run(&format!("run --from in --to kafka://{brokers}/out {flags}"))
-            .exits(0)
-            .counts(&[("dead_letters", 200)]);
-        let messages = consume();
-        assert!(
-            messages.len() == 800
-                && messages.iter().all(|message| message[0]
-                    .as_str()
-                    .unwrap()
-                    .contains(&message[1].as_str().unwrap().replace('s', "\"status\":")))
-        );
-        assert!((0..4).all(|partition| messages.iter().any(|message| message[2] == partition)));
-    });
-}
-
 #[test]
 fn the_lake_and_a_queue_work_on_minio_and_moto() {
     let Some((moto, minio)) = Server::moto().zip(Server::minio()) else { return };
@@ -373,10 +282,12 @@ glue.create_table(DatabaseName="db", TableInput={"Name": "t", "StorageDescriptor
         [good[0], good[0], good[1], good[1]]
     );
     let read = r#"
-import boto3, io, pyarrow.parquet as pq
+import boto3, pyarrow.parquet as pq
 s3 = boto3.client("s3")
 key = s3.list_objects_v2(Bucket="lake", Prefix="t/p=a%2Fb%3Ac/")["Contents"][0]["Key"]
-print(pq.read_table(io.BytesIO(s3.get_object(Bucket="lake", Key=key)["Body"].read())).to_pylist())"#;
+# From a file, since pyarrow can abort at exit while its threads hold a Python object.
+s3.download_file("lake", key, "written.parquet")
+print(pq.read_table("written.parquet").to_pylist())"#;
     assert_eq!(
         python(&workspace, read).unwrap().trim(),
         "[{'id': 1, 'at': datetime.datetime(2026, 1, 2, 3, 4, 5), 'tags': [('a', [1])]}]"

@@ -25,6 +25,8 @@ fn wrong_usage_exits_2_and_names_the_cure() {
         ("--from - --compress lz4", "can't take that `--compress`"),
         ("--from - --plugin https://127.0.0.1/a.wasm", "SHA-256"),
         ("--from sqs://a --to sqs://a", "same queue"),
+        ("--from - --to out --kafka-tls", "`--kafka-tls` has no effect on out"),
+        ("--from - --drop-unknown-fields", "has no effect on standard output"),
         ("--config a.toml --linger 1s", "set it in the file"),
         ("--from s3://logs --allow-buckets other", "--allow-buckets"),
     ] {

@@ -1,0 +1,214 @@
+"""Serves librdkafka's mock cluster, and prints its brokers. Its input names topics; at its end it
+prints what librdkafka's consumer reads, each with the partition that murmur2 gives the key.
+
+`moving` moves the leaders all the time, and takes brokers down. A SASL mechanism puts each broker
+behind TLS and a sign-in, which the mock lacks, and leaves the authority in `ca.pem`.
+"""
+
+import contextlib
+import ctypes
+import itertools
+import json
+import socket
+import ssl
+import struct
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import confluent_kafka
+import scramp
+import trustme
+from confluent_kafka import Consumer, Producer, TopicPartition
+
+BROKERS, PARTITIONS = (1, 2, 3), 4
+USER, PASSWORD = "writer", "hush, = é"
+HANDSHAKE, API_VERSIONS, AUTHENTICATE = 17, 18, 36
+UNSUPPORTED_MECHANISM, AUTHENTICATION_FAILED = 33, 58
+
+
+class Mock:
+    """The Python package has no binding for the cluster's controls."""
+
+    def __init__(self) -> None:
+        libraries = Path(confluent_kafka.__file__).parent.with_suffix(".libs")
+        self.library = library = ctypes.CDLL(str(next(libraries.glob("librdkafka*"))))
+        library.rd_kafka_new.restype = library.rd_kafka_mock_cluster_new.restype = ctypes.c_void_p
+        library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+        client = ctypes.c_void_p(library.rd_kafka_new(0, None, None, 0))
+        self.cluster = ctypes.c_void_p(library.rd_kafka_mock_cluster_new(client, len(BROKERS)))
+        addresses = library.rd_kafka_mock_cluster_bootstraps(self.cluster).decode().split(",")
+        self.ports = [int(address.split(":")[1]) for address in addresses]
+
+    def do(self, command: str, *arguments: object) -> None:
+        getattr(self.library, f"rd_kafka_mock_{command}")(self.cluster, *arguments)
+
+    def advertise(self, ports: list[int]) -> str:
+        for broker, port in zip(BROKERS, ports, strict=True):
+            self.do("broker_set_host_port", broker, b"127.0.0.1", port)
+        return ",".join(f"127.0.0.1:{port}" for port in ports)
+
+
+def move_leaders(mock: Mock, done: threading.Event) -> None:
+    for turn, broker in enumerate(itertools.cycle(BROKERS)):
+        others = [other for other in BROKERS if other != broker]
+        for partition in range(PARTITIONS):
+            mock.do("partition_set_leader", b"out", partition, others[(turn + partition) % 2])
+        if turn % 2:
+            mock.do("broker_set_down", broker)
+        is_done = done.wait(0.15)
+        mock.do("broker_set_up", broker)
+        if is_done:
+            return
+
+
+def receive(connection: socket.socket) -> bytes:
+    def exactly(count: int) -> bytes:
+        data = b""
+        while len(data) < count:
+            if not (more := connection.recv(count - len(data))):
+                raise ConnectionResetError
+            data += more
+        return data
+
+    return exactly(int.from_bytes(exactly(4)))
+
+
+def sized(data: bytes, width: int = 4) -> bytes:
+    return len(data).to_bytes(width) + data
+
+
+def with_sasl(reply: bytes) -> bytes:
+    """Adds both calls to an ApiVersions reply. The mock refuses the later, compact versions."""
+    error, count = struct.unpack_from(">hi", reply, 4)
+    added = struct.pack(">i6h", count + 2, HANDSHAKE, 0, 1, AUTHENTICATE, 0, 0)
+    return reply if error else reply[:6] + added + reply[10:]
+
+
+class SignIn:
+    def __init__(self, mechanism: str) -> None:
+        self.mechanism, self.is_done, self.has_begun = mechanism, False, False
+        if mechanism != "PLAIN":
+            scram = scramp.ScramMechanism(mechanism)
+            self.scram = scram.make_server({USER: scram.make_auth_info(PASSWORD)}.__getitem__)
+
+    def handshake(self, body: bytes) -> bytes:
+        offered = sized(self.mechanism.encode(), 2)
+        return struct.pack(">hi", 0 if body == offered else UNSUPPORTED_MECHANISM, 1) + offered
+
+    def authenticate(self, body: bytes) -> bytes:
+        try:
+            return struct.pack(">hh", 0, -1) + sized(self.step(body[4:].decode()).encode())
+        except (scramp.ScramException, PermissionError):
+            return struct.pack(">hhi", AUTHENTICATION_FAILED, -1, 0)
+
+    def step(self, message: str) -> str:
+        if self.mechanism == "PLAIN":
+            if message.split("\0")[1:] != [USER, PASSWORD]:
+                raise PermissionError
+            self.is_done = True
+            return ""
+        if not self.has_begun:
+            self.has_begun = True
+            self.scram.set_client_first(message)
+            return self.scram.get_server_first()
+        self.scram.set_client_final(message)
+        self.is_done = True
+        return self.scram.get_server_final()
+
+
+def guard(plain: socket.socket, tls: ssl.SSLContext, port: int, mechanism: str) -> None:
+    sign_in = SignIn(mechanism)
+    with (
+        contextlib.suppress(OSError),
+        tls.wrap_socket(plain, server_side=True) as client,
+        socket.create_connection(("127.0.0.1", port)) as broker,
+    ):
+        while True:
+            request = receive(client)
+            call, _, _, name_bytes = struct.unpack_from(">hhih", request)
+            correlation, body = request[4:8], request[10 + max(name_bytes, 0) :]
+            if call == HANDSHAKE:
+                reply = correlation + sign_in.handshake(body)
+            elif call == AUTHENTICATE:
+                reply = correlation + sign_in.authenticate(body)
+            elif call == API_VERSIONS or sign_in.is_done:
+                broker.sendall(sized(request))
+                reply = with_sasl(receive(broker)) if call == API_VERSIONS else receive(broker)
+            else:
+                return
+            client.sendall(sized(reply))
+
+
+def spawn(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def guarded(ports: list[int], mechanism: str) -> list[int]:
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path("ca.pem")
+    trustme.CA().cert_pem.write_to_path("other.pem")
+
+    def accept(listener: socket.socket, port: int) -> None:
+        while True:
+            spawn(guard, listener.accept()[0], tls, port, mechanism)
+
+    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in ports]
+    for listener, port in zip(listeners, ports, strict=True):
+        spawn(accept, listener, port)
+    return [listener.getsockname()[1] for listener in listeners]
+
+
+def consume(settings: dict[str, object], topics: list[str]) -> None:
+    producer = Producer(settings | {"partitioner": "murmur2"})
+    consumer = Consumer(
+        settings | {"group.id": "g", "enable.partition.eof": True, "fetch.wait.max.ms": 10}
+    )
+    consumer.assign(
+        [TopicPartition(*place, 0) for place in itertools.product(topics, range(PARTITIONS))]
+    )
+    ends = 0
+    usual: dict[bytes, int] = {}
+    while ends < len(topics) * PARTITIONS:
+        message = consumer.poll(60)
+        if message.error():
+            ends += 1
+            continue
+        key = message.key()
+        if key and key not in usual:
+            producer.produce(
+                "reference",
+                key=key,
+                on_delivery=lambda _, sent: usual.update({sent.key(): sent.partition()}),
+            )
+            producer.flush()
+        origin = dict(message.headers())["penstock-origin"].decode()
+        place = [message.topic(), message.partition(), usual.get(key)]
+        print(json.dumps([message.value().decode(), *place, origin]))
+
+
+def main(mode: str) -> None:
+    mock, done = Mock(), threading.Event()
+    mock.do("topic_create", b"out", PARTITIONS, len(BROKERS))
+    is_guarded = mode not in ("plain", "moving")
+    brokers = mock.advertise(guarded(mock.ports, mode) if is_guarded else mock.ports)
+    mover = spawn(move_leaders, mock, done) if mode == "moving" else None
+    print(brokers, flush=True)
+    topics = sys.stdin.read().split()
+    done.set()
+    if mover:
+        mover.join()
+    settings: dict[str, object] = {"bootstrap.servers": brokers, "log_level": 0}
+    if is_guarded:
+        # librdkafka signs in too, which checks the guard.
+        settings |= {"security.protocol": "sasl_ssl", "ssl.ca.location": "ca.pem"}
+        settings |= {"sasl.mechanism": mode, "sasl.username": USER, "sasl.password": PASSWORD}
+    consume(settings, topics)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,155 @@
+//! The Kafka sink against librdkafka's mock cluster.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use penstock_tests::data::{ids, ndjson};
+use penstock_tests::process::Workspace;
+use penstock_tests::servers::python_command;
+use penstock_tests::simulator::Simulator;
+use serde_json::Value;
+
+use crate::network_sinks::contract;
+use crate::{DRAIN, assert_none_lost, filled, routing};
+
+/// `produce` gets the brokers, the cluster's folder, and a way to read `topics` back.
+fn with_kafka(
+    mode: &str,
+    topics: &str,
+    produce: impl FnOnce(&str, &Path, &mut dyn FnMut() -> Vec<Value>),
+) {
+    let workspace = Workspace::offline();
+    let script = include_str!("../../peers/kafka_cluster.py");
+    let Some(mut command) = python_command(&workspace, script) else { return };
+    let mut cluster =
+        command.arg(mode).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut output, mut brokers, mut input) =
+        (BufReader::new(cluster.stdout.take().unwrap()), String::new(), cluster.stdin.take());
+    output.read_line(&mut brokers).unwrap();
+    produce(brokers.trim(), &workspace.path(""), &mut || {
+        input.take().unwrap().write_all(topics.as_bytes()).unwrap();
+        output.by_ref().lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect()
+    });
+    assert!(cluster.wait().unwrap().success());
+}
+
+fn values(messages: &[Value]) -> Vec<String> {
+    messages.iter().map(|message| message[0].as_str().unwrap().into()).collect()
+}
+
+#[test]
+fn kafka_keeps_the_contract_with_the_partitions_of_librdkafka() {
+    for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
+        with_kafka("plain", "out", |brokers, _, consume| {
+            let simulator = Simulator::start(7);
+            contract(
+                simulator.workspace(),
+                &simulator,
+                &format!("--to kafka://{brokers}/out --compress {codec}"),
+                true,
+                |_| {
+                    let messages = consume();
+                    assert!(
+                        messages.iter().all(|message| message[2] == message[3]
+                            && message[4] == "s3://logs/contract")
+                    );
+                    values(&messages)
+                },
+            );
+        });
+    }
+}
+
+#[test]
+fn routes_choose_only_allowed_topics_and_unkeyed_records_spread() {
+    with_kafka("plain", "s200 s404", |brokers, _, consume| {
+        let workspace = Workspace::offline();
+        workspace.write("in", ndjson(0..1000));
+        let flags = format!(
+            "{} --allow-topics s2*,s404 --batch-size 2KiB --dead-letter dead",
+            routing(r#"{"route":"s{status}"}"#)
+        );
+        workspace
+            .run(&format!("run --from in --to kafka://{brokers}/out {flags}"))
+            .exits(0)
+            .counts(&[("dead_letters", 200)]);
+        let messages = consume();
+        assert!(
+            messages.len() == 800
+                && messages.iter().all(|message| message[0]
+                    .as_str()
+                    .unwrap()
+                    .contains(&message[1].as_str().unwrap().replace('s', "\"status\":")))
+        );
+        assert!((0..4).all(|partition| messages.iter().any(|message| message[2] == partition)));
+    });
+}
+
+#[test]
+fn leaders_that_move_and_brokers_that_go_down_lose_nothing_and_keep_each_key_in_order() {
+    with_kafka("moving", "out", |brokers, _, consume| {
+        let workspace = Workspace::offline();
+        let keyed = routing(r#"{"key":"{status}"}"#);
+        let command = format!("run --from - --to kafka://{brokers}/out --batch-size 2KiB {keyed}");
+        let mut running = workspace.start_with(&command, |command| command.stdin(Stdio::piped()));
+        let mut input = running.child.stdin.take().unwrap();
+        for first in (0..2000).step_by(50) {
+            input.write_all(&ndjson(first..first + 50)).unwrap();
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        drop(input);
+        running.wait().exits(0);
+        let lines = values(&consume());
+        assert_none_lost(&lines, 2000);
+        // A retry may repeat a record, but the first of each must come in order.
+        let mut is_seen = [false; 2000];
+        let firsts: Vec<_> = ids(&lines)
+            .into_iter()
+            .filter(|&id| !std::mem::replace(&mut is_seen[id], true))
+            .collect();
+        for key in [0..3, 3..4, 4..5] {
+            assert!(firsts.iter().filter(|&id| key.contains(&(id % 5))).is_sorted());
+        }
+    });
+}
+
+#[test]
+fn each_way_of_signing_in_works_over_tls_and_a_wrong_one_deletes_nothing() {
+    for (mechanism, other) in
+        [("plain", "scram-sha-256"), ("scram-sha-256", "plain"), ("scram-sha-512", "plain")]
+    {
+        with_kafka(&mechanism.to_uppercase(), "out", |brokers, folder, consume| {
+            let workspace = |simulator: &Simulator| {
+                simulator
+                    .workspace()
+                    .with("RIGHT", "hush, = é")
+                    .with("WRONG", "hush")
+                    .with("PENSTOCK_LOG", "debug")
+            };
+            let flags = |ca: &str, mechanism: &str, password: &str| {
+                format!(
+                    "--to kafka://{brokers}/out --kafka-ca {} --kafka-sasl {mechanism} --kafka-user writer --kafka-password-env {password}",
+                    folder.join(ca).display()
+                )
+            };
+            for (flags, cure) in [
+                (flags("ca.pem", mechanism, "WRONG"), "SASL"),
+                (flags("ca.pem", other, "RIGHT"), "SASL"),
+                (flags("other.pem", mechanism, "RIGHT"), "--kafka-ca"),
+            ] {
+                let simulator = filled(1, 1);
+                let run =
+                    workspace(&simulator).run(&format!("{DRAIN} {flags}")).exits(1).says(&[cure]);
+                assert!(
+                    !run.stderr.contains("hush") && simulator.left() == (1, 0),
+                    "{}",
+                    run.stderr
+                );
+            }
+            let (simulator, flags) = (Simulator::start(7), flags("ca.pem", mechanism, "RIGHT"));
+            contract(workspace(&simulator), &simulator, &flags, true, |_| values(&consume()));
+        });
+    }
+}
