@@ -193,6 +193,8 @@ fn check_refuses_pipelines_that_clash_and_addresses_that_are_none() {
         ("from = '-'", "only one pipeline"),
         ("from = 'in'\ndead_letter = 'out/dead'", "pipeline `a`"),
         ("from = 'in'\nrole_arn = 'junk'", "role/NAME"),
+        ("from = 'in'\nbatch_size = 'junk'", "line 6: invalid value 'junk' for `batch_size`"),
+        ("from = 'in'\nkafka_tls = true", "line 6: `kafka_tls` has no effect"),
         ("from = 'in'\nendpoint_url = 'junk'", "https://"),
         ("from = 'in'\n[host]\nmetrics = 'junk'", "HOST:PORT"),
     ] {

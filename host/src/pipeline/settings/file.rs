@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::path::Path;
 
-use clap::Args;
+use clap::{Args, Command};
 use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{HostArgs, Misuse, PipelineArgs, Setting, nearest, parse, unknown};
+use super::{HostArgs, Misuse, PipelineArgs, Setting, command, nearest, parse, unknown};
 use crate::error::{Error, Result, printable};
 use crate::format::text_of;
 use crate::pipeline::config::{PipelineConfig, find_clash};
@@ -88,8 +88,30 @@ fn locate(Misuse(flag, what): Misuse, located: &Located, table: Range<usize>) ->
             .iter()
             .find(|((name, _), _)| is_named(name))
             .map_or(table, |(_, span)| span.clone()),
-        what,
+        with_keys(what),
     )
+}
+
+/// Spells each flag that an error names as the file does.
+fn with_keys(mut what: String) -> String {
+    let commands = [command::<PipelineArgs>(), command::<HostArgs>()];
+    for flag in commands.iter().flat_map(Command::get_arguments) {
+        let Some(name) = flag.get_long() else { continue };
+        let key = match name {
+            "plugin" => "`plugins`".into(),
+            "plugin-config" => "`config`".into(),
+            "plugin-sha256" => "`sha256`".into(),
+            _ => format!("`{}`", name.replace('-', "_")),
+        };
+        let value =
+            flag.get_value_names().and_then(<[_]>::first).map_or("", |value| value.as_str());
+        for spelling in
+            [format!("`--{name}`"), format!("'--{name}'"), format!("'--{name} <{value}>'")]
+        {
+            what = what.replace(&spelling, &key);
+        }
+    }
+    what
 }
 
 fn table<'a, 'b>(value: &'a Spanned<DeValue<'b>>) -> Result<&'a DeTable<'b>, Fault> {

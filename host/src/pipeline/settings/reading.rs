@@ -20,7 +20,7 @@ pub(crate) struct KeyArgs {
     /// Read only keys that match. `*` matches any text, `/` too
     #[arg(long, value_name = "PATTERN")]
     include: Vec<String>,
-    /// Skip keys that match, and delete their messages
+    /// Skip keys that match. A message that announces one is deleted
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<String>,
 }
