@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use penstock_guest::json::keys::Keys;
+use penstock_guest::json::scan;
 use serde_json::value::RawValue;
 
 use super::column::{Column, Misfit, Values, fill};
@@ -40,10 +42,14 @@ impl JsonKeys {
     }
 
     #[inline]
-    fn position(&self, columns: &[Column], key: &str) -> Option<usize> {
+    fn position<'a>(
+        &'a self,
+        names: impl Iterator<Item = &'a str> + Clone,
+        key: &str,
+    ) -> Option<usize> {
         // Most keys are those of columns that the query does not need.
-        let has_its_length = |column: &Column| column.field.name().len() == key.len();
-        if self.mappings.is_empty() && !columns.iter().any(has_its_length) && key.is_ascii() {
+        let has_its_length = |name: &str| name.len() == key.len();
+        if self.mappings.is_empty() && !names.clone().any(has_its_length) && key.is_ascii() {
             return None;
         }
         let key: Cow<'_, str> = if self.has_dots && key.contains('.') {
@@ -51,7 +57,7 @@ impl JsonKeys {
         } else {
             key.into()
         };
-        let mut keys = columns.iter().map(|column| self.key_of(column.field.name()));
+        let mut keys = names.map(|name| self.key_of(name));
         let is_alike = |wanted: &str| {
             wanted.eq_ignore_ascii_case(&key)
                 || !key.is_ascii() && wanted.to_lowercase() == key.to_lowercase()
@@ -67,15 +73,46 @@ impl JsonKeys {
         row: usize,
         object: &str,
     ) -> Option<Result<(), Misfit>> {
-        let result = each_member(object, |key, value| match self.position(columns, key) {
-            Some(position) if columns[position].len() == row => {
-                self.push(&mut columns[position], value)
+        let result = each_member(object, |key, value| {
+            match self.position(columns.iter().map(|column| column.field.name().as_str()), key) {
+                Some(position) if columns[position].len() == row => {
+                    self.push(&mut columns[position], value)
+                }
+                None if self.refuses_unknown && value != "null" => Err(Misfit::Unknown(key.into())),
+                _ => Ok(()),
             }
-            None if self.refuses_unknown && value != "null" => Err(Misfit::Unknown(key.into())),
-            _ => Ok(()),
         })?;
         fill(columns, row + 1);
         Some(result)
+    }
+
+    /// As [`push_row`](Self::push_row) for one row after another, and quicker where they repeat
+    /// their keys. It passes over every key without a column.
+    pub fn row_pusher(
+        &self,
+        columns: &mut [Column],
+    ) -> impl FnMut(usize, &str) -> Option<Result<(), Misfit>> {
+        let names: Vec<_> = columns.iter().map(|column| column.field.name().clone()).collect();
+        let mut seen = Keys::default();
+        move |row, object| {
+            let (bytes, mut result) = (object.as_bytes(), Ok(()));
+            let position = |key: scan::Key| {
+                self.position(names.iter().map(String::as_str), &key.text(object)?)
+            };
+            let member = |position: Option<usize>, start| {
+                let end = scan::value(bytes, start)?;
+                if let Some(column) = position.map(|position| &mut columns[position])
+                    && column.len() == row
+                    && result.is_ok()
+                {
+                    result = self.push(column, object.get(start..end)?);
+                }
+                Some(end)
+            };
+            scan::whole(bytes, |at| seen.members(bytes, at, position, member))?;
+            fill(columns, row + 1);
+            Some(result)
+        }
     }
 
     fn push(&self, column: &mut Column, value: &str) -> Result<(), Misfit> {

@@ -16,7 +16,7 @@ pub(crate) use claim::{Claim, Claims};
 pub(crate) use cpu::{Cpu, Pace};
 pub(crate) use fair::Permit;
 use fair::{Account, FairSemaphore, Membership};
-use threads::Threads;
+pub(crate) use threads::Threads;
 
 use crate::error::{Error, Result};
 use crate::stats::Stats;

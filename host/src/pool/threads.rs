@@ -1,4 +1,5 @@
-//! At most one blocking thread a core, each of which goes from job to job without sleeping.
+//! A bounded set of blocking threads, each of which goes from job to job without sleeping. On a busy
+//! machine, a `spawn_blocking` for each job starts ever more threads, and each takes memory.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -8,7 +9,7 @@ use tokio::sync::oneshot;
 
 use crate::sync::lock;
 
-pub(super) struct Threads {
+pub(crate) struct Threads {
     pub count: usize,
     state: Mutex<State>,
 }

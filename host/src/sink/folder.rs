@@ -9,16 +9,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::Semaphore;
 
 use super::direct::DirectWriter;
 use super::{Delivery, Profile, Sink, Style};
 use crate::aws::{Call, CallError};
 use crate::error::{Error, Result};
-use crate::sync::joined;
+use crate::pool::Threads;
 
 /// Each takes a thread, and a thread takes memory that the budget does not count.
-const MAX_WRITES: usize = 32;
+const MAX_WRITES: usize = 16;
 
 #[derive(Clone)]
 pub(super) struct Folder {
@@ -27,7 +26,7 @@ pub(super) struct Folder {
     permissions: u32,
     style: Style,
     call: Call,
-    writes: Arc<Semaphore>,
+    writes: Arc<Threads>,
 }
 
 impl Folder {
@@ -45,7 +44,7 @@ impl Folder {
             permissions: if is_private { 0o700 } else { 0o777 },
             style,
             call: call.clone(),
-            writes: Arc::new(Semaphore::new(MAX_WRITES)),
+            writes: Threads::new(MAX_WRITES),
         };
         let existing =
             folder.root.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(&folder.root);
@@ -96,9 +95,8 @@ impl Sink for Folder {
     }
 
     async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
-        let _turn = self.writes.acquire().await;
         let (folder, delivery) = (self.clone(), delivery.clone());
-        joined(tokio::task::spawn_blocking(move || folder.write_file(&delivery)).await)
-            .map_err(|error| self.call.io_error(&error))
+        let written = self.writes.run(move || folder.write_file(&delivery)).await;
+        written.map_err(|error| self.call.io_error(&error))
     }
 }

@@ -193,14 +193,14 @@ impl Task {
             }
             _ => (&no_keys, false),
         };
+        let mut push_row = keys.row_pusher(&mut columns);
         for (row, line) in lines.iter().enumerate() {
-            let pushed = keys.push_row(&mut columns, row, &text_of(line));
-            let pushed = pushed
-                .or_else(|| keys.push_row(&mut columns, row, "{}").filter(|_| ignores_malformed));
-            pushed
+            push_row(row, &text_of(line))
+                .or_else(|| push_row(row, "{}").filter(|_| ignores_malformed))
                 .ok_or_else(|| failed(&self.object, "a record is no JSON object"))?
                 .map_err(|misfit| self.misfit(misfit))?;
         }
+        drop(push_row);
         self.finish_columns(columns, lines.len())
     }
 }

@@ -163,7 +163,8 @@ fn ten_thousand_routes_stay_within_the_budget_and_few_open_files() {
         routing(r#"{"route":"id={id}"}"#)
     ));
     running.limit_open_files(1024);
-    assert!(running.peak_rss() < 256 << 20);
+    let peak = running.peak_rss();
+    assert!(peak < 256 << 20, "the peak was {} MiB", peak >> 20);
     running.wait().exits(0);
     assert_eq!(files(&workspace.path("out")).len(), 10_000);
 }
