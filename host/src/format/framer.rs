@@ -114,3 +114,13 @@ pub(crate) fn text_of(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes)
         .map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::Borrowed)
 }
+
+/// As [`text_of`] for each, with one check for all where they are UTF-8.
+pub(crate) fn texts_of(lines: &Packed) -> impl Iterator<Item = Cow<'_, str>> {
+    let (all, mut end) = (str::from_utf8(lines.data()).ok(), 0);
+    lines.iter().map(move |line| {
+        let start = end;
+        end += line.len() + 1;
+        all.map_or_else(|| text_of(line), |all| all[start..end - 1].into())
+    })
+}

@@ -18,7 +18,7 @@ mod w3c;
 pub(crate) use self::parquet::{ParquetRows, ParquetStep, is_guarding};
 pub(crate) use codec::compression_of;
 pub(crate) use decoder::{Decoder, Step};
-pub(crate) use framer::{Decoded, text_of};
+pub(crate) use framer::{Decoded, text_of, texts_of};
 pub(crate) use json::members::{each_member, unquoted};
 pub(crate) use options::{CsvHeader, DecodeOptions, Format};
 

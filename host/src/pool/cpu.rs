@@ -10,8 +10,8 @@ use tokio::sync::Notify;
 use super::fair::Account;
 use super::threads::Threads;
 
-/// One job runs and one stands by, or a core would idle while the next is being chosen.
-pub(super) const TURNS_PER_CORE: usize = 2;
+/// One job runs and the others stand by, or a core would idle while the next is being chosen.
+pub(super) const TURNS_PER_CORE: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Cpu {
@@ -82,7 +82,7 @@ impl Cpu {
             tokio::task::coop::consume_budget().await;
             done
         } else {
-            self.threads.run(job).await
+            self.threads.run(self.turns.spent(), job).await
         };
         pace.note(time);
         output

@@ -168,6 +168,11 @@ impl Account {
         self.0.cap
     }
 
+    /// The time that it has used for its weight, as a rank among accounts.
+    pub fn spent(&self) -> u64 {
+        self.0.spent.load(Relaxed)
+    }
+
     pub fn spend(&self, time: Duration) {
         self.0.spent.fetch_add(time.as_nanos() as u64 / self.0.weight as u64, Relaxed);
     }

@@ -100,3 +100,19 @@ async fn only_the_oldest_reader_overdraws() {
     drop(old);
     assert!(poll!(&mut growing).is_ready());
 }
+
+#[tokio::test]
+async fn waiting_jobs_run_by_rank_and_then_by_arrival() {
+    let (threads, order) = (Threads::new(1), Arc::new(std::sync::Mutex::new(String::new())));
+    let (open, gate) = std::sync::mpsc::channel();
+    let mut first = pin!(threads.run(0, move || gate.recv()));
+    let jobs = [(7, 'c'), (3, 'a'), (7, 'd'), (3, 'b')].map(|(rank, name)| {
+        let order = order.clone();
+        threads.run(rank, move || order.lock().unwrap().push(name))
+    });
+    let mut rest = pin!(futures::future::join_all(jobs));
+    assert!(poll!(&mut first).is_pending() && poll!(&mut rest).is_pending());
+    open.send(()).unwrap();
+    rest.await;
+    assert_eq!(*order.lock().unwrap(), "abcd");
+}

@@ -1,7 +1,7 @@
 //! A bounded set of blocking threads, each of which goes from job to job without sleeping. On a busy
 //! machine, a `spawn_blocking` for each job starts ever more threads, and each takes memory.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex};
 
@@ -16,7 +16,9 @@ pub(crate) struct Threads {
 
 #[derive(Default)]
 struct State {
-    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    /// By rank, and then by arrival.
+    jobs: BTreeMap<(u64, u64), Box<dyn FnOnce() + Send>>,
+    arrivals: u64,
     running: usize,
 }
 
@@ -25,16 +27,19 @@ impl Threads {
         Arc::new(Self { count, state: Mutex::default() })
     }
 
+    /// Of the jobs that wait, the lowest `rank` goes first.
     pub async fn run<T: Send + 'static>(
         self: &Arc<Self>,
+        rank: u64,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
         let (report, outcome) = oneshot::channel();
         let needs_a_thread = {
             let mut state = lock(&self.state);
-            state
-                .jobs
-                .push_back(Box::new(|| drop(report.send(catch_unwind(AssertUnwindSafe(job))))));
+            state.arrivals += 1;
+            let place = (rank, state.arrivals);
+            let job = || drop(report.send(catch_unwind(AssertUnwindSafe(job))));
+            state.jobs.insert(place, Box::new(job));
             let needs_a_thread = state.running < self.count;
             state.running += usize::from(needs_a_thread);
             needs_a_thread
@@ -53,7 +58,7 @@ impl Threads {
 
     fn next(&self) -> Option<Box<dyn FnOnce() + Send>> {
         let mut state = lock(&self.state);
-        let job = state.jobs.pop_front();
+        let job = state.jobs.pop_first().map(|(_, job)| job);
         state.running -= usize::from(job.is_none());
         job
     }

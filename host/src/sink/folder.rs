@@ -96,7 +96,7 @@ impl Sink for Folder {
 
     async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
         let (folder, delivery) = (self.clone(), delivery.clone());
-        let written = self.writes.run(move || folder.write_file(&delivery)).await;
+        let written = self.writes.run(0, move || folder.write_file(&delivery)).await;
         written.map_err(|error| self.call.io_error(&error))
     }
 }

@@ -10,7 +10,7 @@ use super::scan::{Outlet, Piece, Task};
 use super::{failed, unread};
 use crate::catalog::{Column, JsonKeys, Layout, Misfit};
 use crate::error::{Error, Result};
-use crate::format::{DecodeOptions, Decoded, Decoder, Format, text_of};
+use crate::format::{DecodeOptions, Decoded, Decoder, Format, text_of, texts_of};
 use crate::objects::Reader;
 use crate::record::Packed;
 
@@ -194,8 +194,8 @@ impl Task {
             _ => (&no_keys, false),
         };
         let mut push_row = keys.row_pusher(&mut columns);
-        for (row, line) in lines.iter().enumerate() {
-            push_row(row, &text_of(line))
+        for (row, line) in texts_of(lines).enumerate() {
+            push_row(row, &line)
                 .or_else(|| push_row(row, "{}").filter(|_| ignores_malformed))
                 .ok_or_else(|| failed(&self.object, "a record is no JSON object"))?
                 .map_err(|misfit| self.misfit(misfit))?;

@@ -8,7 +8,8 @@ mod shape;
 
 use penstock_guest::json::keys::Keys;
 use scan::{
-    Nesting, Scan, after, is_deeper_than, is_space, object_line, scan, skip_space, write_line,
+    Nesting, Scan, after, is_deeper_than, is_space, is_utf8, object_line, scan, skip_space,
+    write_line,
 };
 use shape::{CLOUDTRAIL, Shape};
 
@@ -92,7 +93,7 @@ impl Json {
             )
             && let line = &rest[..length]
             && (line[1] == b'"' && line[2] != b'R' || after(line, &CLOUDTRAIL).is_none())
-            && (line.is_ascii() || str::from_utf8(line).is_ok())
+            && is_utf8(line)
             && !is_deeper_than(line, self.max_depth)
         {
             output.push(line);
@@ -302,7 +303,7 @@ impl Json {
     fn emit(&self, value: &[u8], output: &mut Decoded) {
         if value.len() > self.max_bytes {
             output.reject_oversized(self.max_bytes);
-        } else if str::from_utf8(value).is_err() {
+        } else if !is_utf8(value) {
             output.reject("it is not UTF-8 (set `--encoding`)".into(), value);
         } else if is_deeper_than(value, self.max_depth) {
             let reason =

@@ -22,6 +22,16 @@ pub(super) fn object_line(input: &[u8], keys: &mut Keys<()>) -> Option<usize> {
         .then_some(line.len())
 }
 
+/// The standard library ends its checks byte by byte, which is a fifth of a short line's cost.
+pub(super) fn is_utf8(line: &[u8]) -> bool {
+    const HIGH_BITS: u128 = u128::MAX / 255 * 0x80;
+    let is_ascii = line.last_chunk().is_some_and(|&last| {
+        let words = line.as_chunks().0.iter().map(|&word| u128::from_ne_bytes(word));
+        words.fold(u128::from_ne_bytes(last), |all, word| all | word) & HIGH_BITS == 0
+    });
+    is_ascii || str::from_utf8(line).is_ok()
+}
+
 pub(super) fn scan(input: &[u8]) -> Scan {
     if let Some(b'{' | b'[') = input.first()
         && let Some(length) = quick::value(input, 0)
@@ -121,4 +131,20 @@ pub(super) fn write_line(output: &mut Vec<u8>, value: &[u8]) {
     }
     let mut nesting = Nesting::default();
     output.extend(value.iter().filter(|&&byte| !(nesting.pass(byte) && is_space(byte))));
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_bad_byte_is_found_at_any_place_in_a_line() {
+        for length in 1..70 {
+            assert!(super::is_utf8(&vec![b'a'; length]));
+            assert!(super::is_utf8("é".repeat(length).as_bytes()));
+            for place in 0..length {
+                let mut line = vec![b'a'; length];
+                line[place] = 0xe9;
+                assert!(!super::is_utf8(&line), "{place} of {length}");
+            }
+        }
+    }
 }
