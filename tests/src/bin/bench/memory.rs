@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use penstock_tests::data::ndjson;
 use penstock_tests::simulator::Simulator;
 
-use crate::Outcome;
+use crate::{Outcome, in_turns};
 
 const LARGE_BYTES: usize = 1 << 30;
 const MAX_RSS_MIB: f64 = 200.0;
@@ -35,9 +35,14 @@ pub fn run() -> Vec<Outcome> {
         ("NDJSON, timed after its pipe has stalled for 10 s", Workload::Stalled),
     ];
     let results = workloads.map(|(name, workload)| {
-        let [(small_rss, short), (large_rss, long)] =
-            [LARGE_BYTES / 10, LARGE_BYTES].map(|bytes| measure(workload, bytes));
-        let (small, large, ratio) = (small_rss >> 20, large_rss >> 20, long / short);
+        let (mut small, mut large) = (0, 0);
+        let [short, long] = in_turns(3, || {
+            let [(small_rss, short), (large_rss, long)] =
+                [LARGE_BYTES / 10, LARGE_BYTES].map(|bytes| measure(workload, bytes));
+            (small, large) = (small.max(small_rss >> 20), large.max(large_rss >> 20));
+            [short, long]
+        });
+        let ratio = long / short;
         println!(
             "| {name} | {small} MiB | {large} MiB | {short:.2} s | {long:.2} s | {ratio:.1} |"
         );

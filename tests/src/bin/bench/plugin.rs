@@ -13,7 +13,7 @@ use penstock_tests::data::record;
 use penstock_tests::kit::author;
 use penstock_tests::process::Workspace;
 
-use crate::{Outcome, median, timed, with_cpu};
+use crate::{Outcome, in_turns, timed, with_cpu};
 
 const RECORD_BYTES: usize = 200;
 /// About what the host passes in one call.
@@ -44,12 +44,11 @@ fn added(workspace: &Workspace, plugin: &str, copies: usize, blocks: usize) -> f
         };
         with_cpu(|| run().exits(0).counts(&[("records_written", (blocks * BATCH) as u64)])).1
     };
-    let difference = |_| {
-        cpu("many", copies, blocks + 1) - cpu("one", copies, 1) - cpu("many", 0, blocks + 1)
-            + cpu("one", 0, 1)
-    };
     cpu("one", copies, 1);
-    median((0..5).map(difference).collect()) * 1e9 / (copies * blocks * BATCH) as f64
+    let difference =
+        cpu("many", copies, blocks + 1) - cpu("one", copies, 1) - cpu("many", 0, blocks + 1)
+            + cpu("one", 0, 1);
+    difference * 1e9 / (copies * blocks * BATCH) as f64
 }
 
 /// The same code and the same batch loop.
@@ -88,15 +87,9 @@ fn native(blocks: usize) -> f64 {
         keys: none(),
         attributes: Vec::new(),
     };
-    let run = |_| {
-        timed(|| {
-            (0..blocks).for_each(|_| {
-                assert_eq!(Exported::<Redact>::transform(batch.clone()).emitted.ends.len(), BATCH)
-            })
-        })
-        .1
-    };
-    median((0..5).map(run).collect()) * 1e9 / (blocks * BATCH) as f64
+    let transform =
+        |_| assert_eq!(Exported::<Redact>::transform(batch.clone()).emitted.ends.len(), BATCH);
+    timed(|| (0..blocks).for_each(transform)).1 * 1e9 / (blocks * BATCH) as f64
 }
 
 fn interpreted(language: &str, file: &str, source: &str) -> f64 {
@@ -104,21 +97,17 @@ fn interpreted(language: &str, file: &str, source: &str) -> f64 {
     workspace.run(&format!("plugin new mine --lang {language}")).exits(0);
     workspace.write(&format!("mine/{file}"), source);
     workspace.run("plugin build mine").exits(0);
-    added(&workspace, "--plugin mine/mine.wasm", 1, 10)
+    in_turns(5, || [added(&workspace, "--plugin mine/mine.wasm", 1, 10)])[0]
 }
 
 pub fn run() -> Vec<Outcome> {
     let workspace = Workspace::offline();
-    let keep = added(&workspace, "--plugin test-guests/keep.wasm", 8, 2000);
-    let (redact, native) = (
-        added(
-            &workspace,
-            &format!("--plugin guests/redact.wasm --plugin-config '{CONFIG}'"),
-            1,
-            1500,
-        ),
-        native(500),
-    );
+    let [keep] = in_turns(5, || [added(&workspace, "--plugin test-guests/keep.wasm", 8, 2000)]);
+    let redact = format!("--plugin guests/redact.wasm --plugin-config '{CONFIG}'");
+    let [redact, native, slowdown] = in_turns(7, || {
+        let (sandboxed, native) = (added(&workspace, &redact, 1, 1500), native(1500));
+        [sandboxed, native, sandboxed / native]
+    });
     let python = interpreted(
         "python",
         "plugin.py",
@@ -141,6 +130,6 @@ pub fn run() -> Vec<Outcome> {
     }
     vec![
         Outcome::at_most("plugin: keeping a record, in ns", keep, 15.0),
-        Outcome::at_most("plugin: redact in the sandbox, over native", redact / native, 1.5),
+        Outcome::at_most("plugin: redact in the sandbox, over native", slowdown, 1.5),
     ]
 }
