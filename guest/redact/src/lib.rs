@@ -3,8 +3,6 @@
 //!
 //! Configuration: `{"fields": ["ip", "user.email"]}`.
 
-use std::ops::Range;
-
 use penstock_guest::json::Paths;
 use penstock_guest::{Output, Record, Reject, Transform, Verdict};
 use serde::Deserialize;
@@ -19,7 +17,6 @@ struct Config {
 #[serde(try_from = "Config")]
 pub struct Redact {
     fields: Paths,
-    found: Vec<Range<usize>>,
 }
 
 impl TryFrom<Config> for Redact {
@@ -29,26 +26,17 @@ impl TryFrom<Config> for Redact {
         if fields.is_empty() || fields.iter().any(String::is_empty) {
             return Err(r#"`fields` must name what to redact, as in {"fields":["ip"]}"#);
         }
-        Ok(Self { fields: fields.into(), found: Vec::new() })
+        Ok(Self { fields: fields.into() })
     }
 }
 
 impl Transform for Redact {
+    #[inline(always)]
     fn transform(&mut self, record: &Record<'_>, output: &mut Output) -> Result<Verdict, Reject> {
-        self.found.clear();
-        self.fields.find(record.text()?, |_, value| self.found.push(value))?;
-        if self.found.is_empty() {
-            return Ok(Verdict::Keep);
+        for value in self.fields.find(record)? {
+            output.replace(value.range.clone(), r#""[REDACTED]""#);
         }
-        Ok(output.emit_with(|buffer| {
-            let mut copied = 0;
-            for value in &self.found {
-                buffer.extend_from_slice(&record.body()[copied..value.start]);
-                buffer.extend_from_slice(br#""[REDACTED]""#);
-                copied = value.end;
-            }
-            buffer.extend_from_slice(&record.body()[copied..]);
-        }))
+        Ok(Verdict::Keep)
     }
 }
 
@@ -88,12 +76,19 @@ mod tests {
             r#"{"id":1,"iq":"a","usex":{"mail":1},"note":"the last of them"}"#,
             r#"{"ip":1,"id":"a","user":{"mail":1},"note":"the last of them"}"#,
             r#"{"ip":1,"id":"a","user":{"mail":1},"note":"the last of them",}"#,
+            r#"{"ip":1,"id":"a","user":{"mail":1},"note":"the last of them"} {"ip":2}"#,
+            r#"{"ip":1,"ip":"a","ip":null,"ip":2,"ip":3,"user":4}"#,
+            r#"{"ip":1,"ip":"a","ip":null,"ip":2,"ip":3,"user":4}}"#,
+            r#"{"ip":1,"ip":"a","ip":null,"ip":2,"ip":3,"user":{"mail":4}}"#,
             r#"{"ip":1{"ip":"a","user":{"mail":1},"note":"the last of them"}"#,
         ];
         let mut plugin = configure::<Redact>(r#"{"fields":["ip","user.mail"]}"#).unwrap();
         for pair in records.iter().flat_map(|first| records.map(|second| [*first, second])) {
             let alone: Vec<_> = pair.iter().flat_map(|record| redact(record).records).collect();
-            assert_eq!(transform(&mut plugin, &pair).records, alone);
+            // Only a record with others after it is read in wide steps.
+            let last = format!("{:200}", "0");
+            let together = transform(&mut plugin, &[pair[0], pair[1], &last]).records;
+            assert_eq!(together, [alone, vec![last]].concat());
         }
     }
 

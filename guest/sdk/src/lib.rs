@@ -27,7 +27,13 @@ pub mod bindings;
 pub mod export;
 pub mod json;
 pub mod log;
+mod output;
+#[doc(hidden)]
+pub mod outputs;
+mod packed;
 mod policy;
+mod record;
+mod reject;
 pub mod testing;
 mod transform;
 
@@ -36,5 +42,8 @@ pub use bindings::penstock::plugin::types::{
     FailureClass, Limits, Message, MessageAction, Object, Origin, Queue, ReceivePlan, Setup,
 };
 pub use export::setup;
+pub use output::{Output, Verdict};
 pub use policy::{ClassifyFailure, ClassifyMessage, Drain, attribute};
-pub use transform::{Output, Record, Reject, Transform, Verdict};
+pub use record::Record;
+pub use reject::Reject;
+pub use transform::Transform;

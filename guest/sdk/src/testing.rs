@@ -2,9 +2,9 @@
 
 use serde::de::DeserializeOwned;
 
-use crate::bindings::penstock::plugin::types::{Batch, Labels, OriginRun, Packed};
-use crate::transform::{EMIT, KEEP, apply};
-use crate::{Origin, Transform};
+use crate::bindings::penstock::plugin::types::{Batch, BatchReply, Labels, OriginRun, Packed};
+use crate::transform::apply;
+use crate::{Origin, Transform, outputs};
 
 /// Builds a plugin from its JSON configuration, as the host does.
 pub fn configure<P: DeserializeOwned>(config: &str) -> Result<P, String> {
@@ -27,6 +27,30 @@ pub struct Transformed {
 
 /// Passes `records` to a transform as one batch.
 pub fn transform(plugin: &mut impl Transform, records: &[impl AsRef<[u8]>]) -> Transformed {
+    let (reply, output) = pass(plugin, &batch_of(records));
+    let (text, positions) =
+        (|bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(), 0..output.ends.len());
+    Transformed {
+        routes: positions.clone().map(|position| reply.routes.get(position).map(text)).collect(),
+        keys: positions.clone().map(|position| reply.keys.get(position).map(Vec::from)).collect(),
+        records: positions.map(|position| text(output.get(position))).collect(),
+        rejects: reply.reasons,
+    }
+}
+
+/// The reply, and the records that go on.
+#[doc(hidden)]
+pub fn pass(plugin: &mut impl Transform, batch: &Batch) -> (BatchReply, Packed) {
+    let reply = apply(plugin, batch);
+    let [given, emitted] =
+        [&batch.records, &reply.emitted].map(|items| (&*items.data, &*items.ends));
+    let (data, ends) = outputs::build(given, &reply.verdicts, &reply.emit_counts, emitted)
+        .expect("the SDK's own replies add up");
+    (reply, Packed { data, ends })
+}
+
+#[doc(hidden)]
+pub fn batch_of(records: &[impl AsRef<[u8]>]) -> Batch {
     let mut packed = Packed::empty();
     records.iter().for_each(|record| packed.push(record.as_ref()));
     let origin = Origin {
@@ -40,33 +64,13 @@ pub fn transform(plugin: &mut impl Transform, records: &[impl AsRef<[u8]>]) -> T
         partition_values: Vec::new(),
         attributes: Vec::new(),
     };
-    let batch = Batch {
+    Batch {
         records: packed,
         indexes: (0..records.len() as u64).collect(),
         origins: vec![OriginRun { origin, count: records.len() as u32 }],
         routes: Labels::none(),
         keys: Labels::none(),
         attributes: Vec::new(),
-    };
-    let reply = apply(plugin, &batch);
-
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let mut emitted =
-        (0..reply.emitted.ends.len()).map(|position| text(reply.emitted.get(position)));
-    let mut counts = reply.emit_counts.iter().map(|&count| count as usize);
-    let mut output = Vec::new();
-    for (record, &verdict) in records.iter().zip(&reply.verdicts) {
-        match verdict {
-            KEEP => output.push(text(record.as_ref())),
-            EMIT => output.extend(emitted.by_ref().take(counts.next().unwrap_or(0))),
-            _ => {}
-        }
-    }
-    Transformed {
-        routes: (0..output.len()).map(|position| reply.routes.get(position).map(text)).collect(),
-        keys: (0..output.len()).map(|position| reply.keys.get(position).map(Vec::from)).collect(),
-        records: output,
-        rejects: reply.reasons,
     }
 }
 
@@ -97,7 +101,21 @@ mod tests {
                     output.route("never").emit("gone");
                     Err(Reject::new("changed my mind"))
                 }
-                _ => Ok(Verdict::Keep),
+                text => {
+                    // Such as `abcdef 1-2 4-4 drop`.
+                    let mut verdict = Ok(Verdict::Keep);
+                    for word in text.split(' ').skip(1) {
+                        match (word, word.split_once('-')) {
+                            (_, Some((from, to))) => {
+                                output.replace(from.parse()?..to.parse()?, "<>").key("edited");
+                            }
+                            ("emit", _) => _ = output.emit("new"),
+                            ("drop", _) => verdict = Ok(Verdict::Drop),
+                            _ => verdict = Err(Reject::new(word)),
+                        }
+                    }
+                    verdict
+                }
             }
         }
     }
@@ -111,5 +129,33 @@ mod tests {
         assert_eq!(routes, [None, Some("left"), Some("right"), None, None, None]);
         assert_eq!(result.keys, [None, None, Some(b"k".to_vec()), None, None, None]);
         assert_eq!(result.rejects, ["changed my mind"]);
+    }
+
+    #[test]
+    fn replacements_count_only_for_a_kept_record_and_leave_its_neighbours_alone() {
+        let misplaced = "the plugin's ranges for `replace` must lie within it, from left to right";
+        let mixed = "the plugin used both `replace` and `emit` on it";
+        for (record, output, reject) in [
+            ("abcd 1-2 2-2 3-4", Some("a<><>c<> 1-2 2-2 3-4"), None),
+            ("ab 0-6", Some("<>"), None),
+            ("ab 6-6", Some("ab 6-6<>"), None),
+            ("ab 0-1 drop", None, None),
+            ("ab 0-1 no", None, Some("no")),
+            ("ab 0-7", None, Some(misplaced)),
+            ("ab 2-1", None, Some(misplaced)),
+            ("ab 0-2 1-3 4-5", None, Some(misplaced)),
+            ("ab 0-1 emit", None, Some(mixed)),
+            ("ab emit 0-1 drop", None, Some(mixed)),
+        ] {
+            let result = super::transform(&mut Obedient, &["x 0-1", record, "copy", "y 0-0"]);
+            let records = [Some("<> 0-1"), output, Some("extra"), Some("copy"), Some("<>y 0-0")];
+            assert_eq!(result.records, Vec::from_iter(records.into_iter().flatten()));
+            assert_eq!(result.rejects, Vec::from_iter(reject));
+            let has_key: Vec<_> = result.keys.iter().map(Option::is_some).collect();
+            assert_eq!(
+                has_key,
+                result.records.iter().map(|text| text.contains("<>")).collect::<Vec<_>>()
+            );
+        }
     }
 }

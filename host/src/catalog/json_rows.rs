@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use penstock_guest::json::keys::Keys;
+use penstock_guest::json::keys::{Cursor, Keys};
 use penstock_guest::json::scan;
 use serde_json::value::RawValue;
 
@@ -109,7 +109,9 @@ impl JsonKeys {
                 }
                 Some(end)
             };
-            scan::whole(bytes, |at| seen.members(bytes, at, position, member))?;
+            scan::whole(bytes, |_| {
+                seen.members(bytes, bytes, Cursor::default(), position, member)
+            })?;
             fill(columns, row + 1);
             Some(result)
         }

@@ -53,6 +53,11 @@ impl Transformed {
         }
     }
 
+    /// The records as they were before any plugin.
+    pub fn into_original(self) -> Batch {
+        self.original.unwrap_or(self.batch)
+    }
+
     /// Once nothing more can be rejected.
     pub fn forget_original(&mut self) {
         self.original = None;
@@ -186,7 +191,7 @@ async fn call(
                 + reply.verdicts.len()
                 + 4 * (reply.emitted.ends.len() + reply.emit_counts.len());
             blueprint.largest_output_bytes.fetch_max(bytes, std::sync::atomic::Ordering::Relaxed);
-            Reply::check(reply, count)
+            Reply::check(reply, &given.records)
         })
     });
     let reply = transform.await;

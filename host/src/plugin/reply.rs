@@ -1,25 +1,20 @@
 //! Checks a transform's reply against its batch, and builds the records that go on.
 
+use penstock_guest::outputs::{self, DROP, EDIT, EMIT, KEEP, REJECT};
 use wasmtime::{bail, ensure, format_err};
 
 use super::bindings::types;
 use crate::record::{Batch, Labels, Packed};
-
-const KEEP: u8 = 0;
-const DROP: u8 = 1;
-const REJECT: u8 = 2;
-const EMIT: u8 = 3;
 
 /// A reply whose counts and offsets add up.
 pub(super) struct Reply {
     verdicts: Vec<u8>,
     reasons: Vec<String>,
     emit_counts: Vec<u32>,
-    emitted: Packed,
+    /// Those that go on, unless they are the given ones as they are.
+    records: Option<Packed>,
     routes: Labels,
     keys: Labels,
-    /// Kept and emitted records.
-    outputs: usize,
 }
 
 pub(super) struct Applied {
@@ -31,72 +26,81 @@ pub(super) struct Applied {
 }
 
 impl Reply {
-    pub fn check(reply: types::BatchReply, records: usize) -> wasmtime::Result<Self> {
+    pub fn check(reply: types::BatchReply, given: &types::Packed) -> wasmtime::Result<Self> {
         let types::BatchReply { verdicts, reasons, emit_counts, emitted, routes, keys, .. } = reply;
         ensure!(
-            verdicts.len() == records,
-            "it gave {} verdicts for {records} records",
-            verdicts.len()
+            verdicts.len() == given.ends.len(),
+            "it gave {} verdicts for {} records",
+            verdicts.len(),
+            given.ends.len()
         );
-        if let unknown @ 4.. = verdicts.iter().copied().fold(0, u8::max) {
-            bail!("it gave the verdict {unknown}, and only 0 to 3 exist");
+        let highest = verdicts.iter().copied().fold(KEEP, u8::max);
+        if highest > EDIT {
+            bail!("it gave the verdict {highest}, and only {KEEP} to {EDIT} exist");
         }
         let count = |wanted| memchr::memchr_iter(wanted, &verdicts).count();
         ensure!(reasons.len() == count(REJECT), "its reasons don't match its rejects in number");
-        ensure!(
-            emit_counts.len() == count(EMIT),
-            "its emit counts don't match its emits in number"
-        );
         let emitted = packed(emitted, "emitted records")?;
-        let promised: u64 = emit_counts.iter().map(|&count| u64::from(count)).sum();
-        ensure!(
-            promised == emitted.len() as u64,
-            "it announced {promised} records and emitted {}",
-            emitted.len()
-        );
-        let outputs = count(KEEP) + emitted.len();
+        if highest != EDIT {
+            check_emit_counts(&emit_counts, count(EMIT), emitted.len())?;
+        }
+        let records = if highest == KEEP {
+            None
+        } else if highest != EDIT && count(KEEP) == 0 {
+            Some(emitted)
+        } else {
+            let (data, ends) = emitted.into_parts();
+            let (data, ends) =
+                outputs::build((&given.data, &given.ends), &verdicts, &emit_counts, (&data, &ends))
+                    .ok_or_else(|| {
+                        format_err!("its edits don't match their records or its emitted items")
+                    })?;
+            Some(Packed::from_parts(data, ends))
+        };
+        let outputs = records.as_ref().map_or(verdicts.len(), Packed::len);
         let (routes, keys) = (labels(routes, outputs, "routes")?, labels(keys, outputs, "keys")?);
         ensure!(str::from_utf8(routes.values.data()).is_ok(), "one of its routes is not UTF-8");
-        Ok(Self { verdicts, reasons, emit_counts, emitted, routes, keys, outputs })
+        Ok(Self { verdicts, reasons, emit_counts, records, routes, keys })
     }
 
     pub fn apply(self, input: &Batch) -> Applied {
-        let kept = self.outputs - self.emitted.len();
+        let (mut rejects, mut dropped) = (Vec::new(), 0);
         let is_unlabelled = self.routes.picks.is_empty() && self.keys.picks.is_empty();
-        if kept == input.len() && is_unlabelled {
-            return Applied { output: None, rejects: Vec::new(), dropped: 0 };
+        let records = match self.records {
+            None if is_unlabelled => return Applied { output: None, rejects, dropped },
+            records => records.unwrap_or_else(|| input.records.clone()),
+        };
+        let count = |wanted| memchr::memchr_iter(wanted, &self.verdicts).count();
+        if is_unlabelled && count(KEEP) + count(EDIT) == input.len() {
+            let (indexes, routes, keys) =
+                (input.indexes.clone(), input.routes.clone(), input.keys.clone());
+            return Applied {
+                output: Some(Batch { records, indexes, routes, keys }),
+                rejects,
+                dropped,
+            };
         }
 
-        let (mut rejects, mut dropped) = (Vec::new(), 0);
         let (mut reasons, mut emit_counts) =
             (self.reasons.into_iter(), self.emit_counts.into_iter());
-        // With nothing kept, the emitted buffer is the output as it stands.
-        let copies = kept > 0;
-        let mut records = Packed::with_capacity(if copies {
-            input.records.data().len() + self.emitted.data().len()
-        } else {
-            0
-        });
-        let mut emitted = self.emitted.iter();
-        let mut indexes = Vec::with_capacity(self.outputs);
+        let mut indexes = Vec::with_capacity(records.len());
         let (mut routes, mut keys) =
             (Inherited::new(self.routes, &input.routes), Inherited::new(self.keys, &input.keys));
         for (position, (&verdict, &index)) in self.verdicts.iter().zip(&input.indexes).enumerate() {
             let count = match verdict {
-                KEEP => {
-                    records.push(input.records.get(position));
-                    1
-                }
+                KEEP => 1,
                 DROP => 0,
                 REJECT => {
                     rejects.push((index, reasons.next().unwrap_or_default()));
                     continue;
                 }
-                _ => emit_counts.next().unwrap_or(0) as usize,
+                EMIT => emit_counts.next().unwrap_or(0) as usize,
+                _ => {
+                    let edits = emit_counts.next().unwrap_or(0) as usize;
+                    emit_counts.by_ref().take(2 * edits).for_each(drop);
+                    1
+                }
             };
-            if verdict == EMIT && copies {
-                emitted.by_ref().take(count).for_each(|record| records.push(record));
-            }
             dropped += usize::from(count == 0);
             for _ in 0..count {
                 routes.inherit(indexes.len(), position);
@@ -104,16 +108,16 @@ impl Reply {
                 indexes.push(index);
             }
         }
-        drop(emitted);
-        let records = if copies { records } else { self.emitted };
-        let output = Batch {
-            records,
-            indexes,
-            routes: routes.finish(self.outputs),
-            keys: keys.finish(self.outputs),
-        };
-        Applied { output: Some(output), rejects, dropped }
+        let (routes, keys) = (routes.finish(records.len()), keys.finish(records.len()));
+        Applied { output: Some(Batch { records, indexes, routes, keys }), rejects, dropped }
     }
+}
+
+fn check_emit_counts(counts: &[u32], emits: usize, emitted: usize) -> wasmtime::Result<()> {
+    ensure!(counts.len() == emits, "its emit counts don't match its emits in number");
+    let promised: u64 = counts.iter().map(|&count| u64::from(count)).sum();
+    ensure!(promised == emitted as u64, "it announced {promised} records and emitted {emitted}");
+    Ok(())
 }
 
 /// A reply's labels, filled in from the input's where the plugin set none. Values are shared and

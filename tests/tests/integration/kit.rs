@@ -125,6 +125,16 @@ fn a_test_explains_each_record_and_compares_the_output() {
 }
 
 #[test]
+fn repeats_give_a_speed_and_change_no_output() {
+    let workspace = Workspace::offline();
+    workspace.write("in", "edit\ndrop\n");
+    let test = r#"plugin test test-guests/scripted.wasm in --plugin-config '{"records":{"edit":{"prefix":"+"},"drop":"drop"}}'"#;
+    assert!(!workspace.run(test).exits(0).stderr.contains("speed"));
+    let run = workspace.run(&format!("{test} --repeat 20")).exits(0);
+    assert_eq!(run.says(&["2 read, 1 written, 1 dropped", " ns a record"]).lines(), ["+edit"]);
+}
+
+#[test]
 fn the_adaptive_policy_is_throttled_far_less_and_still_drains_a_real_queue() {
     let lines = Workspace::offline()
         .run("plugin test guests/adaptive.wasm --throttle-above 6 --messages 3000")

@@ -19,6 +19,29 @@ fn transforms_chain_in_order_and_inherit_routes() {
 }
 
 #[test]
+fn edited_records_keep_their_places_and_routes_among_other_verdicts() {
+    let workspace = Workspace::offline();
+    let routing = scripted(r#"{"records":{"away":{"route":"away"}}}"#);
+    let deeds = r#"{"edit":{"prefix":"+"},"lose":"drop","double":"twice","refuse":"reject"}"#;
+    let editing = scripted(&format!(r#"{{"records":{deeds}}}"#));
+    let describing = scripted(r#"{"records":{"last":"describe"}}"#);
+    let plugins = format!("{routing} {editing} {describing}");
+
+    workspace.write("mixed", "edit\nlose\nkeep\nedit away\ndouble\nrefuse\nedit last\n");
+    let run = workspace.run(&format!("run --from mixed --to out {plugins}")).exits(3);
+    run.counts(&[("records_dropped", 1), ("records_rejected", 1)]);
+    let lines = workspace.lines("out");
+    assert_eq!(lines[..4], ["+edit", "keep", "double", "double"]);
+    assert!(lines[4].ends_with("mixed text 6 None None None"), "{lines:?}");
+    assert_eq!(workspace.lines("out/away"), ["+edit away"]);
+
+    workspace.write("kept", "keep\nedit away\nedit\n");
+    workspace.run(&format!("run --from kept --to all {plugins}")).exits(0);
+    assert_eq!(workspace.lines("all"), ["keep", "+edit", "+edit away"]);
+    assert_eq!(workspace.lines("all/away"), ["+edit away"]);
+}
+
+#[test]
 fn a_large_object_keeps_its_order_through_parallel_transforms() {
     let workspace = Workspace::offline();
     workspace.write("input", ndjson(0..50_000));
@@ -170,6 +193,9 @@ fn a_reply_that_does_not_add_up_is_a_trap() {
         ("wrong-count", "announced 4294967295 records"),
         ("offset-outside", "offsets of its emitted records"),
         ("offsets-fall", "offsets of its emitted records"),
+        ("edit-outside", "edits don't match"),
+        ("edit-backwards", "edits don't match"),
+        ("edit-unplaced", "edits don't match"),
         ("pick-outside", "picked keys"),
         ("binary-route", "not UTF-8"),
     ];

@@ -1,97 +1,160 @@
 //! A source's records mostly repeat the keys of the one before, so each key is first compared with
 //! what stood in its place there. The host uses this too; it is no part of the SDK's promise.
 
+use std::ops::Range;
+
+use super::lanes::{Lanes, WIDTH};
+use super::plain;
 use super::scan::{self, Key};
 
 /// Bounds the memory that one wide record leaves behind.
 const MAX_KEYS: usize = 256;
-const WORD_BYTES: usize = size_of::<u128>();
+const LEAD_BYTES: usize = 2 * WIDTH;
+const UNRECOGNIZABLE: u32 = u32::MAX;
 
 /// The keys that were last seen, each with what its reader made of it.
 #[derive(Clone, Debug, Default)]
 pub struct Keys<T>(Vec<Lead<T>>);
 
-/// The text before a value, from the brace or comma to the colon, as two words that may overlap.
+/// The text before a value, from the brace or comma on.
 #[derive(Clone, Copy, Debug)]
 struct Lead<T> {
-    head: u128,
-    head_mask: u128,
-    tail: u128,
-    length: usize,
+    text: [Lanes; 2],
+    /// A bit for each byte that must be the same.
+    mask: u32,
+    length: u8,
     meaning: T,
 }
 
-#[inline(always)]
-fn word(json: &[u8], at: usize) -> Option<u128> {
-    json.get(at..)?.first_chunk().copied().map(u128::from_le_bytes)
-}
-
 impl<T> Lead<T> {
-    fn of(json: &[u8], at: usize, length: usize, meaning: T) -> Self {
-        let head_mask = u128::MAX >> (8 * WORD_BYTES.saturating_sub(length));
-        match word(json, at).zip(word(json, at + length.saturating_sub(WORD_BYTES))) {
-            Some((head, tail)) if length <= 2 * WORD_BYTES => {
-                Self { head: head & head_mask, head_mask, tail, length, meaning }
-            }
-            // Nothing matches this.
-            _ => Self { head: 1, head_mask: 0, tail: 0, length, meaning },
-        }
+    /// Only short ASCII with no control characters is ever recognized. `None` if `json` ends too soon.
+    #[inline(always)]
+    fn of(json: &[u8], length: usize, meaning: T) -> Option<Self> {
+        let second = if length > WIDTH { Lanes::at(json, WIDTH)? } else { Lanes::default() };
+        let text = [Lanes::at(json, 0)?, second];
+        let unprintable = text[0].unprintable() | text[1].unprintable() << WIDTH;
+        let is_usable = length < LEAD_BYTES && unprintable.trailing_zeros() as usize >= length;
+        let mask = if is_usable { (1 << length) - 1 } else { UNRECOGNIZABLE };
+        Some(Self { text, mask, length: length as u8, meaning })
     }
 
     #[inline(always)]
-    fn is_at(&self, json: &[u8], at: usize) -> bool {
-        word(json, at).is_some_and(|head| head & self.head_mask == self.head)
-            && (self.length <= WORD_BYTES
-                || word(json, at + self.length - WORD_BYTES) == Some(self.tail))
+    fn begins(&self, json: &[u8]) -> bool {
+        let same = |half: usize| {
+            Lanes::at(json, half * WIDTH).map_or(0, |lanes| lanes.same_as(self.text[half]))
+        };
+        if self.mask < 1 << WIDTH {
+            !same(0) & self.mask == 0
+        } else {
+            self.mask != UNRECOGNIZABLE && !(same(0) | same(1) << WIDTH) & self.mask == 0
+        }
+    }
+
+    /// The remainder only spares a bounds check.
+    #[inline(always)]
+    fn length(&self) -> usize {
+        usize::from(self.length) % LEAD_BYTES
     }
 }
 
+/// How far an object has been read. By default, not at all.
+#[derive(Clone, Copy, Default)]
+pub struct Cursor {
+    members: usize,
+    at: usize,
+}
+
+impl Cursor {
+    /// The offset past the object, if only its closing brace is left.
+    #[inline(always)]
+    pub fn end(self, json: &[u8]) -> Option<usize> {
+        (self.members > 0 && json.get(self.at) == Some(&b'}')).then_some(self.at + 1)
+    }
+}
+
+/// The sandbox checks its clock and spills registers in each round of a loop.
+#[inline(always)]
+fn repeat_in_fours(mut step: impl FnMut() -> Option<()>) {
+    while step().is_some() && step().is_some() && step().is_some() && step().is_some() {}
+}
+
 impl<T: Copy> Keys<T> {
-    /// As [`scan::members`], where `meaning` must depend on the key's text alone.
+    /// Passes over an object's first members, for as long as the keys are the expected ones, the
+    /// values are plain, and `member` takes them. All that it passes is ASCII with no control
+    /// characters. It looks ahead, and so reaches the object's end only if more follows in `padded`.
+    #[inline(always)]
+    pub fn plain_members(
+        &self,
+        padded: &[u8],
+        mut member: impl FnMut(T, Range<usize>) -> bool,
+    ) -> Cursor {
+        let (mut rest, mut leads) = (padded, &self.0[..]);
+        repeat_in_fours(
+            #[inline(always)]
+            || {
+                let (lead, later) = leads.split_first()?;
+                let window = rest.first_chunk::<{ LEAD_BYTES + plain::WINDOW }>()?;
+                let value = lead.begins(window).then_some(&rest[lead.length()..])?;
+                let length = plain::length(value.first_chunk()?)?;
+                let start = padded.len() - value.len();
+                member(lead.meaning, start..start + length).then_some(())?;
+                (rest, leads) = (&value[length..], later);
+                Some(())
+            },
+        );
+        Cursor { members: self.0.len() - leads.len(), at: padded.len() - rest.len() }
+    }
+
+    /// As [`scan::members`], for the rest of the object that `json` begins with. `padded` is `json`,
+    /// perhaps with a line ending and anything after it. `meaning` must depend on the key's text alone.
     #[inline(always)]
     pub fn members(
         &mut self,
         json: &[u8],
-        mut at: usize,
+        padded: &[u8],
+        mut cursor: Cursor,
         meaning: impl Fn(Key) -> T,
         mut member: impl FnMut(T, usize) -> Option<usize>,
     ) -> Option<usize> {
-        let mut position = 0;
         loop {
-            let (past_colon, meaning) = match self.0.get(position) {
-                Some(lead) if lead.is_at(json, at) => (at + lead.length, lead.meaning),
-                _ => match (position, scan::token(json, at)?) {
+            let Cursor { members, at } = cursor;
+            let (past_lead, meaning) = match self.0.get(members) {
+                Some(lead) if lead.begins(padded.get(at..)?) => (at + lead.length(), lead.meaning),
+                _ => match (members, scan::token(json, at)?) {
                     (1.., (b'}', at)) => return Some(at + 1),
                     (0, (b'{', opener)) | (1.., (b',', opener)) => {
                         match scan::token(json, opener + 1)? {
-                            (b'}', at) if position == 0 => return Some(at + 1),
-                            (_, key) => self.learn(position, json, at, key, &meaning)?,
+                            (b'}', at) if members == 0 => return Some(at + 1),
+                            (_, key) => self.learn(cursor, json, padded, key, &meaning)?,
                         }
                     }
                     _ => return None,
                 },
             };
-            at = member(meaning, scan::token(json, past_colon)?.1)?;
-            position += 1;
+            let at = member(meaning, scan::token(json, past_lead)?.1)?;
+            cursor = Cursor { members: members + 1, at };
         }
     }
 
+    /// Returns where the value starts.
     #[inline(never)]
     fn learn(
         &mut self,
-        position: usize,
+        Cursor { members, at }: Cursor,
         json: &[u8],
-        lead_start: usize,
+        padded: &[u8],
         key_start: usize,
         meaning: impl Fn(Key) -> T,
     ) -> Option<(usize, T)> {
         let (key, past_colon) = scan::key(json, key_start)?;
-        let lead = Lead::of(json, lead_start, past_colon - lead_start, meaning(key));
-        match self.0.get_mut(position) {
-            Some(old) => *old = lead,
-            None if position < MAX_KEYS => self.0.push(lead),
-            None => {}
+        let (start, meaning) = (scan::token(json, past_colon)?.1, meaning(key));
+        if let Some(lead) = Lead::of(padded.get(at..)?, start - at, meaning) {
+            if let Some(old) = self.0.get_mut(members) {
+                *old = lead;
+            } else if members == self.0.len() && members < MAX_KEYS {
+                self.0.push(lead);
+            }
         }
-        Some((past_colon, lead.meaning))
+        Some((start, meaning))
     }
 }

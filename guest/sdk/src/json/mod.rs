@@ -2,13 +2,15 @@
 
 #[doc(hidden)]
 pub mod keys;
+mod lanes;
 mod object;
 mod paths;
+mod plain;
 #[doc(hidden)]
 pub mod scan;
 
 pub use object::Json;
-pub use paths::Paths;
+pub use paths::{Found, Paths};
 
 /// serde_json's words for what is wrong with `json`. They quote none of it.
 #[cold]

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
-use super::keys::Keys;
+use super::keys::{Cursor, Keys};
 use super::scan::Key;
 use super::{fault, scan};
-use crate::Reject;
+use crate::{Record, Reject};
 
 /// Bounds the stack. It matches the host's default limit on nesting.
 const MAX_DEPTH: usize = 512;
@@ -22,11 +22,22 @@ const MAX_DEPTH: usize = 512;
 pub struct Paths {
     paths: Vec<String>,
     keys: Keys<Step>,
+    found: Vec<Found>,
+}
+
+/// A value at one of the [`Paths`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Found {
+    /// The path's position among them.
+    pub path: usize,
+    /// The value's bytes in the record's body.
+    pub range: Range<usize>,
 }
 
 impl From<Vec<String>> for Paths {
     fn from(paths: Vec<String>) -> Self {
-        Self { paths, keys: Keys::default() }
+        Self { paths, keys: Keys::default(), found: Vec::new() }
     }
 }
 
@@ -36,20 +47,45 @@ impl Paths {
         &self.paths
     }
 
-    /// Checks that `json` is one JSON value, and calls `found` with the path's position and the
-    /// byte range of each value at one of the paths, from left to right. Nothing is looked for
-    /// inside a value that was found. It is quickest where records repeat their keys.
-    pub fn find(
-        &mut self,
-        json: &str,
-        found: impl FnMut(usize, Range<usize>),
-    ) -> Result<(), Reject> {
+    /// Checks that the record is one JSON value, and returns each value at one of the paths, from left
+    /// to right. Nothing is looked for inside a value that was found. It is quickest where records
+    /// repeat their keys.
+    #[inline(always)]
+    pub fn find(&mut self, record: &Record<'_>) -> Result<&[Found], Reject> {
+        let cursor = self.find_plain(record.padded);
+        if cursor.end(record.body()) != Some(record.body().len()) {
+            self.find_from(cursor, record.text()?, record.padded)?;
+        }
+        Ok(&self.found)
+    }
+
+    /// It leaves growing `found` to the slower way, since any call in its loop costs it registers.
+    #[inline(never)]
+    fn find_plain(&mut self, padded: &[u8]) -> Cursor {
+        self.found.clear();
+        self.keys.plain_members(
+            padded,
+            #[inline(always)]
+            |step, range| match step {
+                Step::Found(path) if self.found.len() != self.found.capacity() => {
+                    self.found.push(Found { path, range });
+                    true
+                }
+                Step::Found(_) => false,
+                _ => true,
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn find_from(&mut self, cursor: Cursor, json: &str, padded: &[u8]) -> Result<(), Reject> {
         let (bytes, paths) = (json.as_bytes(), &self.paths);
-        let mut search = Search { json, paths, found };
+        let mut search = Search { json, paths, found: &mut self.found };
         let root = |at| match bytes.get(at)? {
             b'{' => self.keys.members(
                 bytes,
-                at,
+                padded,
+                cursor,
                 |key| step(paths, b"", key, json),
                 |step, at| search.take(step, at, 0),
             ),
@@ -60,10 +96,10 @@ impl Paths {
     }
 }
 
-struct Search<'a, F> {
+struct Search<'a> {
     json: &'a str,
     paths: &'a [String],
-    found: F,
+    found: &'a mut Vec<Found>,
 }
 
 /// Where a key leads, with the position of a path.
@@ -76,7 +112,7 @@ enum Step {
     Aside,
 }
 
-impl<F: FnMut(usize, Range<usize>)> Search<'_, F> {
+impl Search<'_> {
     /// Passes over the value at `at`. `prefix` holds the steps taken so far, with a dot after each.
     fn within(&mut self, at: usize, prefix: &[u8], depth: usize) -> Option<usize> {
         let (json, bytes, paths) = (self.json, self.json.as_bytes(), self.paths);
@@ -98,7 +134,7 @@ impl<F: FnMut(usize, Range<usize>)> Search<'_, F> {
         }
         let end = scan::value(self.json.as_bytes(), at)?;
         if let Step::Found(path) = step {
-            (self.found)(path, at..end);
+            self.found.push(Found { path, range: at..end });
         }
         Some(end)
     }

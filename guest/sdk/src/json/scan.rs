@@ -6,6 +6,8 @@ use std::borrow::Cow;
 
 use serde::de::IgnoredAny;
 
+use super::lanes::{Lanes, WIDTH};
+
 /// Below this, serde_json takes over, since it needs no stack.
 const MAX_RECURSION: u32 = 32;
 
@@ -155,20 +157,15 @@ pub fn elements(
 
 #[inline(always)]
 fn string(json: &[u8], start: usize) -> Option<Key> {
-    const ONES: u64 = u64::MAX / 255;
     let (mut at, mut is_escaped) = (start + 1, false);
     loop {
-        if let Some(&bytes) = json.get(at..).and_then(<[u8]>::first_chunk) {
-            let word = u64::from_le_bytes(bytes);
-            // Flipping this bit puts the quote right above the control characters.
-            let quotes_and_controls = (word ^ (ONES * 0x02)).wrapping_sub(ONES * 0x21);
-            let backslashes = (word ^ (ONES * u64::from(b'\\'))).wrapping_sub(ONES);
-            let stops = (quotes_and_controls | backslashes) & !word & (ONES * 0x80);
+        if let Some(lanes) = Lanes::at(json, at) {
+            let stops = lanes.string_stops();
             if stops == 0 {
-                at += 8;
+                at += WIDTH;
                 continue;
             }
-            at += stops.trailing_zeros() as usize / 8;
+            at += stops.trailing_zeros() as usize;
         }
         match *json.get(at)? {
             b'"' => return Some(Key { start, end: at + 1, is_escaped }),

@@ -44,7 +44,7 @@ fn files(language: Language, hook: Hook) -> Vec<(&'static str, &'static str)> {
                 ("penstock-guest/Cargo.toml", kit!("kit/rust/sdk.toml")),
             ][..],
             &copies!("wit/" => "penstock-guest/wit/": "hooks.wit", "types.wit", "worlds.wit"),
-            &copies!("kit/sdk/" => "penstock-guest/src/": "bindings.rs", "export.rs", "json/keys.rs", "json/mod.rs", "json/object.rs", "json/paths.rs", "json/scan.rs", "lib.rs", "log.rs", "policy.rs", "testing.rs", "transform.rs"),
+            &copies!("kit/sdk/" => "penstock-guest/src/": "bindings.rs", "export.rs", "json/keys.rs", "json/lanes.rs", "json/mod.rs", "json/object.rs", "json/paths.rs", "json/plain.rs", "json/scan.rs", "lib.rs", "log.rs", "output.rs", "outputs.rs", "packed.rs", "policy.rs", "record.rs", "reject.rs", "testing.rs", "transform.rs"),
         ]
         .concat(),
         Language::Python => [
@@ -85,7 +85,7 @@ pub(super) fn run(folder: &Path, language: Language, hook: Hook) -> Result<()> {
                 .into(),
         )
     })?;
-    let is_taken = ["penstock-guest", "serde", "serde-json", "simdutf8", "wit-bindgen"]
+    let is_taken = ["penstock-guest", "serde", "serde-json", "simdutf8", "wide", "wit-bindgen"]
         .contains(&&*name.replace('_', "-"));
     if is_taken && language == Language::Rust {
         return Err(Error::Config(format!(

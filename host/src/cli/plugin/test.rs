@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
@@ -17,6 +18,7 @@ use crate::objects::{Location, ObjectRef, Reader, Store, list_folder, list_prefi
 use crate::pipeline::settings::{DecodeArgs, HostArgs, LimitArgs, PipelineArgs};
 use crate::pipeline::{Reading, Source};
 use crate::plugin::{Chain, Plugin};
+use crate::policy::HookError;
 use crate::record::{self, Batch, Origin};
 use crate::sink::as_line;
 
@@ -36,6 +38,9 @@ pub(in crate::cli) struct TestArgs {
     /// Show a diff and fail if the output differs from this file
     #[arg(long, value_name = "FILE")]
     expect: Option<PathBuf>,
+    /// Pass each batch through a transform this many times more, and show the time for a record
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    repeat: u32,
     #[command(flatten)]
     limits: LimitArgs,
     #[command(flatten)]
@@ -88,7 +93,7 @@ pub(super) async fn run(args: TestArgs) -> Result<u8> {
         }
         (Some(Hook::Transform), Some(input)) => {
             let reading = PipelineArgs::defaults().keys.reading(&args.decode)?;
-            transform(&plugin, &store, input, &reading, &mut output).await?
+            transform(&plugin, &store, input, &reading, args.repeat, &mut output).await?
         }
         (Some(Hook::Classify), Some(Source::Path(path))) => {
             test_policy::messages(&plugin, &text_of(&read(path)?), &mut output).await?
@@ -150,6 +155,22 @@ struct Tally {
     written: usize,
     dropped: usize,
     rejected: usize,
+    repeated_records: u64,
+    repeated_time: Duration,
+}
+
+/// Times whole round trips, from the host's batch to the records that go on.
+async fn repeat(
+    chain: &Chain,
+    origin: &Origin,
+    mut batch: Batch,
+    repeats: u32,
+) -> Result<Duration, HookError> {
+    let start = Instant::now();
+    for _ in 0..repeats {
+        batch = chain.transform(origin, batch).await?.into_original();
+    }
+    Ok(start.elapsed())
 }
 
 /// Returns whether nothing was rejected.
@@ -158,6 +179,7 @@ async fn transform(
     store: &Store,
     input: &Source,
     reading: &Reading,
+    repeats: u32,
     output: &mut Output,
 ) -> Result<bool> {
     let objects: Vec<ObjectRef> = match input {
@@ -184,8 +206,11 @@ async fn transform(
                 },
             );
             tally.read += given.len() + decoded.rejects.len();
-            let result =
-                chain.transform(&origin, decoded.batch).await.map_err(|error| failed(&error))?;
+            let result = chain.transform(&origin, decoded.batch.clone()).await;
+            let result = result.map_err(|error| failed(&error))?;
+            let time = repeat(&chain, &origin, decoded.batch, repeats).await;
+            tally.repeated_time += time.map_err(|error| failed(&error))?;
+            tally.repeated_records += given.len() as u64 * u64::from(repeats);
             output.write(&result.batch.records.iter().map(as_line).collect::<Vec<_>>().concat())?;
             let rejects: Vec<_> = decoded.rejects.iter().chain(&result.rejects).collect();
             let has_fate: HashSet<_> = result
@@ -215,9 +240,13 @@ async fn transform(
             );
         }
     }
-    let Tally { read, written, dropped, rejected } = tally;
+    let Tally { read, written, dropped, rejected, repeated_records, repeated_time } = tally;
     say(format_args!(
         "records {read} read, {written} written, {dropped} dropped, {rejected} rejected"
     ));
+    if repeated_records > 0 {
+        let nanos = repeated_time.as_nanos() as f64 / repeated_records as f64;
+        say(format_args!("speed   {nanos:.1} ns a record"));
+    }
     Ok(rejected == 0)
 }

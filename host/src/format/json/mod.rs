@@ -3,7 +3,7 @@
 
 mod cloudwatch;
 pub(super) mod members;
-mod scan;
+pub(super) mod scan;
 mod shape;
 
 use penstock_guest::json::keys::Keys;
@@ -93,7 +93,6 @@ impl Json {
             )
             && let line = &rest[..length]
             && (line[1] == b'"' && line[2] != b'R' || after(line, &CLOUDTRAIL).is_none())
-            && is_utf8(line)
             && !is_deeper_than(line, self.max_depth)
         {
             output.push(line);

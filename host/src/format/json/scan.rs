@@ -13,13 +13,16 @@ pub(super) enum Scan {
     Broken(usize, String),
 }
 
-/// The length of the valid object that fills the first line.
-pub(super) fn object_line(input: &[u8], keys: &mut Keys<()>) -> Option<usize> {
-    let line = &input[..memchr::memchr2(b'\n', b'\r', input)?];
-    let is_valid = line.first() == Some(&b'{')
-        && keys.members(line, 0, drop, |(), at| quick::value(line, at))? == line.len();
-    (is_valid && matches!(input[line.len()..], [b'\n', ..] | [b'\r', b'\n', ..]))
-        .then_some(line.len())
+/// The length of the valid object, in UTF-8, that fills the first line.
+pub(in crate::format) fn object_line(input: &[u8], keys: &mut Keys<()>) -> Option<usize> {
+    input.first().filter(|&&byte| byte == b'{')?;
+    let cursor = keys.plain_members(input, |(), _| true);
+    let length = cursor.end(input).or_else(|| {
+        let line = &input[..memchr::memchr2(b'\n', b'\r', input)?];
+        let end = keys.members(line, input, cursor, drop, |(), at| quick::value(line, at));
+        end.filter(|_| is_utf8(line))
+    })?;
+    matches!(input[length..], [b'\n', ..] | [b'\r', b'\n', ..]).then_some(length)
 }
 
 /// The standard library ends its checks byte by byte, which is a fifth of a short line's cost.

@@ -29,6 +29,9 @@ impl Guest for Malformed {
             b"wrong-count" => reply.emit_counts = vec![u32::MAX],
             b"offset-outside" => reply.emitted = packed(b"a\n", &[99]),
             b"offsets-fall" => reply.emitted = packed(b"a\nb\n", &[4, 2]),
+            b"edit-outside" => (reply.verdicts, reply.emit_counts) = (vec![4], vec![1, 0, 13]),
+            b"edit-backwards" => (reply.verdicts, reply.emit_counts) = (vec![4], vec![1, 2, 1]),
+            b"edit-unplaced" => reply.verdicts = vec![4],
             b"pick-outside" => reply.keys.picks = vec![7],
             b"binary-route" => reply.routes = labels(packed(b"\xff\n", &[2]), &[1]),
             _ => {}

@@ -27,6 +27,7 @@ enum Deed {
     Reject,
     Twice,
     Append(String),
+    Prefix(String),
     Route(String),
     Describe,
     Panic,
@@ -63,6 +64,7 @@ impl Transform for Scripted {
             Deed::Reject => return Err(Reject::new("the script says so")),
             Deed::Twice => drop(output.emit(text)),
             Deed::Append(suffix) => return Ok(output.emit(format!("{text}{suffix}"))),
+            Deed::Prefix(prefix) => drop(output.replace(0..0, prefix)),
             Deed::Route(route) => drop(output.route(route)),
             Deed::Describe => {
                 let (origin, key) = (record.origin(), record.key().map(String::from_utf8_lossy));

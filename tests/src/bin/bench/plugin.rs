@@ -1,13 +1,9 @@
-//! What a plugin adds to a run's processor time, for each record.
+//! What a plugin costs for each record: in a round trip, and in a whole run's processor time.
 
 use std::fs::File;
+use std::hint::black_box;
 
-use penstock_guest::bindings::configure::exports::penstock::plugin::configure::Guest as _;
-use penstock_guest::bindings::penstock::plugin::types::{
-    Batch, Labels, Limits, Origin, OriginRun, Packed, Setup,
-};
-use penstock_guest::bindings::transform::exports::penstock::plugin::transform::Guest as _;
-use penstock_guest::export::Exported;
+use penstock_guest::testing::{batch_of, configure, pass};
 use penstock_redact::Redact;
 use penstock_tests::data::record;
 use penstock_tests::kit::author;
@@ -30,13 +26,33 @@ fn block() -> String {
     (0..BATCH).map(|id| padded(record(id)) + "\n").collect()
 }
 
-/// Nanoseconds for each record and each of `copies` in a chain. A run on one block is taken off too.
-fn added(workspace: &Workspace, plugin: &str, copies: usize, blocks: usize) -> f64 {
+/// In nanoseconds for each record, as the binary measures it on one batch.
+fn round_trip(workspace: &Workspace, plugin: &str, repeats: usize) -> f64 {
+    workspace.write("one", block());
+    let run = workspace
+        .run(&format!("plugin test {plugin} one --format text --repeat {repeats}"))
+        .exits(0);
+    assert_eq!(run.lines().len(), BATCH);
+    let speed = run.stderr.lines().find_map(|line| line.strip_prefix("speed")).unwrap();
+    speed.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+/// The same code on the same batch, up to the same records. It is lent the batch, and copies nothing in.
+fn native(repeats: usize) -> f64 {
+    // Once glibc has freed a large block, it stops giving each batch's pages back to the system.
+    drop(black_box(Vec::<u8>::with_capacity(16 << 20)));
+    let mut plugin: Redact = configure(CONFIG).unwrap();
+    let batch = batch_of(&Vec::from_iter(block().lines()));
+    let transform = |_| assert_eq!(black_box(pass(&mut plugin, &batch)).1.ends.len(), BATCH);
+    timed(|| (0..repeats).for_each(transform)).1 * 1e9 / (repeats * BATCH) as f64
+}
+
+/// In nanoseconds for each record. A run on one block is taken off too.
+fn added_to_a_run(workspace: &Workspace, plugin: &str, rounds: usize, blocks: usize) -> f64 {
     workspace.write("many", block().repeat(blocks + 1));
     workspace.write("one", block());
-    let cpu = |input: &str, copies: usize, blocks: usize| {
-        let command =
-            format!("run --from {input} --format text {}", format!("{plugin} ").repeat(copies));
+    let cpu = |input: &str, flags: &str, blocks: usize| {
+        let command = format!("run --from {input} --format text {flags}");
         let run = || {
             workspace
                 .start_with(&command, |command| command.stdout(File::create("/dev/null").unwrap()))
@@ -44,69 +60,27 @@ fn added(workspace: &Workspace, plugin: &str, copies: usize, blocks: usize) -> f
         };
         with_cpu(|| run().exits(0).counts(&[("records_written", (blocks * BATCH) as u64)])).1
     };
-    cpu("one", copies, 1);
-    let difference =
-        cpu("many", copies, blocks + 1) - cpu("one", copies, 1) - cpu("many", 0, blocks + 1)
-            + cpu("one", 0, 1);
-    difference * 1e9 / (copies * blocks * BATCH) as f64
+    let of_blocks = |flags: &str| cpu("many", flags, blocks + 1) - cpu("one", flags, 1);
+    let [added] = in_turns(rounds, || [of_blocks(&format!("--plugin {plugin}")) - of_blocks("")]);
+    added * 1e9 / (blocks * BATCH) as f64
 }
 
-/// The same code and the same batch loop.
-fn native(blocks: usize) -> f64 {
-    let limits = Limits { time_ms: 0, memory_bytes: 0, output_bytes: 0 };
-    Exported::<Redact>::configure(Setup {
-        config: CONFIG.into(),
-        pipeline: String::new(),
-        limits,
-        attributes: Vec::new(),
-    })
-    .unwrap();
-    drop(std::panic::take_hook());
-    let none =
-        || Labels { values: Packed { data: Vec::new(), ends: Vec::new() }, picks: Vec::new() };
-    let (source, format, partition_values, attributes) = Default::default();
-    let origin = Origin {
-        source,
-        format,
-        partition_values,
-        attributes,
-        version: None,
-        etag: None,
-        event_time: None,
-        message_id: None,
-        message_group: None,
-    };
-    let batch = Batch {
-        records: Packed {
-            data: block().into(),
-            ends: (1..=BATCH).map(|count| (count * (RECORD_BYTES + 1)) as u32).collect(),
-        },
-        indexes: (0..BATCH as u64).collect(),
-        origins: vec![OriginRun { origin, count: BATCH as u32 }],
-        routes: none(),
-        keys: none(),
-        attributes: Vec::new(),
-    };
-    let transform =
-        |_| assert_eq!(Exported::<Redact>::transform(batch.clone()).emitted.ends.len(), BATCH);
-    timed(|| (0..blocks).for_each(transform)).1 * 1e9 / (blocks * BATCH) as f64
-}
-
-fn interpreted(language: &str, file: &str, source: &str) -> f64 {
-    let workspace = author(language).unwrap();
+fn interpreted(language: &str, file: &str, source: &str) -> [f64; 2] {
+    let (workspace, plugin) = (author(language).unwrap(), "mine/mine.wasm");
     workspace.run(&format!("plugin new mine --lang {language}")).exits(0);
     workspace.write(&format!("mine/{file}"), source);
     workspace.run("plugin build mine").exits(0);
-    in_turns(5, || [added(&workspace, "--plugin mine/mine.wasm", 1, 10)])[0]
+    let [trip] = in_turns(5, || [round_trip(&workspace, plugin, 5)]);
+    [trip, added_to_a_run(&workspace, plugin, 5, 10)]
 }
 
 pub fn run() -> Vec<Outcome> {
     let workspace = Workspace::offline();
-    let [keep] = in_turns(5, || [added(&workspace, "--plugin test-guests/keep.wasm", 8, 2000)]);
-    let redact = format!("--plugin guests/redact.wasm --plugin-config '{CONFIG}'");
-    let [redact, native, slowdown] = in_turns(7, || {
-        let (sandboxed, native) = (added(&workspace, &redact, 1, 1500), native(1500));
-        [sandboxed, native, sandboxed / native]
+    let keeper = "test-guests/keep.wasm";
+    let redactor = format!("guests/redact.wasm --plugin-config '{CONFIG}'");
+    let [keep, redact, native, slowdown] = in_turns(31, || {
+        let (sandboxed, native) = (round_trip(&workspace, &redactor, 1000), native(1000));
+        [round_trip(&workspace, keeper, 10_000), sandboxed, native, sandboxed / native]
     });
     let python = interpreted(
         "python",
@@ -118,18 +92,19 @@ pub fn run() -> Vec<Outcome> {
         "plugin.js",
         "export const transform = (record) => ({ ...record.json(), ip: '[REDACTED]' });\n",
     );
-    println!("| Plugin | Nanoseconds for a record of {RECORD_BYTES} bytes |\n|---|---|");
-    for (name, cost) in [
-        ("Keep everything", keep),
-        ("`redact`, native", native),
-        ("`redact`", redact),
+    println!("In nanoseconds for a record of {RECORD_BYTES} bytes.\n");
+    println!("| Plugin | Round trip | Added to a run |\n|---|---|---|");
+    for (name, [trip, added]) in [
+        ("Keep everything", [keep, added_to_a_run(&workspace, keeper, 15, 2000)]),
+        ("`redact`", [redact, added_to_a_run(&workspace, &redactor, 15, 2000)]),
         ("The same in Python", python),
         ("The same in JavaScript", js),
     ] {
-        println!("| {name} | {cost:.0} |");
+        println!("| {name} | {trip:.0} | {added:.0} |");
     }
+    println!("| `redact`, built natively | {native:.0} | |");
     vec![
-        Outcome::at_most("plugin: keeping a record, in ns", keep, 15.0),
-        Outcome::at_most("plugin: redact in the sandbox, over native", slowdown, 1.5),
+        Outcome::at_most("plugin: a kept record's round trip, in ns", keep, 15.0),
+        Outcome::at_most("plugin: redact's round trip, over native", slowdown, 1.5),
     ]
 }

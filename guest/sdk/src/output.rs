@@ -1,0 +1,216 @@
+//! Gathers what a transform makes of each record into the reply.
+
+use std::ops::Range;
+
+use crate::Reject;
+use crate::bindings::penstock::plugin::types::{BatchReply, Labels, Packed};
+use crate::outputs::{DROP, EDIT, EMIT, KEEP, REJECT};
+
+/// What becomes of the record that was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// It goes on, with any parts replaced, or after any records that were emitted for it.
+    Keep,
+    /// It is left out on purpose. Records that were emitted for it go on in its place.
+    Drop,
+}
+
+/// Takes the changes, the new records, the route and the key for the record at hand.
+pub struct Output {
+    reasons: Vec<String>,
+    emit_counts: Vec<u32>,
+    emitted: Packed,
+    routes: LabelWriter,
+    keys: LabelWriter,
+    /// Kept and emitted records of the batch so far.
+    count: usize,
+    /// What emitting reserves at once, since growing step by step would copy again and again.
+    batch_bytes: usize,
+    at_hand: AtHand,
+}
+
+/// What has been asked for the record at hand.
+#[derive(Default)]
+struct AtHand {
+    emitted: usize,
+    replaced: usize,
+    /// Where the last replaced range ended, or `usize::MAX` after one that was out of order.
+    replaced_to: usize,
+}
+
+impl Output {
+    /// Replaces a range of the body, if the record is then kept. An empty range inserts. This is the
+    /// quickest way to change a record, since only the new bytes leave the sandbox.
+    ///
+    /// The record is rejected unless its ranges lie within it, go from left to right and don't
+    /// overlap, or if records are also emitted for it.
+    #[inline(always)]
+    pub fn replace(&mut self, range: Range<usize>, bytes: impl AsRef<[u8]>) -> &mut Self {
+        let AtHand { replaced, replaced_to, .. } = &mut self.at_hand;
+        if *replaced == 0 {
+            // The place for their number.
+            self.emit_counts.push(0);
+        }
+        let is_in_order = *replaced_to <= range.start && range.start <= range.end;
+        (*replaced, *replaced_to) =
+            (*replaced + 1, if is_in_order { range.end } else { usize::MAX });
+        self.emit_counts.extend_from_slice(&[range.start as u32, range.end as u32]);
+        self.emitted.push(bytes.as_ref());
+        self
+    }
+
+    /// Adds a record. Returns [`Verdict::Drop`], so `Ok(output.emit(new))` replaces the old one.
+    pub fn emit(&mut self, body: impl AsRef<[u8]>) -> Verdict {
+        self.emit_with(|buffer| buffer.extend_from_slice(body.as_ref()))
+    }
+
+    /// As [`emit`](Self::emit), with no copy: `write` appends the record to the reply's buffer,
+    /// and must leave the bytes before it alone.
+    pub fn emit_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Verdict {
+        if self.emitted.data.is_empty() {
+            self.emitted.data.reserve(self.batch_bytes);
+        }
+        write(&mut self.emitted.data);
+        self.emitted.end_item();
+        self.at_hand.emitted += 1;
+        self.count_record();
+        Verdict::Drop
+    }
+
+    /// Sets the route of the record at hand, and of those emitted for it from here on.
+    pub fn route(&mut self, route: &str) -> &mut Self {
+        self.routes.choose(route.as_bytes());
+        self
+    }
+
+    /// Sets the key of the record at hand, and of those emitted for it from here on.
+    pub fn key(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
+        self.keys.choose(key.as_ref());
+        self
+    }
+
+    #[inline(always)]
+    pub(crate) fn new(batch_bytes: usize) -> Self {
+        Self {
+            reasons: Vec::new(),
+            emit_counts: Vec::new(),
+            emitted: Packed::empty(),
+            routes: LabelWriter::new(),
+            keys: LabelWriter::new(),
+            count: 0,
+            batch_bytes,
+            at_hand: AtHand::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn begin_record(&mut self) {
+        (self.at_hand, self.routes.pick, self.keys.pick) = Default::default();
+    }
+
+    /// Ends the record at hand, and returns the number of its verdict.
+    #[inline(always)]
+    pub(crate) fn end_record(&mut self, body: &[u8], verdict: Result<Verdict, Reject>) -> u8 {
+        let AtHand { emitted, replaced, replaced_to } = self.at_hand;
+        match (verdict, emitted, replaced) {
+            (Ok(Verdict::Keep), 0, 0) => {
+                self.count_record();
+                KEEP
+            }
+            (Ok(Verdict::Drop), 0, 0) => DROP,
+            (Ok(Verdict::Keep), 0, _) if replaced_to <= body.len() => {
+                let place = self.emit_counts.len() - 2 * replaced - 1;
+                self.emit_counts[place] = replaced as u32;
+                self.count_record();
+                EDIT
+            }
+            (Ok(verdict), _, 0) => {
+                if verdict == Verdict::Keep {
+                    self.emit(body);
+                }
+                self.emit_counts.push(self.at_hand.emitted as u32);
+                EMIT
+            }
+            (verdict, ..) => self.take_back(verdict),
+        }
+    }
+
+    #[inline(always)]
+    fn count_record(&mut self) {
+        self.routes.assign(self.count);
+        self.keys.assign(self.count);
+        self.count += 1;
+    }
+
+    /// For a record of which nothing goes on after all.
+    #[cold]
+    fn take_back(&mut self, verdict: Result<Verdict, Reject>) -> u8 {
+        let AtHand { emitted, replaced, .. } = self.at_hand;
+        self.count -= emitted;
+        self.emit_counts.truncate(self.emit_counts.len() - 2 * replaced - replaced.min(1));
+        self.emitted.ends.truncate(self.emitted.ends.len() - emitted - replaced);
+        self.emitted.data.truncate(self.emitted.ends.last().map_or(0, |&end| end as usize));
+        self.routes.labels.picks.truncate(self.count);
+        self.keys.labels.picks.truncate(self.count);
+        self.reasons.push(match verdict {
+            Err(Reject(reason)) => reason,
+            Ok(_) if emitted > 0 => "the plugin used both `replace` and `emit` on it".into(),
+            Ok(Verdict::Keep) => {
+                "the plugin's ranges for `replace` must lie within it, from left to right".into()
+            }
+            Ok(Verdict::Drop) => return DROP,
+        });
+        REJECT
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_reply(self, verdicts: Vec<u8>) -> BatchReply {
+        BatchReply {
+            verdicts,
+            reasons: self.reasons,
+            emit_counts: self.emit_counts,
+            emitted: self.emitted,
+            routes: self.routes.finish(self.count),
+            keys: self.keys.finish(self.count),
+            attributes: Vec::new(),
+        }
+    }
+}
+
+struct LabelWriter {
+    labels: Labels,
+    pick: u32,
+}
+
+impl LabelWriter {
+    #[inline(always)]
+    fn new() -> Self {
+        Self { labels: Labels::none(), pick: 0 }
+    }
+
+    fn choose(&mut self, value: &[u8]) {
+        let values = &mut self.labels.values;
+        let last = values.ends.len().checked_sub(1).map(|last| values.get(last));
+        if last != Some(value) {
+            values.push(value);
+        }
+        self.pick = values.ends.len() as u32;
+    }
+
+    #[inline(always)]
+    fn assign(&mut self, position: usize) {
+        if self.pick != 0 {
+            self.labels.picks.resize(position, 0);
+            self.labels.picks.push(self.pick);
+        }
+    }
+
+    #[inline(always)]
+    fn finish(mut self, records: usize) -> Labels {
+        if !self.labels.picks.is_empty() {
+            self.labels.picks.resize(records, 0);
+        }
+        self.labels
+    }
+}
