@@ -27,6 +27,7 @@ pub struct Output {
     count: usize,
     /// What emitting reserves at once, since growing step by step would copy again and again.
     batch_bytes: usize,
+    batch_records: usize,
     at_hand: AtHand,
 }
 
@@ -47,6 +48,10 @@ impl Output {
     /// overlap, or if records are also emitted for it.
     #[inline(always)]
     pub fn replace(&mut self, range: Range<usize>, bytes: impl AsRef<[u8]>) -> &mut Self {
+        let bytes = bytes.as_ref();
+        if self.emit_counts.is_empty() {
+            self.reserve_edits(bytes.len());
+        }
         let AtHand { replaced, replaced_to, .. } = &mut self.at_hand;
         if *replaced == 0 {
             // The place for their number.
@@ -56,7 +61,7 @@ impl Output {
         (*replaced, *replaced_to) =
             (*replaced + 1, if is_in_order { range.end } else { usize::MAX });
         self.emit_counts.extend_from_slice(&[range.start as u32, range.end as u32]);
-        self.emitted.push(bytes.as_ref());
+        self.emitted.push(bytes);
         self
     }
 
@@ -91,7 +96,7 @@ impl Output {
     }
 
     #[inline(always)]
-    pub(crate) fn new(batch_bytes: usize) -> Self {
+    pub(crate) fn new(given: &Packed) -> Self {
         Self {
             reasons: Vec::new(),
             emit_counts: Vec::new(),
@@ -99,7 +104,8 @@ impl Output {
             routes: LabelWriter::new(),
             keys: LabelWriter::new(),
             count: 0,
-            batch_bytes,
+            batch_bytes: given.data.len(),
+            batch_records: given.ends.len(),
             at_hand: AtHand::default(),
         }
     }
@@ -134,6 +140,15 @@ impl Output {
             }
             (verdict, ..) => self.take_back(verdict),
         }
+    }
+
+    /// As if each record got one edit like the first, since growing step by step copies again and again.
+    #[cold]
+    fn reserve_edits(&mut self, bytes: usize) {
+        let records = self.batch_records;
+        self.emit_counts.reserve(3 * records);
+        self.emitted.ends.reserve(records);
+        self.emitted.data.reserve(records.saturating_mul(bytes + 1).min(self.batch_bytes));
     }
 
     #[inline(always)]

@@ -13,13 +13,14 @@ pub trait Transform {
 }
 
 pub(crate) fn apply(plugin: &mut impl Transform, batch: &Batch) -> BatchReply {
-    let (mut output, checked) = (Output::new(batch.records.data.len()), &OnceLock::new());
+    let (mut output, checked) = (Output::new(&batch.records), &OnceLock::new());
     let mut verdicts = vec![KEEP; batch.records.ends.len()];
     let (mut first, mut start) = (0, 0);
     for run in &batch.origins {
         let positions = first..first + run.count as usize;
         let records = verdicts[positions.clone()].iter_mut().zip(&batch.records.ends[positions]);
         for (position, (code, &end)) in (first..).zip(records) {
+            // With nothing here that can panic, a plugin that reads no body pays for none.
             let padded = batch.records.data.get(start..).unwrap_or_default();
             let body = padded.get(..(end as usize).wrapping_sub(start + 1)).unwrap_or_default();
             start = end as usize;

@@ -43,11 +43,8 @@ impl<T> Lead<T> {
         let same = |half: usize| {
             Lanes::at(json, half * WIDTH).map_or(0, |lanes| lanes.same_as(self.text[half]))
         };
-        if self.mask < 1 << WIDTH {
-            !same(0) & self.mask == 0
-        } else {
-            self.mask != UNRECOGNIZABLE && !(same(0) | same(1) << WIDTH) & self.mask == 0
-        }
+        let covers = |same: u32| same & self.mask == self.mask;
+        covers(same(0)) || self.mask != UNRECOGNIZABLE && covers(same(0) | same(1) << WIDTH)
     }
 
     /// The remainder only spares a bounds check.

@@ -60,7 +60,7 @@ impl Paths {
     }
 
     /// It leaves growing `found` to the slower way, since any call in its loop costs it registers.
-    #[inline(never)]
+    #[inline(always)]
     fn find_plain(&mut self, padded: &[u8]) -> Cursor {
         self.found.clear();
         self.keys.plain_members(

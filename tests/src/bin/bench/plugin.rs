@@ -12,7 +12,7 @@ use penstock_tests::process::Workspace;
 use crate::{Outcome, in_turns, timed, with_cpu};
 
 const RECORD_BYTES: usize = 200;
-/// About what the host passes in one call.
+/// A little more than the host passes in one call.
 const BATCH: usize = 1250;
 const CONFIG: &str = r#"{"fields":["ip"]}"#;
 
