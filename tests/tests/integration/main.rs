@@ -14,6 +14,7 @@ mod network_sinks;
 mod objects;
 mod other_servers;
 mod plugins;
+mod released;
 mod select;
 mod select_engines;
 mod sinks;
