@@ -31,11 +31,12 @@ pub mod cli;
 
 mod pipeline;
 
+mod source;
+
 #[cfg(feature = "sql")]
 mod table;
 
 mod objects;
-mod queue;
 mod sink;
 
 mod catalog;
@@ -48,6 +49,7 @@ mod plugin;
 mod policy;
 mod pool;
 mod record;
+mod retry;
 
 mod error;
 mod stats;
@@ -59,6 +61,6 @@ pub use api::{
 };
 #[cfg(feature = "sql")]
 pub use api::{Progress, Rows, SelectEvent, Selection, Table};
-pub use queue::buffers::{BufferError, QueueMessage, ReceiveBuffers, ReceiveRequest};
+pub use source::queue::buffers::{BufferError, QueueMessage, ReceiveBuffers, ReceiveRequest};
 #[cfg(feature = "sql")]
 pub use table::Engine;

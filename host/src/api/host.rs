@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 
 use super::{Error, Pipeline, Running};
 use crate::pipeline;
-use crate::queue::buffers::ReceiveBuffers;
+use crate::source::queue::buffers::ReceiveBuffers;
 
 /// One pool of call slots, one byte budget and one compiler. It runs on the caller's tokio runtime,
 /// installs no signal handler and keeps no global state. Clones are the same host.
@@ -81,7 +81,7 @@ impl Host {
     /// Outside a tokio runtime.
     pub fn receive_buffers(&self, max_buffers: usize) -> ReceiveBuffers {
         let store = self.0.plain_store();
-        ReceiveBuffers::new(store.aws, store.caller, max_buffers)
+        ReceiveBuffers::new(store.aws, store.context, max_buffers)
     }
 
     /// A handle on `glue://db/table`, `s3://bucket/prefix`, a folder or a file. Nothing is read yet.

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, Stream};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::aws::{Call, CallError, Caller};
+use crate::aws::{AwsContext, Call, CallError};
 use crate::sink::{self, Custom, Delivery, Profile};
 use crate::sync::Halt;
 
@@ -126,8 +126,8 @@ struct Adapter {
 }
 
 fn custom(write: Write) -> Custom {
-    Custom::new(move |caller: &Arc<Caller>| {
-        Arc::new(Adapter { write: write.clone(), halt: caller.halt.clone() })
+    Custom::new(move |context: &Arc<AwsContext>| {
+        Arc::new(Adapter { write: write.clone(), halt: context.halt.clone() })
     })
 }
 

@@ -9,9 +9,9 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::Error;
-use crate::aws::Caller;
+use crate::aws::AwsContext;
 use crate::error::Error::Failed;
-use crate::objects::Store;
+use crate::objects::ObjectStore;
 use crate::pipeline::feeds::rows;
 use crate::record::Packed;
 use crate::stats::Stats;
@@ -21,7 +21,7 @@ use crate::table::{Engine, Subject, TableOptions, Tables};
 /// Glue table beside it. Listings and metadata are kept for later queries, also by its clones.
 #[derive(Clone)]
 pub struct Table {
-    store: Store,
+    store: ObjectStore,
     tables: Tables,
 }
 
@@ -70,7 +70,7 @@ impl Stream for Selection {
 }
 
 impl Table {
-    pub(super) fn new(store: Store, subject: Subject) -> Self {
+    pub(super) fn new(store: ObjectStore, subject: Subject) -> Self {
         let options = TableOptions { subject: Some(subject), ..TableOptions::default() };
         Self { store, tables: Tables::new(options, Tables::CACHE_BYTES, Tables::CACHE_EXPIRY) }
     }
@@ -104,14 +104,14 @@ impl Table {
     /// Plans a query. It runs as the stream is polled.
     pub async fn select(&self, sql: &str) -> Result<Selection, Error> {
         let stats = Arc::<Stats>::default();
-        let store = Store::new(
+        let store = ObjectStore::new(
             self.store.aws.clone(),
-            Arc::new(Caller { stats: stats.clone(), ..self.store.caller.as_ref().clone() }),
+            Arc::new(AwsContext { stats: stats.clone(), ..self.store.context.as_ref().clone() }),
         );
         let answer = self.tables.select(&store, sql).await.map_err(Error)?;
         let feed = rows::of_answer(
             answer.batches,
-            store.caller.share.cpu.clone(),
+            store.context.share.cpu.clone(),
             self.tables.options.decode.max_record_bytes,
         );
         let events = stream::try_unfold(Some((feed, stats)), |running| async {

@@ -1,15 +1,15 @@
 //! The AWS edge: clients, one error type for every failed call, and the retry loop. The SDK's own
 //! retries are off, and every call has a timeout.
 
-mod caller;
 mod clients;
+mod context;
 mod error;
 mod glue;
 mod s3;
 mod sqs;
 
-pub(crate) use caller::{Caller, Refusal};
 pub(crate) use clients::{Aws, BaseConfig, Identity};
+pub(crate) use context::{AwsContext, FailedCall};
 pub(crate) use error::{Call, CallError};
 pub(crate) use glue::{Glue, TableName};
 #[cfg(feature = "sql")]

@@ -12,7 +12,7 @@ use aws_sdk_sqs::types::{
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::{Aws, Call, CallError, Caller};
+use super::{Aws, AwsContext, Call, CallError};
 use crate::error::Result;
 use crate::policy::Message;
 use crate::pool::Lane;
@@ -99,7 +99,7 @@ impl Sqs {
     }
 
     /// `queue` is a name or a URL.
-    pub async fn connect(aws: &Aws, caller: &Caller, queue: &str) -> Result<Self> {
+    pub async fn connect(aws: &Aws, context: &AwsContext, queue: &str) -> Result<Self> {
         let url = url::Url::parse(queue).ok();
         let name = queue.trim_end_matches('/').rsplit('/').next().unwrap_or(queue);
         let client = aws.sqs(url.as_ref().and_then(url::Url::host_str).and_then(region_of)).await?;
@@ -111,7 +111,7 @@ impl Sqs {
         };
         if url.is_none() {
             let call = sqs.call("GetQueueUrl", "sqs:GetQueueUrl");
-            let reply = caller
+            let reply = context
                 .call(Lane::Intake, || {
                     call.send(TIMEOUT, sqs.client.get_queue_url().queue_name(name).send())
                 })
@@ -122,7 +122,7 @@ impl Sqs {
     }
 
     /// The URLs of all queues whose names start with `prefix`.
-    pub async fn list(aws: &Aws, caller: &Caller, prefix: &str) -> Result<Vec<String>> {
+    pub async fn list(aws: &Aws, context: &AwsContext, prefix: &str) -> Result<Vec<String>> {
         let client = aws.sqs(None).await?;
         let call = Call {
             service: "sqs",
@@ -138,7 +138,7 @@ impl Sqs {
                 .max_results(1000)
                 .set_next_token(token);
             let page =
-                caller.call(Lane::Intake, || call.send(TIMEOUT, request.clone().send())).await?;
+                context.call(Lane::Intake, || call.send(TIMEOUT, request.clone().send())).await?;
             urls.extend(page.queue_urls.unwrap_or_default());
             token = page.next_token.filter(|token| !token.is_empty());
             if token.is_none() {

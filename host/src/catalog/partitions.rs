@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 
 use super::table::{location, unreadable};
 use super::{Serialization, Table};
-use crate::aws::{CallError, Caller, Glue, Refusal, S3Path};
+use crate::aws::{AwsContext, CallError, FailedCall, Glue, S3Path};
 use crate::error::Result;
 use crate::pool::Lane;
 
@@ -43,16 +43,16 @@ pub(crate) fn unescape_value(escaped: &str) -> String {
 
 impl Table {
     /// In the order of their values. A table without keys is its own one partition.
-    pub async fn partitions(&self, glue: &Glue, caller: &Caller) -> Result<Vec<Partition>> {
+    pub async fn partitions(&self, glue: &Glue, context: &AwsContext) -> Result<Vec<Partition>> {
         if self.keys.is_empty() {
             return Ok(vec![self.partition_at(Vec::new(), self.location.clone())]);
         }
         let page = async |segment, token: Option<String>| {
             let call = || glue.partitions(&self.name, segment, token.as_deref());
-            let (page, token) = caller.call(Lane::Intake, call).await?;
+            let (page, token) = context.call(Lane::Intake, call).await?;
             let page: Vec<_> =
                 page.into_iter().map(|partition| self.partition(partition)).collect();
-            Ok::<_, Refusal>((page, token))
+            Ok::<_, FailedCall>((page, token))
         };
         let (mut all, token) = page(None, None).await?;
         if token.is_some() {
@@ -63,7 +63,7 @@ impl Table {
                     found.extend(more);
                     token = next;
                 }
-                Ok::<_, Refusal>(found)
+                Ok::<_, FailedCall>(found)
             });
             all.extend(try_join_all(segments).await?.into_iter().flatten());
         }

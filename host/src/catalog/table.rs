@@ -6,7 +6,7 @@ use arrow::datatypes::{Field, Fields};
 use aws_sdk_glue::types::{self as glue, StorageDescriptor};
 
 use super::{Parameters, Projection, Serialization, is_set, parameter, types};
-use crate::aws::{Caller, Glue, S3Path, TableName};
+use crate::aws::{AwsContext, Glue, S3Path, TableName};
 use crate::error::{Error, Result, printable};
 use crate::pool::Lane;
 
@@ -33,10 +33,10 @@ pub(super) fn unreadable(name: &TableName, why: &str) -> Error {
 }
 
 impl Table {
-    pub async fn load(glue: &Glue, caller: &Caller, name: &TableName) -> Result<Self> {
+    pub async fn load(glue: &Glue, context: &AwsContext, name: &TableName) -> Result<Self> {
         let mut name = name.clone();
         for _ in 0..MAX_LINKS {
-            let table = caller.call(Lane::Intake, || glue.table(&name)).await?;
+            let table = context.call(Lane::Intake, || glue.table(&name)).await?;
             let Some(target) = table.target_table().filter(|target| target.name.is_some()) else {
                 return Self::new(name.clone(), table).map_err(|why| unreadable(&name, &why));
             };

@@ -63,7 +63,7 @@ pub(super) async fn serve(listener: TcpListener, fleet: Arc<Fleet>) {
 }
 
 fn is_up(tenant: &Tenant) -> bool {
-    matches!(*tenant.status.borrow(), Status::Running) && !tenant.store.caller.halt.is_stopped()
+    matches!(*tenant.status.borrow(), Status::Running) && !tenant.store.context.halt.is_stopped()
 }
 
 fn answer<B>(request: &Request<B>, fleet: &Fleet) -> Response<Full<Bytes>> {

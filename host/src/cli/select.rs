@@ -186,7 +186,7 @@ impl QueryArgs {
             report.hide_progress();
         }
         tenant.load_plugins(&config.plugins).await?;
-        let (store, halt) = (&tenant.store, &tenant.store.caller.halt);
+        let (store, halt) = (&tenant.store, &tenant.store.context.halt);
         let feed = if self.raw {
             let csv =
                 || SelectFormat { csv: Some(SelectCsv::default()), ..SelectFormat::default() };
@@ -206,7 +206,7 @@ impl QueryArgs {
                 answer.schema.fields().iter().map(|field| field.name().clone()).collect();
             let feed = rows::of_answer(
                 answer.batches,
-                store.caller.share.cpu.clone(),
+                store.context.share.cpu.clone(),
                 config.reading.decode.max_record_bytes,
             );
             match output {

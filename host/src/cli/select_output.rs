@@ -77,7 +77,7 @@ pub(super) async fn print_table(
     while !has_ended {
         let Some(next) = tenant
             .store
-            .caller
+            .context
             .halt
             .unless_stopped(tokio::time::timeout(LULL, feed.try_next()))
             .await

@@ -11,8 +11,8 @@ use tokio::sync::mpsc;
 
 use super::read_ahead::ReadAhead;
 use super::s3_body::S3Body;
-use super::{Location, ObjectRef, ReadError, Store};
-use crate::aws::{Call, Refusal};
+use super::{Location, ObjectRef, ObjectStore, ReadError};
+use crate::aws::{Call, FailedCall};
 use crate::policy::FailureClass;
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -30,30 +30,30 @@ pub(super) enum Body {
     Stdin(mpsc::Receiver<io::Result<Bytes>>),
 }
 
-pub(super) fn file_error(path: &Path, error: &io::Error) -> Refusal {
+pub(super) fn file_error(path: &Path, error: &io::Error) -> FailedCall {
     let call = Call {
         service: "file",
         operation: "Read",
         resource: path.to_string_lossy().into(),
         action: "",
     };
-    Refusal { class: FailureClass::Reject, error: call.io_error(error) }
+    FailedCall { class: FailureClass::Reject, error: call.io_error(error) }
 }
 
 /// For an object from a listing, and a range within it.
 pub(crate) async fn read_range(
-    store: &Store,
+    store: &ObjectStore,
     object: &ObjectRef,
     range: Range<u64>,
 ) -> Result<Bytes, ReadError> {
     let bytes = Body::open_listed(store, object).await?.read_range(range).await?;
-    store.caller.stats.bytes_read.add(bytes.len());
+    store.context.stats.bytes_read.add(bytes.len());
     Ok(bytes)
 }
 
 impl Body {
     /// Makes no request before a seek.
-    pub async fn open_listed(store: &Store, object: &ObjectRef) -> Result<Self, ReadError> {
+    pub async fn open_listed(store: &ObjectStore, object: &ObjectRef) -> Result<Self, ReadError> {
         match &object.location {
             Location::S3(path) => Ok(Self::S3(Box::new(ReadAhead::new(
                 S3Body::unopened(store, path, object).await,
@@ -76,7 +76,7 @@ impl Body {
         Ok(())
     }
 
-    pub async fn open(store: &Store, object: &ObjectRef) -> Result<Self, ReadError> {
+    pub async fn open(store: &ObjectStore, object: &ObjectRef) -> Result<Self, ReadError> {
         Ok(match &object.location {
             Location::S3(path) => Self::S3(Box::new(ReadAhead::new(
                 S3Body::open(store, path, object).await?,

@@ -8,8 +8,8 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::body::file_error;
-use super::{Location, ObjectRef, Store};
-use crate::aws::{Listed, Refusal, S3Path};
+use super::{Location, ObjectRef, ObjectStore};
+use crate::aws::{FailedCall, Listed, S3Path};
 use crate::pool::Lane;
 use crate::sync::joined;
 
@@ -20,14 +20,17 @@ pub(crate) fn is_hidden(relative: &str) -> bool {
 }
 
 /// Every key that starts with the prefix, a page at a time and only as they are asked for.
-fn list_keys(store: &Store, prefix: S3Path) -> BoxStream<'static, Result<Listed, Refusal>> {
+fn list_keys(
+    store: &ObjectStore,
+    prefix: S3Path,
+) -> BoxStream<'static, Result<Listed, FailedCall>> {
     let pages = stream::try_unfold(
         (store.clone(), prefix, Some(None::<String>)),
         |(store, prefix, next)| async move {
-            let Some(token) = next else { return Ok::<_, Refusal>(None) };
+            let Some(token) = next else { return Ok::<_, FailedCall>(None) };
             let s3 = store.aws.s3().await;
             let (page, token) =
-                store.caller.call(Lane::Intake, || s3.list(&prefix, token.as_deref())).await?;
+                store.context.call(Lane::Intake, || s3.list(&prefix, token.as_deref())).await?;
             Ok(Some((stream::iter(page).map(Ok), (store, prefix, token.map(Some)))))
         },
     );
@@ -36,9 +39,9 @@ fn list_keys(store: &Store, prefix: S3Path) -> BoxStream<'static, Result<Listed,
 
 /// The object with this key; else the folder of this name; else all keys that start with it.
 pub(crate) async fn list_prefix(
-    store: &Store,
+    store: &ObjectStore,
     path: &S3Path,
-) -> Result<BoxStream<'static, Result<ObjectRef, Refusal>>, Refusal> {
+) -> Result<BoxStream<'static, Result<ObjectRef, FailedCall>>, FailedCall> {
     let mut prefix = path.clone();
     let mut keys = list_keys(store, prefix.clone());
     let mut first = keys.try_next().await?;
@@ -55,7 +58,7 @@ pub(crate) async fn list_prefix(
         }
         _ => {}
     }
-    let stats = store.caller.stats.clone();
+    let stats = store.context.stats.clone();
     let objects = stream::iter(first.map(Ok)).chain(keys).try_filter_map(move |object| {
         // What the user typed is wanted even if it is hidden, and the rest of a name is not its start.
         let below = object.key.strip_prefix(&prefix.key).unwrap_or(&object.key);
@@ -79,12 +82,12 @@ pub(crate) async fn list_prefix(
 /// The file itself, or the files in the folder and below it, in the order of their names.
 /// The folders in `outputs` are left out.
 pub(crate) async fn list_folder(
-    store: &Store,
+    store: &ObjectStore,
     root: &Path,
     outputs: Vec<PathBuf>,
-) -> Result<Vec<ObjectRef>, Refusal> {
+) -> Result<Vec<ObjectRef>, FailedCall> {
     let root = std::path::absolute(root).map_err(|error| file_error(root, &error))?;
-    let stats = store.caller.stats.clone();
+    let stats = store.context.stats.clone();
     let walk = move || {
         // Also keeps a loop of links from being followed.
         let mut visited: HashSet<_> = outputs.iter().flat_map(fs::canonicalize).collect();

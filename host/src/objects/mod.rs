@@ -17,7 +17,7 @@ pub(crate) use body::read_range;
 pub(crate) use listing::{is_hidden, list_folder, list_prefix};
 pub(crate) use reader::Reader;
 
-use crate::aws::{Aws, Caller, Refusal, S3Path};
+use crate::aws::{Aws, AwsContext, FailedCall, S3Path};
 use crate::format::DecodeError;
 use crate::pool::Claims;
 
@@ -41,22 +41,22 @@ pub(crate) struct ObjectRef {
 
 /// What reading needs.
 #[derive(Clone)]
-pub(crate) struct Store {
+pub(crate) struct ObjectStore {
     pub aws: Arc<Aws>,
-    pub caller: Arc<Caller>,
+    pub context: Arc<AwsContext>,
     pub reads: Arc<Claims>,
 }
 
-impl Store {
-    pub fn new(aws: Arc<Aws>, caller: Arc<Caller>) -> Self {
-        Self { aws, reads: caller.share.reads(), caller }
+impl ObjectStore {
+    pub fn new(aws: Arc<Aws>, context: Arc<AwsContext>) -> Self {
+        Self { aws, reads: context.share.reads(), context }
     }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum ReadError {
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] FailedCall),
     /// What has been read belongs to an object that no longer exists.
     #[error("it was overwritten while it was read")]
     Overwritten,

@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::body::Body;
 use super::line_range::LineRange;
 use super::spool::{SMALL_BYTES, Spool};
-use super::{ObjectRef, ReadError, Store};
-use crate::aws::Caller;
+use super::{ObjectRef, ObjectStore, ReadError};
+use crate::aws::AwsContext;
 use crate::format::{Decoded, Decoder, ParquetRows, ParquetStep, Step};
 use crate::pool::{Claim, Claims, Pace};
 
@@ -34,7 +34,7 @@ enum Mode {
 }
 
 pub(crate) struct Reader {
-    caller: Arc<Caller>,
+    context: Arc<AwsContext>,
     reads: Arc<Claims>,
     body: Body,
     lines: Option<LineRange>,
@@ -65,7 +65,7 @@ fn working_bytes(scale: u64, batches_in_transit: usize) -> usize {
 impl Reader {
     /// Reserves memory before it takes a slot.
     pub async fn open(
-        store: &Store,
+        store: &ObjectStore,
         object: &ObjectRef,
         decoder: Decoder,
     ) -> Result<Self, ReadError> {
@@ -74,15 +74,15 @@ impl Reader {
 
     /// `range` is for a listed object of plain lines, and takes those that begin in it.
     pub async fn open_part(
-        store: &Store,
+        store: &ObjectStore,
         object: &ObjectRef,
         decoder: Decoder,
         range: Option<&Range<u64>>,
     ) -> Result<Self, ReadError> {
-        let caller = store.caller.clone();
+        let context = store.context.clone();
         let mut claim = store.reads.open();
         let expected = object.size.unwrap_or(0).saturating_mul(EXPANSION);
-        claim.resize(working_bytes(expected, caller.share.cpu.cores())).await;
+        claim.resize(working_bytes(expected, context.share.cpu.cores())).await;
         let (body, lines) = match range {
             None => (Body::open(store, object).await?, None),
             Some(range) => {
@@ -95,7 +95,7 @@ impl Reader {
         };
         let scale = body.size().unwrap_or(u64::MAX).saturating_mul(EXPANSION);
         Ok(Self {
-            caller,
+            context,
             reads: store.reads.clone(),
             body,
             lines,
@@ -125,7 +125,7 @@ impl Reader {
     /// How many batches the caller may have in transit when it asks for the next. None after a
     /// huge record, whose memory is given back at the next step.
     pub fn batches_allowed(&self) -> usize {
-        if self.last_step_bytes > 2 * MAX_STEP_BYTES { 0 } else { self.caller.share.cpu.cores() }
+        if self.last_step_bytes > 2 * MAX_STEP_BYTES { 0 } else { self.context.share.cpu.cores() }
     }
 
     /// Waits for something further down, and gives up the body's slot if that takes long.
@@ -158,7 +158,7 @@ impl Reader {
 
     /// Sets the claim to `bytes` beyond what every reader works with.
     async fn reserve(&mut self, bytes: usize) {
-        let bytes = bytes + working_bytes(self.scale, self.caller.share.cpu.cores());
+        let bytes = bytes + working_bytes(self.scale, self.context.share.cpu.cores());
         let claim = self.claim.get_or_insert_with(|| self.reads.open());
         wait_parking(&mut self.body, claim.resize(bytes)).await;
     }
@@ -183,7 +183,7 @@ impl Reader {
                 let step = decoder.step(room);
                 (decoder, step)
             };
-            (decoder, step) = self.caller.share.cpu.run_paced(&self.pace, run).await;
+            (decoder, step) = self.context.share.cpu.run_paced(&self.pace, run).await;
         }
         self.needs_input = matches!(step, Ok(Step::NeedsInput));
         self.format = decoder.format();
@@ -226,7 +226,7 @@ impl Reader {
             let step = rows.step(room);
             (rows, step)
         };
-        let (mut rows, step) = self.caller.share.cpu.run(run).await;
+        let (mut rows, step) = self.context.share.cpu.run(run).await;
         let decoded = match step? {
             ParquetStep::Done => return Ok(None),
             ParquetStep::Records(decoded) => Some(decoded),
@@ -235,7 +235,7 @@ impl Reader {
                 // The rest is for each column's dictionary and current page.
                 self.reserve(bytes as usize * 3 / 2 + SMALL_BYTES).await;
                 if !matches!(self.body, Body::Memory(_) | Body::File { stamp: None, .. }) {
-                    self.caller.stats.bytes_read.add(bytes as usize);
+                    self.context.stats.bytes_read.add(bytes as usize);
                 }
                 for range in ranges {
                     rows.supply(range.clone(), self.body.read_range(range).await?)?;
@@ -277,7 +277,7 @@ impl Reader {
             decoder.feed(&chunk);
             fed += chunk.len();
         }
-        self.caller.stats.bytes_read.add(fed);
+        self.context.stats.bytes_read.add(fed);
         Ok(())
     }
 }

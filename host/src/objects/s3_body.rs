@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{ObjectRef, ReadError, Store};
-use crate::aws::{Caller, Download, Refusal, S3, S3Path};
+use super::{ObjectRef, ObjectStore, ReadError};
+use crate::aws::{AwsContext, Download, FailedCall, S3, S3Path};
 use crate::policy::FailureClass;
 use crate::pool::{Lane, Slot};
 
 pub(super) struct S3Body {
     s3: Arc<S3>,
-    caller: Arc<Caller>,
+    context: Arc<AwsContext>,
     path: S3Path,
     region: Option<String>,
     /// Only a version that was asked for, since naming one needs a permission of its own.
@@ -31,10 +31,14 @@ pub(super) struct S3Body {
 
 impl S3Body {
     /// The first request has no If-Match: after a mismatch the current object would be read anyway.
-    pub async fn open(store: &Store, path: &S3Path, object: &ObjectRef) -> Result<Self, ReadError> {
-        let (s3, caller) = (store.aws.s3().await, store.caller.clone());
+    pub async fn open(
+        store: &ObjectStore,
+        path: &S3Path,
+        object: &ObjectRef,
+    ) -> Result<Self, ReadError> {
+        let (s3, context) = (store.aws.s3().await, store.context.clone());
         let get = || s3.get(path, object.region.as_deref(), object.version.as_deref(), None, None);
-        let (download, slot) = caller.call_holding(Lane::Intake, get).await?;
+        let (download, slot) = context.call_holding(Lane::Intake, get).await?;
         Ok(Self {
             path: path.clone(),
             region: object.region.clone(),
@@ -48,15 +52,15 @@ impl S3Body {
             breaks: 0,
             download: Some((download, slot)),
             s3,
-            caller,
+            context,
         })
     }
 
     /// Makes no request yet. It is pinned to the ETag that a listing gave.
-    pub async fn unopened(store: &Store, path: &S3Path, object: &ObjectRef) -> Self {
+    pub async fn unopened(store: &ObjectStore, path: &S3Path, object: &ObjectRef) -> Self {
         Self {
             s3: store.aws.s3().await,
-            caller: store.caller.clone(),
+            context: store.context.clone(),
             path: path.clone(),
             region: object.region.clone(),
             wanted_version: object.version.clone(),
@@ -95,7 +99,7 @@ impl S3Body {
     pub fn fork(&self, range: Range<u64>) -> Self {
         Self {
             s3: self.s3.clone(),
-            caller: self.caller.clone(),
+            context: self.context.clone(),
             path: self.path.clone(),
             region: self.region.clone(),
             wanted_version: self.wanted_version.clone(),
@@ -145,20 +149,20 @@ impl S3Body {
                 Ok(None) => download.call.transport_error("body", "it ended early"),
                 // The SDK reports a wrong checksum after the last byte.
                 Err(error) if is_whole => {
-                    return Err(Refusal { class: FailureClass::Retry, error }.into());
+                    return Err(FailedCall { class: FailureClass::Retry, error }.into());
                 }
                 Err(error) => error,
             };
             self.park();
             self.breaks += 1;
-            self.caller.back_off(error, self.breaks).await?;
+            self.context.back_off(error, self.breaks).await?;
         }
     }
 
     async fn get(&self, range: &str) -> Result<(Download, Slot), ReadError> {
         let (region, version) = (self.region.as_deref(), self.wanted_version.as_deref());
         let get = || self.s3.get(&self.path, region, version, self.etag.as_deref(), Some(range));
-        match self.caller.call_holding(Lane::Intake, get).await {
+        match self.context.call_holding(Lane::Intake, get).await {
             // The ETag is compared here too, since some stores ignore If-Match.
             Ok((download, slot))
                 if (self.etag.is_none() || download.etag == self.etag)
@@ -166,7 +170,9 @@ impl S3Body {
             {
                 Ok((download, slot))
             }
-            Err(refusal) if !matches!(refusal.error.status, Some(412 | 416)) => Err(refusal.into()),
+            Err(failed_call) if !matches!(failed_call.error.status, Some(412 | 416)) => {
+                Err(failed_call.into())
+            }
             _ => Err(ReadError::Overwritten),
         }
     }

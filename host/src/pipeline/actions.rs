@@ -44,7 +44,7 @@ impl Errand<'_> {
             Ok(MessageAction::Skip(reason)) => {
                 let id = printable(&self.message.id);
                 tracing::debug!("message {id} is skipped: {}", printable(&reason));
-                self.flow.caller().stats.messages_skipped.add(1);
+                self.flow.context().stats.messages_skipped.add(1);
                 Progress::complete()
             }
             Ok(MessageAction::Body) => {
@@ -140,7 +140,7 @@ impl Errand<'_> {
         } else if self.flow.config.reading.wants(&job.object.location) {
             return self.flow.deliver_object(&job, earlier, self.receipt).await;
         }
-        self.flow.caller().stats.objects_skipped.add(1);
+        self.flow.context().stats.objects_skipped.add(1);
         Progress::complete()
     }
 }

@@ -9,8 +9,8 @@ use crate::aws::{Identity, ObjectAccess, S3Path, Sqs};
 use crate::error::{Error, Result};
 use crate::plugin::PluginConfig;
 use crate::pool::Quota;
-use crate::queue::QueueOptions;
 use crate::sink::{Destination, SendOptions, SinkOptions};
+use crate::source::queue::QueueOptions;
 #[cfg(feature = "sql")]
 use crate::{
     aws::TableName,

@@ -19,7 +19,7 @@ pub(crate) type Feed = BoxStream<'static, Result<(Decoded, Origin)>>;
 
 /// Transforms on all cores, and sends in order. Returns whether nothing was left behind.
 pub(super) async fn deliver(flow: &Flow, feed: Feed) -> Result<bool> {
-    let (stage, halt) = (flow.stage.clone(), &flow.caller().halt);
+    let (stage, halt) = (flow.stage.clone(), &flow.context().halt);
     let passes = feed.map_ok(move |(decoded, origin)| {
         let stage = stage.clone();
         let pass = async move {
@@ -29,7 +29,7 @@ pub(super) async fn deliver(flow: &Flow, feed: Feed) -> Result<bool> {
         };
         futures::FutureExt::map(AbortOnDropHandle::new(tokio::spawn(pass)), joined)
     });
-    let mut passes = passes.try_buffered(flow.caller().share.cpu.cores() + 1).boxed();
+    let mut passes = passes.try_buffered(flow.context().share.cpu.cores() + 1).boxed();
     let ((receipt, _), mut is_complete) = (Receipt::open(), true);
     while let Some((transformed, origin, read_to)) =
         halt.unless_stopped(passes.next()).await.flatten().transpose()?

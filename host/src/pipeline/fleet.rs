@@ -117,7 +117,7 @@ impl Fleet {
             self.retire(tenant).await;
             lock(&self.tenants).remove(&tenant.config.name);
             lock(&self.removed)
-                .insert(tenant.config.name.clone(), tenant.store.caller.stats.clone());
+                .insert(tenant.config.name.clone(), tenant.store.context.stats.clone());
         });
         let updates = configs.into_iter().map(|config| async {
             let name = config.name.clone();
@@ -139,7 +139,7 @@ impl Fleet {
         if let Some(old) = old.as_ref().filter(|old| old.config.fingerprint == config.fingerprint) {
             return old.load_plugins(&config.plugins).await;
         }
-        let stats = old.as_ref().map(|old| old.store.caller.stats.clone());
+        let stats = old.as_ref().map(|old| old.store.context.stats.clone());
         let stats = stats.or_else(|| lock(&self.removed).get(&config.name).cloned());
         let new = Tenant::counting_on(&self.host, config, stats.unwrap_or_default())?;
         if let Some(old) = old {

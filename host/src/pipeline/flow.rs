@@ -13,10 +13,10 @@ use super::letter::{Kind, Letter};
 use super::outlet::{Outlet, Pass};
 use super::progress::Progress;
 use super::stage::Stage;
-use crate::aws::{Caller, Refusal};
+use crate::aws::{AwsContext, FailedCall};
 use crate::error::printable;
 use crate::format::{Decoded, Decoder, Format};
-use crate::objects::{Location, ObjectRef, ReadError, Reader, Store};
+use crate::objects::{Location, ObjectRef, ObjectStore, ReadError, Reader};
 use crate::plugin::Chain;
 use crate::policy::{FailureClass, HookError};
 use crate::record::{Origin, Receipt, Rejected};
@@ -32,7 +32,7 @@ const LASTING_CODES: [&str; 4] =
 
 pub(super) struct Flow {
     pub config: Arc<PipelineConfig>,
-    pub store: Store,
+    pub store: ObjectStore,
     pub run: RunId,
     pub outlet: Outlet,
     pub stage: Arc<Stage>,
@@ -68,9 +68,9 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    fn refusal(&self) -> Option<&Refusal> {
+    fn refusal(&self) -> Option<&FailedCall> {
         match &self.result {
-            Err(Failure::Read(ReadError::Refused(refusal))) => Some(refusal),
+            Err(Failure::Read(ReadError::Refused(failed_call))) => Some(failed_call),
             _ => None,
         }
     }
@@ -78,9 +78,9 @@ impl Attempt<'_> {
     /// Without the right to list a bucket, a missing key is reported as denied.
     fn may_be_missing(&self) -> bool {
         self.pass.progress.etag.is_none()
-            && self.refusal().is_some_and(|refusal| {
+            && self.refusal().is_some_and(|failed_call| {
                 matches!(
-                    refusal.error.code.as_deref(),
+                    failed_call.error.code.as_deref(),
                     Some("NoSuchKey" | "NoSuchVersion" | "AccessDenied")
                 )
             })
@@ -103,7 +103,7 @@ impl Job {
 impl Flow {
     pub fn new(
         config: Arc<PipelineConfig>,
-        store: Store,
+        store: ObjectStore,
         run: RunId,
         chain: Arc<Chain>,
         outlet: Outlet,
@@ -111,7 +111,7 @@ impl Flow {
         let stage = Arc::new(Stage {
             chain,
             sink: outlet.sender.sink().clone(),
-            caller: store.caller.clone(),
+            context: store.context.clone(),
         });
         Self {
             config,
@@ -124,8 +124,8 @@ impl Flow {
         }
     }
 
-    pub fn caller(&self) -> &Caller {
-        &self.store.caller
+    pub fn context(&self) -> &AwsContext {
+        &self.store.context
     }
 
     /// Sends the records that an `earlier` delivery has left, each under a fork of `receipt`.
@@ -138,7 +138,7 @@ impl Flow {
         if earlier.is_complete {
             return earlier;
         }
-        let (stats, source) = (&self.caller().stats, printable(&job.origin.source));
+        let (stats, source) = (&self.context().stats, printable(&job.origin.source));
         if matches!(&job.object.location, Location::S3(path) if !self.config.allows(&path.bucket)) {
             tracing::warn!("{source} is not read, since its bucket is not among `--allow-buckets`");
             stats.objects_failed.add(1);
@@ -152,12 +152,12 @@ impl Flow {
             fallback = other;
             let second = self.read_anew_if_overwritten(&fallback, &earlier, receipt).await;
             // A denial of either key may hide the object, and must not end as a dead letter.
-            if second.refusal().is_none_or(|refusal| refusal.error.status != Some(404)) {
+            if second.refusal().is_none_or(|failed_call| failed_call.error.status != Some(404)) {
                 attempt = second;
             }
         }
-        if let Some(refusal) = attempt.refusal() {
-            self.note_refusal(&job.object.location, refusal);
+        if let Some(failed_call) = attempt.refusal() {
+            self.note_refusal(&job.object.location, failed_call);
         }
         (if attempt.result.is_ok() { &stats.objects_read } else { &stats.objects_failed }).add(1);
         let progress = &mut attempt.pass.progress;
@@ -226,7 +226,7 @@ impl Flow {
         let earlier =
             Some(earlier).filter(|earlier| !earlier.is_fresh() && earlier.etag == origin.etag);
 
-        let width = self.caller().share.cpu.cores() + 1;
+        let width = self.context().share.cpu.cores() + 1;
         let turns = Semaphore::new(width);
         let (in_transit, mut arrivals) = mpsc::unbounded_channel();
         let decode = async {
@@ -269,13 +269,13 @@ impl Flow {
     async fn conclude(&self, attempt: Attempt<'_>) -> Progress {
         let Attempt { mut pass, origin, result } = attempt;
         let Err(failure) = result else { return pass.conclude(&origin.source, true) };
-        if self.caller().halt.is_stopped() {
+        if self.context().halt.is_stopped() {
             return pass.conclude(&origin.source, false);
         }
         let stage = match &failure {
-            Failure::Read(ReadError::Refused(refusal)) => {
-                tracing::warn!("{refusal}");
-                let code = refusal.error.code.as_deref().unwrap_or_default();
+            Failure::Read(ReadError::Refused(failed_call)) => {
+                tracing::warn!("{failed_call}");
+                let code = failed_call.error.code.as_deref().unwrap_or_default();
                 LASTING_CODES.contains(&code).then_some("fetch")
             }
             _ => {
@@ -300,16 +300,18 @@ impl Flow {
     }
 
     /// One object's error fails only that object, unless nothing can be fetched at all.
-    fn note_refusal(&self, location: &Location, refusal: &Refusal) {
-        let halt = &self.caller().halt;
+    fn note_refusal(&self, location: &Location, failed_call: &FailedCall) {
+        let halt = &self.context().halt;
         let has_fetched = self.has_fetched.load(Ordering::Relaxed);
-        if refusal.class == FailureClass::Fatal || !has_fetched && refusal.error.is_unreachable() {
-            halt.fail(refusal);
+        if failed_call.class == FailureClass::Fatal
+            || !has_fetched && failed_call.error.is_unreachable()
+        {
+            halt.fail(failed_call);
         } else if !has_fetched {
             let mut unfetched = lock(&self.unfetched);
             unfetched.insert(location.clone());
             if unfetched.len() >= HOPELESS_OBJECTS {
-                halt.fail(format!("{HOPELESS_OBJECTS} objects failed and none could be fetched; the last: {refusal}"));
+                halt.fail(format!("{HOPELESS_OBJECTS} objects failed and none could be fetched; the last: {failed_call}"));
             }
         }
     }

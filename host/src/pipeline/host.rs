@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tokio::sync::OnceCell;
 
 use super::plugin_files;
-use crate::aws::{Aws, BaseConfig, Caller, Identity, ObjectAccess};
+use crate::aws::{Aws, AwsContext, BaseConfig, Identity, ObjectAccess};
 use crate::error::{Error, Result};
-use crate::objects::Store;
+use crate::objects::ObjectStore;
 use crate::plugin::{Engine, Outline, Plugin, PluginConfig};
 use crate::policy::Policy;
 use crate::pool::{Pool, Quota};
@@ -43,17 +43,17 @@ impl Host {
         quota: Quota,
         bodies: bool,
         stats: Arc<Stats>,
-    ) -> Store {
-        let caller = Caller {
+    ) -> ObjectStore {
+        let context = AwsContext {
             share: self.pool.share(quota, stats.clone()),
             policy: Arc::new(Policy::new(bodies)),
             stats,
             halt: Arc::default(),
         };
-        Store::new(Arc::new(Aws::new(self.aws.clone(), identity, access)), Arc::new(caller))
+        ObjectStore::new(Arc::new(Aws::new(self.aws.clone(), identity, access)), Arc::new(context))
     }
 
-    pub fn plain_store(&self) -> Store {
+    pub fn plain_store(&self) -> ObjectStore {
         self.store(
             Identity::default(),
             ObjectAccess::default(),
@@ -81,20 +81,20 @@ impl Host {
 
     pub async fn load_plugin(
         &self,
-        store: &Store,
+        store: &ObjectStore,
         config: &PluginConfig,
         pipeline: &str,
     ) -> Result<Arc<Plugin>> {
         let wasm = plugin_files::fetch(store, config).await?;
-        let (engine, caller) = (self.engine().await?, &store.caller);
+        let (engine, context) = (self.engine().await?, &store.context);
         Ok(Arc::new(
             Plugin::load(
                 engine,
                 config,
                 wasm,
                 pipeline,
-                caller.share.cpu.clone(),
-                caller.stats.clone(),
+                context.share.cpu.clone(),
+                context.stats.clone(),
             )
             .await?,
         ))

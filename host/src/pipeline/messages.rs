@@ -10,8 +10,8 @@ use super::progress::{Progress, Staying};
 use super::repeats::{EventId, Repeats};
 use super::replay::Replay;
 use crate::policy::{HookError, Message, MessageAction};
-use crate::queue::{Consumed, Consumer};
 use crate::record::{Outcome, Receipt};
+use crate::source::queue::{Consumed, Consumer};
 use crate::sync::lock;
 
 pub(super) struct Messages {
@@ -37,7 +37,7 @@ impl Messages {
         earlier.resize(events.len(), Progress::default());
         for (progress, event) in earlier.iter_mut().zip(events) {
             if !progress.is_complete && event.is_some_and(|event| memory.repeats.knows(event)) {
-                self.flow.caller().stats.objects_repeated.add(1);
+                self.flow.context().stats.objects_repeated.add(1);
                 *progress = Progress::complete();
             }
         }

@@ -8,15 +8,15 @@ use tokio::io::AsyncReadExt;
 
 use crate::aws::{Call, CallError, S3Path};
 use crate::error::{Result, hex, with_causes};
-use crate::objects::Store;
+use crate::objects::ObjectStore;
 use crate::plugin::{MAX_FILE_BYTES, PluginConfig};
 use crate::pool::Lane;
 
-pub(super) async fn fetch(store: &Store, config: &PluginConfig) -> Result<Vec<u8>> {
+pub(super) async fn fetch(store: &ObjectStore, config: &PluginConfig) -> Result<Vec<u8>> {
     let wasm = if let Some(path) = S3Path::parse(&config.source) {
-        store.caller.call(Lane::Intake, || from_s3(store, &path)).await?
+        store.context.call(Lane::Intake, || from_s3(store, &path)).await?
     } else if config.is_remote() {
-        store.caller.call(Lane::Intake, || from_web(config)).await?
+        store.context.call(Lane::Intake, || from_web(config)).await?
     } else {
         let mut wasm = Vec::new();
         let read = async {
@@ -43,7 +43,7 @@ pub(super) async fn fetch(store: &Store, config: &PluginConfig) -> Result<Vec<u8
     }
 }
 
-async fn from_s3(store: &Store, path: &S3Path) -> Result<Vec<u8>, CallError> {
+async fn from_s3(store: &ObjectStore, path: &S3Path) -> Result<Vec<u8>, CallError> {
     let (mut download, mut wasm) =
         (store.aws.s3().await.get(path, None, None, None, None).await?, Vec::new());
     while wasm.len() <= MAX_FILE_BYTES

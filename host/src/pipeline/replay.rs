@@ -33,7 +33,7 @@ fn needs_its_origin((letter, content): &Opened) -> bool {
 impl Replay<'_> {
     /// Replays a file of letters. Returns whether each was delivered or dead-lettered again.
     pub async fn file(&self, job: &Job) -> bool {
-        let stats = &self.flow.caller().stats;
+        let stats = &self.flow.context().stats;
         self.read(job).await.unwrap_or_else(|error| {
             tracing::warn!("{}: {error}", printable(&job.origin.source));
             stats.objects_failed.add(1);
@@ -77,7 +77,7 @@ impl Replay<'_> {
         if let Some((index, reason)) = failures.first() {
             let (source, count) = (printable(&origin.source), failures.len());
             tracing::warn!("{source}: {count} rejected, first line {}: {reason}", index + 1);
-            self.flow.caller().stats.records_rejected.add(count);
+            self.flow.context().stats.records_rejected.add(count);
         }
         let go_together = |first: &Opened, second: &Opened| {
             [first.0.kind, second.0.kind] == [Kind::Record; 2]
@@ -160,7 +160,7 @@ impl Replay<'_> {
             message_attributes: origin.attributes,
             attributes: Vec::new(),
         };
-        let Some(action) = self.flow.caller().policy.classify_messages(&[&message]).await.pop()
+        let Some(action) = self.flow.context().policy.classify_messages(&[&message]).await.pop()
         else {
             return false;
         };
@@ -185,7 +185,7 @@ impl Replay<'_> {
                 "{} can't be read again for its dead letter; a file's letters must be replayed from a file",
                 printable(&place.source)
             );
-            self.flow.caller().stats.objects_failed.add(1);
+            self.flow.context().stats.objects_failed.add(1);
             return false;
         };
         let origin = place.to_origin();

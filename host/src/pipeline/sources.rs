@@ -14,17 +14,17 @@ use super::outlet::Outlet;
 use super::progress::Progress;
 use super::replay::Replay;
 use super::{Ending, PipelineConfig, Source};
-use crate::aws::{Refusal, Sqs};
+use crate::aws::{FailedCall, Sqs};
 use crate::error::{Error, Result};
-use crate::objects::{Location, ObjectRef, Store, list_folder, list_prefix};
+use crate::objects::{Location, ObjectRef, ObjectStore, list_folder, list_prefix};
 use crate::plugin::Chain;
 use crate::pool::Lane;
-use crate::queue;
 use crate::record::{self, Outcome, Receipt};
 use crate::sink::{Destination, RunId, SendOptions, Sender, SinkOptions};
+use crate::source::queue;
 use crate::sync::joined;
 
-type Objects = BoxStream<'static, Result<ObjectRef, Refusal>>;
+type Objects = BoxStream<'static, Result<ObjectRef, FailedCall>>;
 
 enum Opened {
     Queue(Sqs, crate::aws::QueueInfo),
@@ -34,20 +34,20 @@ enum Opened {
     Feed(Feed),
 }
 
-pub(super) async fn try_out(config: &PipelineConfig, store: &Store) -> Result<()> {
+pub(super) async fn try_out(config: &PipelineConfig, store: &ObjectStore) -> Result<()> {
     open(config, store).await?;
-    config.to.open(&store.aws, &store.caller, &config.sink).await.map(drop)
+    config.to.open(&store.aws, &store.context, &config.sink).await.map(drop)
 }
 
 /// `feed` stands in for the source. `opened` is called once reading is about to begin.
 pub(super) async fn run(
     config: Arc<PipelineConfig>,
-    store: Store,
+    store: ObjectStore,
     chain: Arc<Chain>,
     feed: Option<Feed>,
     opened: impl FnOnce(),
 ) -> Result<Ending> {
-    let (caller, run) = (store.caller.clone(), RunId::random());
+    let (context, run) = (store.context.clone(), RunId::random());
     let stopped = || Ending { reason: "stopped".into(), is_complete: true };
     let open_all = async {
         // The source comes first, so that a mistake in it leaves no empty destination behind.
@@ -60,47 +60,51 @@ pub(super) async fn run(
             || matches!(source, Opened::Queues(_));
         Result::<_>::Ok((source, outlet(&config, &store, &run, keeps_order, !is_queue).await?))
     };
-    let Some((source, outlet)) = caller.halt.unless_stopped(open_all).await.transpose()? else {
+    let Some((source, outlet)) = context.halt.unless_stopped(open_all).await.transpose()? else {
         return Ok(stopped());
     };
     let flow = Arc::new(Flow::new(config.clone(), store, run, chain, outlet));
     opened();
 
-    let failed_before = caller.stats.messages_failed.get();
+    let failed_before = context.stats.messages_failed.get();
     let drained = |reason| Ending {
         reason,
-        is_complete: caller.stats.messages_failed.get() == failed_before,
+        is_complete: context.stats.messages_failed.get() == failed_before,
     };
     let finished = |is_complete| Ending { reason: "finished".into(), is_complete };
     let consumer = || Arc::new(Messages::new(flow.clone()));
     let ending = match source {
         Opened::Queue(sqs, info) => {
-            Ok(drained(queue::drain(sqs, &info, config.queue, caller.clone(), consumer()).await))
+            Ok(drained(queue::drain(sqs, &info, config.queue, context.clone(), consumer()).await))
         }
-        Opened::Queues(prefix) => {
-            queue::rotate(&prefix, flow.store.aws.clone(), config.queue, caller.clone(), consumer())
-                .await
-                .map(drained)
-        }
+        Opened::Queues(prefix) => queue::rotate(
+            &prefix,
+            flow.store.aws.clone(),
+            config.queue,
+            context.clone(),
+            consumer(),
+        )
+        .await
+        .map(drained),
         Opened::Objects(objects, width) => Ok(finished(deliver_all(&flow, objects, width).await)),
         Opened::Feed(feed) => feeds::deliver(&flow, feed).await.map(finished),
     };
     flow.outlet.close().await;
     let mut ending = ending?;
     ending.is_complete &= !flow.outlet.has_lost_records();
-    Ok(if caller.halt.is_stopped() { stopped() } else { ending })
+    Ok(if context.halt.is_stopped() { stopped() } else { ending })
 }
 
 async fn outlet(
     config: &PipelineConfig,
-    store: &Store,
+    store: &ObjectStore,
     run: &RunId,
     keeps_order: bool,
     must_deliver: bool,
 ) -> Result<Outlet> {
-    let (caller, stats) = (&store.caller, store.caller.stats.clone());
+    let (context, stats) = (&store.context, store.context.stats.clone());
     let options = SendOptions { keeps_order, must_deliver, ..config.send };
-    let sink = config.to.open(&store.aws, caller, &config.sink).await?;
+    let sink = config.to.open(&store.aws, context, &config.sink).await?;
     let dead_letters = match &config.dead_letter {
         Some(letters) => {
             // The destination's headers and passwords are not for another place.
@@ -110,9 +114,9 @@ async fn outlet(
                 http_lanes: 1,
                 ..SinkOptions::default()
             };
-            let sink = letters.to.open(&store.aws, caller, &plain).await?;
+            let sink = letters.to.open(&store.aws, context, &plain).await?;
             let options = SendOptions { batch_bytes: None, is_counted: false, ..options };
-            let sender = Sender::start(sink, caller.clone(), run.clone(), options, None);
+            let sender = Sender::start(sink, context.clone(), run.clone(), options, None);
             Some(Arc::new(DeadLetters {
                 sender,
                 origins_only: letters.origins_only,
@@ -124,7 +128,7 @@ async fn outlet(
     };
     let sender = Sender::start(
         sink,
-        caller.clone(),
+        context.clone(),
         run.clone(),
         options,
         dead_letters.clone().map(|letters| letters as _),
@@ -132,14 +136,14 @@ async fn outlet(
     Ok(Outlet { sender, dead_letters, stats })
 }
 
-async fn open(config: &PipelineConfig, store: &Store) -> Result<Opened> {
-    let caller = &store.caller;
+async fn open(config: &PipelineConfig, store: &ObjectStore) -> Result<Opened> {
+    let context = &store.context;
     let width = |wide| if config.queue.drain.parallelism == 1 { 1 } else { wide };
     let listed = |objects: Vec<ObjectRef>| stream::iter(objects).map(Ok).boxed();
     Ok(match &config.from {
         Source::Queue(queue) => {
-            let sqs = Sqs::connect(&store.aws, caller, queue).await?;
-            let info = caller.call(Lane::Intake, || sqs.info()).await?;
+            let sqs = Sqs::connect(&store.aws, context, queue).await?;
+            let info = context.call(Lane::Intake, || sqs.info()).await?;
             if !info.has_redrive && config.dead_letter.is_none() {
                 tracing::warn!(
                     "sqs://{} has no redrive policy and there is no `--dead-letter`, so a message that can't be delivered comes back until its retention ends",
@@ -154,12 +158,12 @@ async fn open(config: &PipelineConfig, store: &Store) -> Result<Opened> {
             let scan = config.tables(name).scan_all(store, None).await?;
             Opened::Feed(feeds::rows::of_table(
                 scan,
-                caller.share.cpu.clone(),
+                context.share.cpu.clone(),
                 config.reading.decode.max_record_bytes,
             ))
         }
         Source::Prefix(path) => {
-            Opened::Objects(list_prefix(store, path).await?, width(caller.share.intake_slots()))
+            Opened::Objects(list_prefix(store, path).await?, width(context.share.intake_slots()))
         }
         Source::Path(path) => {
             std::fs::metadata(path).map_err(|error| {
@@ -173,7 +177,7 @@ async fn open(config: &PipelineConfig, store: &Store) -> Result<Opened> {
             let outputs = outputs.collect();
             Opened::Objects(
                 listed(list_folder(store, path, outputs).await?),
-                width(2 * caller.share.cpu.cores()),
+                width(2 * context.share.cpu.cores()),
             )
         }
         Source::Stdin => Opened::Objects(listed(vec![Location::Stdin.into()]), 1),
@@ -182,12 +186,12 @@ async fn open(config: &PipelineConfig, store: &Store) -> Result<Opened> {
 
 /// Returns whether every object was read whole. A write that fails halts the pipeline.
 async fn deliver_all(flow: &Arc<Flow>, mut objects: Objects, width: usize) -> bool {
-    let halt = &flow.caller().halt;
+    let halt = &flow.context().halt;
     let mut tasks = JoinSet::new();
     let (mut is_complete, mut found) = (true, 0);
     while let Some(next) = halt.unless_stopped(objects.try_next()).await {
-        let Some(object) = next.unwrap_or_else(|refusal| {
-            halt.fail(refusal);
+        let Some(object) = next.unwrap_or_else(|failed_call| {
+            halt.fail(failed_call);
             None
         }) else {
             break;
@@ -197,7 +201,7 @@ async fn deliver_all(flow: &Arc<Flow>, mut objects: Objects, width: usize) -> bo
             continue;
         }
         if !flow.config.reading.wants(&object.location) {
-            flow.caller().stats.objects_skipped.add(1);
+            flow.context().stats.objects_skipped.add(1);
             continue;
         }
         found += 1;
@@ -215,7 +219,7 @@ async fn deliver_all(flow: &Arc<Flow>, mut objects: Objects, width: usize) -> bo
                     flow.deliver_object(&job, Progress::default(), &receipt).await.is_complete
                 }
             };
-            let is_complete = flow.caller().halt.unless_stopped(deliver).await;
+            let is_complete = flow.context().halt.unless_stopped(deliver).await;
             receipt.settle(Outcome::Done);
             is_complete == Some(true)
         });

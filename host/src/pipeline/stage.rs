@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::aws::Caller;
+use crate::aws::AwsContext;
 use crate::format::Decoded;
 use crate::plugin::{Chain, Transformed};
 use crate::policy::HookError;
@@ -13,7 +13,7 @@ use crate::sink::Sink;
 pub(super) struct Stage {
     pub chain: Arc<Chain>,
     pub sink: Arc<dyn Sink>,
-    pub caller: Arc<Caller>,
+    pub context: Arc<AwsContext>,
 }
 
 impl Stage {
@@ -25,7 +25,7 @@ impl Stage {
         origin: &Origin,
         default_key: Option<&[u8]>,
     ) -> Result<Transformed, HookError> {
-        self.caller.stats.records_read.add(decoded.batch.len() + decoded.rejects.len());
+        self.context.stats.records_read.add(decoded.batch.len() + decoded.rejects.len());
         let mut transformed = self.chain.transform(origin, decoded.batch).await?;
         if let Some(key) = default_key {
             transformed.batch.keys.fill(transformed.batch.len(), key);
@@ -40,7 +40,7 @@ impl Stage {
                 transformed.reject(faults.collect::<Vec<_>>());
                 transformed
             };
-            transformed = self.caller.share.cpu.run(screen).await;
+            transformed = self.context.share.cpu.run(screen).await;
         }
         transformed.forget_original();
         transformed.rejects.extend(decoded.rejects);

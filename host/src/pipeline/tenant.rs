@@ -7,9 +7,9 @@ use tokio::sync::watch;
 
 use super::feeds::Feed;
 use super::{Ending, Host, PipelineConfig, Source, sources};
-use crate::aws::Caller;
+use crate::aws::AwsContext;
 use crate::error::{Error, Result};
-use crate::objects::Store;
+use crate::objects::ObjectStore;
 use crate::plugin::{Chain, PluginConfig};
 use crate::policy::Hooks;
 use crate::stats::Stats;
@@ -31,7 +31,7 @@ pub(crate) struct Tenant {
     host: Arc<Host>,
     pub config: Arc<PipelineConfig>,
     /// Its halt stops the pipeline for good.
-    pub store: Store,
+    pub store: ObjectStore,
     chain: Arc<Chain>,
     has_plugins: Mutex<bool>,
     pub status: watch::Sender<Status>,
@@ -70,11 +70,11 @@ impl Tenant {
     }
 
     pub fn stats(&self) -> &Stats {
-        &self.store.caller.stats
+        &self.store.context.stats
     }
 
     pub fn stop(&self) {
-        self.store.caller.halt.stop();
+        self.store.context.halt.stop();
     }
 
     /// Loads all of them, and only then puts them in the place of those that it has.
@@ -85,7 +85,7 @@ impl Tenant {
         }
         let mut has_plugins = lock(&self.has_plugins);
         self.store
-            .caller
+            .context
             .policy
             .set_plugins(plugins.iter().map(|plugin| plugin.clone() as Arc<dyn Hooks>).collect());
         self.chain.set_plugins(&plugins);
@@ -105,12 +105,13 @@ impl Tenant {
         config: Arc<PipelineConfig>,
         feed: Option<Feed>,
     ) -> Result<Ending> {
-        let halt = self.store.caller.halt.child();
+        let halt = self.store.context.halt.child();
         if !*lock(&self.has_plugins) {
             halt.unless_stopped(self.load_plugins(&config.plugins)).await.transpose()?;
         }
-        let caller = Arc::new(Caller { halt: halt.clone(), ..self.store.caller.as_ref().clone() });
-        let store = Store::new(self.store.aws.clone(), caller);
+        let context =
+            Arc::new(AwsContext { halt: halt.clone(), ..self.store.context.as_ref().clone() });
+        let store = ObjectStore::new(self.store.aws.clone(), context);
         let opened = || drop(self.status.send_replace(Status::Running));
         let ending = sources::run(config, store, self.chain.clone(), feed, opened).await?;
         halt.error().map_or(Ok(ending), Err)
@@ -122,7 +123,7 @@ impl Tenant {
         let is_endless = matches!(self.config.from, Source::Queue(_) | Source::Queues(_))
             && !self.config.queue.drain.until_drained
             && self.config.queue.drain.max_messages.is_none();
-        let (halt, mut pause) = (&self.store.caller.halt, FIRST_RESTART);
+        let (halt, mut pause) = (&self.store.context.halt, FIRST_RESTART);
         let result = loop {
             let (tenant, start) = (self.clone(), Instant::now());
             let run =

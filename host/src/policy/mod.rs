@@ -3,7 +3,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use penstock_guest::{ClassifyFailure, ClassifyMessage, Drain};
@@ -165,22 +164,5 @@ impl Policy {
             }
             None
         })
-    }
-}
-
-/// The delay after the failure of try number `attempt`. `jitter` is between 0 and 1.
-pub(crate) fn backoff(attempt: u32, jitter: f64) -> Duration {
-    const FIRST: Duration = Duration::from_millis(50);
-    const LONGEST: Duration = Duration::from_secs(10);
-    (FIRST * (1 << attempt.saturating_sub(1).min(16))).min(LONGEST).mul_f64(1.0 - jitter / 2.0)
-}
-
-/// Whether a call that failed at try number `attempt` gets another. Errors get about five
-/// seconds, and throttling about a minute.
-pub(crate) fn may_retry(class: FailureClass, attempt: u32) -> bool {
-    match class {
-        FailureClass::Retry => attempt < 8,
-        FailureClass::Throttled | FailureClass::Backpressure => attempt < 16,
-        FailureClass::Reject | FailureClass::Fatal => false,
     }
 }

@@ -11,7 +11,7 @@ use reqwest::header::HeaderMap;
 use url::Url;
 
 use super::{Compression, Sink, Style, folder, glue, http, s3, sqs, stdout};
-use crate::aws::{Aws, Caller, S3Path, Sqs, TableName};
+use crate::aws::{Aws, AwsContext, S3Path, Sqs, TableName};
 use crate::error::{Error, Result, Secret};
 use crate::sync::lock;
 
@@ -32,14 +32,14 @@ pub(crate) enum Destination {
     },
 }
 
-type Maker = Box<dyn Fn(&Arc<Caller>) -> Arc<dyn Sink> + Send + Sync>;
+type Maker = Box<dyn Fn(&Arc<AwsContext>) -> Arc<dyn Sink> + Send + Sync>;
 
 /// Makes an embedding program's own sink for each run, until it is let go.
 #[derive(Clone)]
 pub(crate) struct Custom(Arc<Mutex<Option<Maker>>>);
 
 impl Custom {
-    pub fn new(make: impl Fn(&Arc<Caller>) -> Arc<dyn Sink> + Send + Sync + 'static) -> Self {
+    pub fn new(make: impl Fn(&Arc<AwsContext>) -> Arc<dyn Sink> + Send + Sync + 'static) -> Self {
         Self(Arc::new(Mutex::new(Some(Box::new(make)))))
     }
 
@@ -144,28 +144,28 @@ impl Destination {
     pub async fn open(
         &self,
         aws: &Aws,
-        caller: &Arc<Caller>,
+        context: &Arc<AwsContext>,
         options: &SinkOptions,
     ) -> Result<Arc<dyn Sink>> {
         let style = Style {
             compression: options.compression.unwrap_or_default(),
             csv_header: options.csv_header.clone(),
         };
-        let cpu = caller.share.cpu.clone();
+        let cpu = context.share.cpu.clone();
         Ok(match self {
             Self::Stdout => Arc::new(stdout::Stdout::open(style)?),
             Self::Folder(path) => Arc::new(folder::Folder::open(path, options.is_private, style)?),
             Self::S3(path) => {
                 Arc::new(s3::Bucket { s3: aws.s3().await, prefix: path.as_folder(), style, cpu })
             }
-            Self::Glue(name) => Arc::new(glue::Lake::open(name, aws, caller, options).await?),
+            Self::Glue(name) => Arc::new(glue::GlueTable::open(name, aws, context, options).await?),
             Self::Http(url) => Arc::new(http::Endpoint::open(url, options, cpu)?),
             Self::Custom(custom) => lock(&custom.0)
                 .as_ref()
                 .ok_or_else(|| Error::Config("the sink has served another pipeline".into()))?(
-                caller,
+                context,
             ),
-            Self::Queue(queue) => Arc::new(sqs::Queue::open(queue, aws, caller).await?),
+            Self::Queue(queue) => Arc::new(sqs::Queue::open(queue, aws, context).await?),
             #[cfg(feature = "kafka")]
             Self::Kafka { brokers, topic } => {
                 Arc::new(super::kafka::Cluster::new(brokers, topic, options)?)

@@ -19,7 +19,7 @@ use parquet::file::properties::WriterProperties;
 
 use super::s3::{PART_BYTES, upload};
 use super::{Compression, Delivery, Profile, Sink, SinkOptions};
-use crate::aws::{Aws, CallError, Caller, Glue, S3, S3Path, TableName};
+use crate::aws::{Aws, AwsContext, CallError, Glue, S3, S3Path, TableName};
 use crate::catalog::{
     Column, JsonKeys, Layout, NULL_PARTITION, Table, escape_value, unescape_value,
 };
@@ -32,7 +32,7 @@ use crate::sync::lock;
 const MAX_ROUTE_BYTES: usize = 600;
 const ROWS_AT_ONCE: usize = 4096;
 
-pub(super) struct Lake {
+pub(super) struct GlueTable {
     glue: Glue,
     s3: Arc<S3>,
     cpu: Cpu,
@@ -64,15 +64,15 @@ fn arrays_of<'a>(
     columns.into_iter().map(|column| column.finish().map_err(|misfit| misfit.to_string())).collect()
 }
 
-impl Lake {
+impl GlueTable {
     pub async fn open(
         name: &TableName,
         aws: &Aws,
-        caller: &Caller,
+        context: &AwsContext,
         options: &SinkOptions,
     ) -> Result<Self> {
         let glue = aws.glue().await?;
-        let table = Table::load(&glue, caller, name).await?;
+        let table = Table::load(&glue, context, name).await?;
         if !is_parquet(&table.serialization.layout) || table.projection.is_some() {
             return Err(Error::Failed(format!(
                 "{name} can't be written to; use a Parquet table without partition projection, or write to its location with `--to s3://…`"
@@ -81,7 +81,7 @@ impl Lake {
         Ok(Self {
             glue,
             s3: aws.s3().await,
-            cpu: caller.share.cpu.clone(),
+            cpu: context.share.cpu.clone(),
             fields: table.columns.iter().chain(&table.keys).cloned().collect(),
             table,
             drops_unknown_fields: options.drops_unknown_fields,
@@ -183,7 +183,7 @@ fn encode(
 }
 
 #[async_trait]
-impl Sink for Lake {
+impl Sink for GlueTable {
     fn profile(&self) -> Profile {
         Profile {
             batch_bytes: 64 << 20,

@@ -11,8 +11,8 @@ use futures::stream::{self, BoxStream};
 use super::lines::Compressor;
 use super::{Delivery, Profile, Sink, Style};
 use crate::aws::{CallError, S3, S3Path};
-use crate::policy::backoff;
 use crate::pool::Cpu;
+use crate::retry::call_delay;
 
 /// Some stores want all parts but the last of one size.
 pub(super) const PART_BYTES: usize = 8 << 20;
@@ -107,7 +107,7 @@ pub(super) async fn upload(
             Err(error) if attempt == ABORT_TRIES => {
                 tracing::warn!("{error}; its parts are billed until a lifecycle rule removes them")
             }
-            Err(_) => tokio::time::sleep(backoff(attempt, fastrand::f64())).await,
+            Err(_) => tokio::time::sleep(call_delay(attempt)).await,
         }
     }
     Err(error)

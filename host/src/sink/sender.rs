@@ -12,7 +12,7 @@ use super::names::DeliveryIds;
 use super::split::{Target, split};
 use super::writer::{Item, Refusals, Writer};
 use super::{Profile, Provenance, RunId, Sink};
-use crate::aws::Caller;
+use crate::aws::AwsContext;
 use crate::batch::{Accumulator, PartitionKey, Rules, Size};
 use crate::record::{Batch, Receipt};
 use crate::sync::{joined, sleep_until};
@@ -53,7 +53,7 @@ enum Command {
 impl Sender {
     pub fn start(
         sink: Arc<dyn Sink>,
-        caller: Arc<Caller>,
+        context: Arc<AwsContext>,
         run: RunId,
         options: SendOptions,
         refusals: Option<Arc<dyn Refusals>>,
@@ -63,7 +63,7 @@ impl Sender {
         let bytes = options
             .batch_bytes
             .unwrap_or(profile.batch_bytes)
-            .min(caller.share.batch_capacity() / 2);
+            .min(context.share.batch_capacity() / 2);
         let rules = Rules {
             limit: Size { bytes, records: profile.batch_records },
             linger: options.linger.unwrap_or(profile.linger),
@@ -71,7 +71,7 @@ impl Sender {
             is_adaptive: options.is_adaptive,
         };
         let (commands, inbox) = mpsc::unbounded_channel();
-        let writer = Arc::new(Writer::new(sink, caller, options, refusals));
+        let writer = Arc::new(Writer::new(sink, context, options, refusals));
         tokio::spawn(drive(Accumulator::new(rules), inbox, writer.clone(), DeliveryIds::new(run)));
         Self { commands, writer, profile, limit: rules.limit }
     }
@@ -97,7 +97,7 @@ impl Sender {
             split(batch, provenance, &count_of, self.profile.has_routes, self.limit)
         {
             let memory =
-                self.writer.caller.share.batch_bytes(piece.batch.shrink() + ITEM_BYTES).await;
+                self.writer.context.share.batch_bytes(piece.batch.shrink() + ITEM_BYTES).await;
             let route = Some(target.0.as_bytes().to_vec()).filter(|_| target.1.is_none());
             let count = count_of.get(&route).or_else(|| count_of.get(&None)).copied().unwrap_or(1);
             // If the driver is gone, the dropped receipt says so.
@@ -145,7 +145,7 @@ async fn drive(
     writer: Arc<Writer>,
     mut ids: DeliveryIds,
 ) {
-    let mut starved = writer.caller.share.starved();
+    let mut starved = writer.context.share.starved();
     let (backing_off, mut back_offs) = mpsc::unbounded_channel();
     let mut writes = JoinSet::new();
     let mut closing = None;

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::delivery::Piece;
 use super::{Delivery, Profile, Sink, screen_each};
-use crate::aws::{Aws, CallError, Caller, Outgoing, Sqs};
+use crate::aws::{Aws, AwsContext, CallError, Outgoing, Sqs};
 use crate::error::{Result, hex};
 use crate::policy::FailureClass;
 use crate::pool::Lane;
@@ -22,7 +22,7 @@ const LANES: u32 = 16;
 
 pub(super) struct Queue {
     sqs: Sqs,
-    caller: Arc<Caller>,
+    context: Arc<AwsContext>,
     is_fifo: bool,
     max_message_bytes: usize,
     /// Tells this run's records from another's where their origin can't.
@@ -36,13 +36,13 @@ fn group_of(key: &[u8]) -> String {
 }
 
 impl Queue {
-    pub async fn open(queue: &str, aws: &Aws, caller: &Arc<Caller>) -> Result<Self> {
-        let sqs = Sqs::connect(aws, caller, queue).await?;
-        let info = caller.call(Lane::Outflow, || sqs.info()).await?;
+    pub async fn open(queue: &str, aws: &Aws, context: &Arc<AwsContext>) -> Result<Self> {
+        let sqs = Sqs::connect(aws, context, queue).await?;
+        let info = context.call(Lane::Outflow, || sqs.info()).await?;
         let salt = uuid::Uuid::new_v4().to_string();
         Ok(Self {
             sqs,
-            caller: caller.clone(),
+            context: context.clone(),
             is_fifo: info.is_fifo,
             max_message_bytes: info.max_message_bytes,
             salt,
@@ -161,7 +161,9 @@ impl Sink for Queue {
             for (number, result) in numbers.into_iter().zip(self.sqs.send(messages).await?) {
                 match result {
                     Ok(()) => {}
-                    Err(error) if self.caller.classify(&error, 1).await == FailureClass::Reject => {
+                    Err(error)
+                        if self.context.classify(&error, 1).await == FailureClass::Reject =>
+                    {
                         lock(&delivery.marks).refused.push((number, error.to_string()));
                     }
                     Err(error) => {

@@ -10,12 +10,13 @@ use tokio::time::Instant;
 
 use super::delivery::Piece;
 use super::{Delivery, Provenance, SendOptions, Sink};
-use crate::aws::{CallError, Caller};
+use crate::aws::{AwsContext, CallError};
 use crate::batch::{Closed, PartitionKey};
 use crate::error::printable;
-use crate::policy::{FailureClass, backoff, may_retry};
+use crate::policy::FailureClass;
 use crate::pool::{Lane, Permit};
 use crate::record::{Outcome, Receipt};
+use crate::retry::{call_delay, may_retry};
 use crate::sync::lock;
 
 /// How long a failing batch may hold up a stop, where its source can bring it again.
@@ -44,7 +45,7 @@ pub(crate) trait Refusals: Send + Sync {
 
 pub(super) struct Writer {
     pub sink: Arc<dyn Sink>,
-    pub caller: Arc<Caller>,
+    pub context: Arc<AwsContext>,
     options: SendOptions,
     refusals: Option<Arc<dyn Refusals>>,
     has_reached: AtomicBool,
@@ -58,13 +59,13 @@ pub(super) struct Writer {
 impl Writer {
     pub fn new(
         sink: Arc<dyn Sink>,
-        caller: Arc<Caller>,
+        context: Arc<AwsContext>,
         options: SendOptions,
         refusals: Option<Arc<dyn Refusals>>,
     ) -> Self {
         Self {
             sink,
-            caller,
+            context,
             options,
             refusals,
             has_reached: false.into(),
@@ -104,9 +105,9 @@ impl Writer {
         }
         let refused = refused_of(&delivery, &receipts);
         if self.options.is_counted {
-            self.caller.stats.records_written.add(delivery.len() - refused.len());
-            self.caller.stats.bytes_written.add(delivery.bytes());
-            self.caller.stats.records_rejected.add(refused.len());
+            self.context.stats.records_written.add(delivery.len() - refused.len());
+            self.context.stats.bytes_written.add(delivery.bytes());
+            self.context.stats.records_rejected.add(refused.len());
         }
         // First, since dead letters need memory too.
         drop((delivery, memory));
@@ -142,7 +143,7 @@ impl Writer {
         let mut attempt = 0;
         loop {
             let slot = if self.sink.profile().is_pooled {
-                Some(self.caller.share.slot(Lane::Outflow).await)
+                Some(self.context.share.slot(Lane::Outflow).await)
             } else {
                 None
             };
@@ -161,11 +162,11 @@ impl Writer {
                 }
                 Err(error) => error,
             };
-            let class = self.caller.classify(&error, attempt).await;
-            let retry_at = Instant::now()
-                + backoff(attempt, fastrand::f64()).max(error.retry_after.unwrap_or_default());
+            let class = self.context.classify(&error, attempt).await;
+            let retry_at =
+                Instant::now() + call_delay(attempt).max(error.retry_after.unwrap_or_default());
             let is_wrong_address = is_unreachable && !has_reached && !may_retry(class, attempt);
-            let is_stopped = self.caller.halt.is_stopped();
+            let is_stopped = self.context.halt.is_stopped();
             let problem = match class {
                 FailureClass::Fatal | FailureClass::Reject => error.to_string(),
                 _ if is_wrong_address => error.to_string(),
@@ -185,7 +186,7 @@ impl Writer {
                     {
                         tracing::warn!("{error}; trying on until `--delivery-deadline`");
                     }
-                    self.caller.stats.count_retry(class);
+                    self.context.stats.count_retry(class);
                     announce(retry_at);
                     tokio::time::sleep_until(retry_at).await;
                     continue;
@@ -193,7 +194,7 @@ impl Writer {
             };
             if class == FailureClass::Fatal || is_wrong_address || self.options.must_deliver {
                 self.is_broken.store(true, Ordering::Relaxed);
-                self.caller.halt.fail(problem);
+                self.context.halt.fail(problem);
             } else {
                 tracing::warn!("{problem}; its messages stay on the queue");
             }

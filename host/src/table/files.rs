@@ -9,7 +9,7 @@ use super::{Tables, unread};
 use crate::aws::S3Path;
 use crate::error::{Error, Result, printable};
 use crate::format::{Decoder, Format, Step, compression_of};
-use crate::objects::{Location, ObjectRef, Store, is_hidden, read_range};
+use crate::objects::{Location, ObjectRef, ObjectStore, is_hidden, read_range};
 use crate::pool::Lane;
 use crate::record::Packed;
 
@@ -52,7 +52,7 @@ pub(super) fn refuse_table_format(location: &str, below: &str) -> Result<()> {
 impl Tables {
     pub(super) async fn page(
         &self,
-        store: &Store,
+        store: &ObjectStore,
         files: &Files,
         token: Option<&str>,
     ) -> Result<Arc<Page>> {
@@ -66,7 +66,11 @@ impl Tables {
         }
     }
 
-    pub(super) async fn all_objects(&self, store: &Store, files: &Files) -> Result<Vec<ObjectRef>> {
+    pub(super) async fn all_objects(
+        &self,
+        store: &ObjectStore,
+        files: &Files,
+    ) -> Result<Vec<ObjectRef>> {
         let mut page = self.page(store, files, None).await?;
         let mut objects = page.objects.to_vec();
         while let Some(token) = &page.next {
@@ -76,7 +80,7 @@ impl Tables {
         Ok(objects)
     }
 
-    pub(super) async fn head(&self, store: &Store, object: &ObjectRef) -> Result<Head> {
+    pub(super) async fn head(&self, store: &ObjectStore, object: &ObjectRef) -> Result<Head> {
         let size = object.size.unwrap_or(0);
         let bytes = read_range(store, object, 0..size.min(HEAD_BYTES))
             .await
@@ -96,14 +100,14 @@ impl Tables {
     }
 }
 
-async fn list(store: &Store, folder: &S3Path, token: Option<&str>) -> Result<(Page, usize)> {
+async fn list(store: &ObjectStore, folder: &S3Path, token: Option<&str>) -> Result<(Page, usize)> {
     let s3 = store.aws.s3().await;
     if !s3.allows(&folder.bucket) {
         return Err(Error::Failed(printable(&format!(
             "{folder} is not read, since its bucket is not among `--allow-buckets`"
         ))));
     }
-    let (listed, next) = store.caller.call(Lane::Intake, || s3.list(folder, token)).await?;
+    let (listed, next) = store.context.call(Lane::Intake, || s3.list(folder, token)).await?;
     let (mut objects, mut bytes, location) = (Vec::new(), 0, folder.to_string());
     for object in listed {
         let below = object.key.strip_prefix(&folder.key).unwrap_or(&object.key);

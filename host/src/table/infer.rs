@@ -18,7 +18,7 @@ use super::{Subject, Tables, failed, unread};
 use crate::catalog::{Layout, NULL_PARTITION, Serialization, list_of, map_of, unescape_value};
 use crate::error::{Error, Result};
 use crate::format::{Decoded, Decoder, each_member};
-use crate::objects::{ObjectRef, Reader, Store, list_folder, list_prefix, read_range};
+use crate::objects::{ObjectRef, ObjectStore, Reader, list_folder, list_prefix, read_range};
 
 /// For each object that may be sampled. Where there are fewer, those are read further.
 const SAMPLE_BYTES: usize = 128 << 10;
@@ -26,7 +26,11 @@ const SAMPLE_BYTES: usize = 128 << 10;
 const MAX_DEPTH: usize = 16;
 
 impl Tables {
-    pub(super) async fn infer(&self, store: &Store, subject: &Subject) -> Result<(Source, usize)> {
+    pub(super) async fn infer(
+        &self,
+        store: &ObjectStore,
+        subject: &Subject,
+    ) -> Result<(Source, usize)> {
         let (name, objects) = self.objects_of(store, subject).await?;
         if objects.is_empty() {
             return Err(Error::Failed(format!(
@@ -76,7 +80,7 @@ impl Tables {
     /// With the location that their names start with.
     async fn objects_of(
         &self,
-        store: &Store,
+        store: &ObjectStore,
         subject: &Subject,
     ) -> Result<(String, Vec<ObjectRef>)> {
         let (name, mut objects) = match subject {
@@ -116,7 +120,7 @@ impl Tables {
     /// An object's columns, and whether it is plain Parquet.
     async fn sample(
         &self,
-        store: &Store,
+        store: &ObjectStore,
         object: &ObjectRef,
         bytes: usize,
     ) -> Result<(Fields, bool)> {
@@ -142,7 +146,7 @@ impl Tables {
             let (format, room) = (reader.format(), bytes - seen);
             seen += decoded.bytes();
             let fields =
-                store.caller.share.cpu.run(move || columns_of(&decoded, format, room)).await;
+                store.context.share.cpu.run(move || columns_of(&decoded, format, room)).await;
             found = merge_members(
                 &found,
                 &fields.ok_or_else(|| {

@@ -115,7 +115,7 @@ fn failed(object: &ObjectRef, why: impl ToString) -> Error {
 
 fn unread(object: &ObjectRef, error: ReadError) -> Error {
     match error {
-        ReadError::Refused(refusal) => refusal.into(),
+        ReadError::Refused(failed_call) => failed_call.into(),
         other => failed(object, other),
     }
 }

@@ -10,12 +10,12 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 
 use super::conform::{conform, position_of};
-use super::scan::{Outlet, Piece, Task};
+use super::scan::{Piece, RowSender, Task};
 use super::{Tables, failed, unread};
 use crate::error::Result;
 use crate::format::parquet::footer::{self, Footer};
 use crate::format::parquet::{BatchStep, Batches};
-use crate::objects::{ObjectRef, Store, read_range};
+use crate::objects::{ObjectRef, ObjectStore, read_range};
 use crate::pool::Pace;
 
 const BATCH_BYTES: usize = 2 << 20;
@@ -26,7 +26,7 @@ type Tail = Option<(u64, Bytes)>;
 impl Tables {
     pub(super) async fn footer(
         &self,
-        store: &Store,
+        store: &ObjectStore,
         object: &ObjectRef,
     ) -> Result<Arc<ArrowReaderMetadata>> {
         self.footer_and_tail(store, object, &mut None).await
@@ -34,7 +34,7 @@ impl Tables {
 
     async fn footer_and_tail(
         &self,
-        store: &Store,
+        store: &ObjectStore,
         object: &ObjectRef,
         tail: &mut Tail,
     ) -> Result<Arc<ArrowReaderMetadata>> {
@@ -52,7 +52,7 @@ impl Tables {
                     Pace::slow()
                 };
                 let footer = store
-                    .caller
+                    .context
                     .share
                     .cpu
                     .run_paced(&pace, move || footer::read(&bytes, size))
@@ -105,7 +105,7 @@ impl Task {
     pub(super) async fn read_parquet(
         &self,
         by_position: bool,
-        outlet: &mut Outlet,
+        row_sender: &mut RowSender,
     ) -> Result<Vec<Piece>> {
         let (store, object, mut tail) = (&self.scan.store, &*self.object, None);
         let footer = self.scan.tables.footer_and_tail(store, object, &mut tail).await?;
@@ -146,10 +146,10 @@ impl Task {
                 Result::<_>::Ok((batches, step))
             };
             let step;
-            (batches, step) = store.caller.share.cpu.run_paced(&pace, run).await?;
+            (batches, step) = store.context.share.cpu.run_paced(&pace, run).await?;
             match step {
                 BatchStep::Done => return Ok(Vec::new()),
-                BatchStep::Batch(rows) => outlet.send(self, rows).await,
+                BatchStep::Batch(rows) => row_sender.send(self, rows).await,
                 BatchStep::Needs(ranges) => {
                     drop(turn.take());
                     let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();

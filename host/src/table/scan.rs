@@ -21,7 +21,7 @@ use super::sql::Filter;
 use super::{Engine, Raw, Tables, failed};
 use crate::catalog::{Layout, Serialization};
 use crate::error::Result;
-use crate::objects::{ObjectRef, Store};
+use crate::objects::{ObjectRef, ObjectStore};
 use crate::sync::joined;
 
 const MAX_READS: usize = 64;
@@ -39,7 +39,7 @@ pub(super) struct Kept {
 
 pub(super) struct Scan {
     pub tables: Tables,
-    pub store: Store,
+    pub store: ObjectStore,
     pub source: Arc<Source>,
     pub parts: Vec<Arc<Kept>>,
     /// What the output and the filter need, in the table's order.
@@ -85,7 +85,7 @@ pub(super) struct Task {
 }
 
 /// Where one task's rows go.
-pub(super) struct Outlet {
+pub(super) struct RowSender {
     sender: mpsc::Sender<Result<Scanned>>,
     sent: u64,
     /// Rows that an earlier try has sent already.
@@ -159,10 +159,10 @@ impl Scan {
             while reading < width
                 && let Some(task) = unread.pop_front()
             {
-                let mut outlet = Outlet { sender: sender.clone(), sent: 0, to_skip: 0 };
+                let mut row_sender = RowSender { sender: sender.clone(), sent: 0, to_skip: 0 };
                 reading += 1;
                 tasks.spawn(async move {
-                    let pieces = task.read(&mut outlet).await?;
+                    let pieces = task.read(&mut row_sender).await?;
                     Ok(Done::Read(task, pieces))
                 });
             }
@@ -185,7 +185,7 @@ impl Scan {
                 Done::Read(task, pieces) => {
                     (reading, finished) = (reading - 1, finished + 1);
                     self.store
-                        .caller
+                        .context
                         .stats
                         .objects_read
                         .add(usize::from(matches!(task.piece, Piece::Whole)));
@@ -200,7 +200,7 @@ impl Scan {
 
     /// How many objects to read at once.
     fn width(&self, finished: usize) -> usize {
-        let most = self.store.caller.share.intake_slots().min(MAX_READS);
+        let most = self.store.context.share.intake_slots().min(MAX_READS);
         let Some(limit) = self.limit else { return most };
         let sent = self.rows_sent.load(Ordering::Relaxed);
         let lacking = limit.saturating_sub(sent);
@@ -215,19 +215,19 @@ impl Scan {
 
 impl Task {
     /// Returns the pieces that it has left for other tasks.
-    async fn read(&self, outlet: &mut Outlet) -> Result<Vec<Piece>> {
+    async fn read(&self, row_sender: &mut RowSender) -> Result<Vec<Piece>> {
         if let Some(raw) = &self.scan.raw {
-            return self.select_raw(raw, outlet).await.map(|()| Vec::new());
+            return self.select_raw(raw, row_sender).await.map(|()| Vec::new());
         }
         if self.scan.tables.options.engine == Engine::S3Select {
-            if let Some(pieces) = self.select(outlet).await? {
+            if let Some(pieces) = self.select(row_sender).await? {
                 return Ok(pieces);
             }
-            outlet.start_over();
+            row_sender.start_over();
         }
         match self.part.serialization.layout {
-            Layout::Parquet { by_position } => self.read_parquet(by_position, outlet).await,
-            _ => self.read_text(outlet).await,
+            Layout::Parquet { by_position } => self.read_parquet(by_position, row_sender).await,
+            _ => self.read_text(row_sender).await,
         }
     }
 
@@ -251,7 +251,7 @@ impl Task {
     }
 }
 
-impl Outlet {
+impl RowSender {
     pub fn is_fresh(&self) -> bool {
         self.sent == 0
     }

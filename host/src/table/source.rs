@@ -10,7 +10,7 @@ use super::{Subject, Tables};
 use crate::aws::S3Path;
 use crate::catalog::{self, Column, NULL_PARTITION, Partition, Serialization};
 use crate::error::{Error, Result};
-use crate::objects::{ObjectRef, Store};
+use crate::objects::{ObjectRef, ObjectStore};
 
 pub(super) struct Source {
     pub name: String,
@@ -84,10 +84,15 @@ impl Source {
 }
 
 impl Tables {
-    pub(super) async fn source(&self, store: &Store, subject: &Subject) -> Result<Arc<Source>> {
+    pub(super) async fn source(
+        &self,
+        store: &ObjectStore,
+        subject: &Subject,
+    ) -> Result<Arc<Source>> {
         let load = async {
             let Subject::Glue(name) = subject else { return self.infer(store, subject).await };
-            let table = catalog::Table::load(&store.aws.glue().await?, &store.caller, name).await?;
+            let table =
+                catalog::Table::load(&store.aws.glue().await?, &store.context, name).await?;
             let projected =
                 table.projection.iter().flat_map(|projection| projection.values.iter().flatten());
             let bytes = 4096 + 128 * (table.columns.len() + projected.map(Vec::len).sum::<usize>());
@@ -107,7 +112,7 @@ impl Tables {
     /// For a table without projection.
     pub(super) async fn listed_parts(
         &self,
-        store: &Store,
+        store: &ObjectStore,
         source: &Source,
     ) -> Result<Arc<Vec<Part>>> {
         let table = match &source.parts {
@@ -115,7 +120,7 @@ impl Tables {
             Parts::Catalog(table) => table,
         };
         let load = async {
-            let partitions = table.partitions(&store.aws.glue().await?, &store.caller).await?;
+            let partitions = table.partitions(&store.aws.glue().await?, &store.context).await?;
             let bytes = partitions.len() * (192 + table.location.key.len() + 64 * table.keys.len());
             Ok((partitions.into_iter().map(Part::from).collect(), bytes))
         };

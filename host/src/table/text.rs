@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 
 use super::files::Head;
-use super::scan::{Outlet, Piece, Task};
+use super::scan::{Piece, RowSender, Task};
 use super::{failed, unread};
 use crate::catalog::{Column, JsonKeys, Layout, Misfit};
 use crate::error::{Error, Result};
@@ -49,7 +49,7 @@ impl Task {
             .then(|| starts.map(|start| Piece::Lines(start..size.min(start + bytes))).collect())
     }
 
-    pub(super) async fn read_text(&self, outlet: &mut Outlet) -> Result<Vec<Piece>> {
+    pub(super) async fn read_text(&self, row_sender: &mut RowSender) -> Result<Vec<Piece>> {
         let (store, options, serialization) =
             (&self.scan.store, &self.scan.tables.options, &self.part.serialization);
         let range_bytes = options.range_bytes.unwrap_or(RANGE_BYTES);
@@ -58,7 +58,7 @@ impl Task {
             _ => None,
         };
         if range.is_none()
-            && outlet.is_fresh()
+            && row_sender.is_fresh()
             && self.scan.may_split_text
             && self.object.size.is_some_and(|size| size >= 2 * range_bytes)
             && let Some(ranges) =
@@ -89,8 +89,8 @@ impl Task {
             let lines =
                 hold_back(self.lines_of(decoded)?, &mut held_back, serialization.footer_lines);
             let (task, is_text) = (self.clone(), reader.format() == "text");
-            let rows = store.caller.share.cpu.run(move || task.parse(&lines, is_text)).await?;
-            reader.wait_for(outlet.send(self, rows)).await;
+            let rows = store.context.share.cpu.run(move || task.parse(&lines, is_text)).await?;
+            reader.wait_for(row_sender.send(self, rows)).await;
         }
         Ok(Vec::new())
     }

@@ -24,7 +24,8 @@ fn with_secrets(simulator: &Simulator) -> Workspace {
 #[test]
 fn every_flag_is_still_offered() {
     let workspace = Workspace::offline();
-    let flags: Vec<_> = stored!("flags.txt").lines().flat_map(|line| line.rsplit_once(' ')).collect();
+    let flags: Vec<_> =
+        stored!("flags.txt").lines().flat_map(|line| line.rsplit_once(' ')).collect();
     for of_one_command in flags.chunk_by(|first, second| first.0 == second.0) {
         let command = of_one_command[0].0;
         let help = workspace.run(&format!("{command} --help")).exits(0).lines();

@@ -14,7 +14,7 @@ use crate::cli::report::{Report, say};
 use crate::cli::{FAILED, INCOMPLETE, print};
 use crate::error::{Error, Result, printable};
 use crate::format::{Decoder, text_of};
-use crate::objects::{Location, ObjectRef, Reader, Store, list_folder, list_prefix};
+use crate::objects::{Location, ObjectRef, ObjectStore, Reader, list_folder, list_prefix};
 use crate::pipeline::settings::{DecodeArgs, HostArgs, LimitArgs, PipelineArgs};
 use crate::pipeline::{Reading, Source};
 use crate::plugin::{Chain, Plugin};
@@ -176,7 +176,7 @@ async fn repeat(
 /// Returns whether nothing was rejected.
 async fn transform(
     plugin: &Arc<Plugin>,
-    store: &Store,
+    store: &ObjectStore,
     input: &Source,
     reading: &Reading,
     repeats: u32,

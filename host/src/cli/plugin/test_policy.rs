@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::pipeline::settings::{PipelineArgs, values};
 use crate::plugin::Plugin;
 use crate::policy::{DrainSettings, Failure, HookError, Hooks, Message, MessageAction, Policy};
-use crate::queue::rehearsal::{Rehearsal, Scenario, rehearse};
+use crate::source::queue::simulation::{Scenario, Simulation, simulate};
 
 #[derive(Args)]
 #[command(next_help_heading = "The simulated queue of a drain policy")]
@@ -155,8 +155,8 @@ pub(super) async fn drain(
     output.write(b"policy    receives  empty  throttled  seconds  messages left  ending\n")?;
     let mut is_drained = true;
     for (name, policy) in [("plugin", &own), ("standard", &standard)] {
-        let Rehearsal { receives, empties, throttled, millis, messages_left, reason } =
-            rehearse(policy, scenario).await;
+        let Simulation { receives, empties, throttled, millis, messages_left, reason } =
+            simulate(policy, scenario).await;
         is_drained &= name == "standard" || messages_left == 0;
         let (seconds, reason) = (millis as f64 / 1e3, crate::error::printable(&reason));
         output.write(format!("{name:<9} {receives:>8} {empties:>6} {throttled:>10} {seconds:>8.1} {messages_left:>14}  {reason}\n").as_bytes())?;

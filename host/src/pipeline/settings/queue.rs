@@ -6,7 +6,7 @@ use clap::{Args, value_parser};
 
 use super::values;
 use crate::policy::DrainSettings;
-use crate::queue::QueueOptions;
+use crate::source::queue::QueueOptions;
 
 #[derive(Args)]
 #[command(next_help_heading = "Queue")]

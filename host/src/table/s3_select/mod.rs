@@ -11,9 +11,9 @@ use arrow::array::{ArrayRef, BinaryArray, RecordBatch};
 pub(super) use request::{Condition, Literal, describe};
 
 use super::failed;
-use super::scan::{Outlet, Piece, Task};
+use super::scan::{Piece, RowSender, Task};
 use crate::aws::select::{SelectFormat, SelectRequest, Selected};
-use crate::aws::{CallError, Refusal};
+use crate::aws::{CallError, FailedCall};
 use crate::catalog::Layout;
 use crate::error::{Error, Result};
 use crate::objects::Location;
@@ -43,7 +43,7 @@ type Decode = fn(&Task, &Packed) -> Result<RecordBatch, Failure>;
 
 impl Task {
     /// `None` if the object is to be read locally.
-    pub(super) async fn select(&self, outlet: &mut Outlet) -> Result<Option<Vec<Piece>>> {
+    pub(super) async fn select(&self, row_sender: &mut RowSender) -> Result<Option<Vec<Piece>>> {
         let (store, tables) = (&self.scan.store, &self.scan.tables);
         let request = if let Layout::Parquet { by_position } = self.part.serialization.layout {
             let footer = tables.footer(store, &self.object).await?;
@@ -69,7 +69,7 @@ impl Task {
             request
         };
         let Some(request) = request else { return Ok(None) };
-        match self.retrying(&request, Self::decode, TRIES_BEFORE_LOCAL, outlet).await? {
+        match self.retrying(&request, Self::decode, TRIES_BEFORE_LOCAL, row_sender).await? {
             None => return Ok(Some(Vec::new())),
             Some(why) if self.scan.has_warned.swap(true, Ordering::Relaxed) => {
                 tracing::debug!("{why}")
@@ -79,7 +79,7 @@ impl Task {
         Ok(None)
     }
 
-    pub(super) async fn select_raw(&self, raw: &Raw, outlet: &mut Outlet) -> Result<()> {
+    pub(super) async fn select_raw(&self, raw: &Raw, row_sender: &mut RowSender) -> Result<()> {
         let input = match &raw.input {
             Some(input) => input.clone(),
             None => self.raw_input().await?,
@@ -95,7 +95,7 @@ impl Task {
             RecordBatch::try_from_iter([("record", records)])
                 .map_err(|error| Failure::Query(failed(&task.object, error)))
         };
-        self.retrying(&request, decode, u32::MAX, outlet)
+        self.retrying(&request, decode, u32::MAX, row_sender)
             .await?
             .map_or(Ok(()), |why| Err(Error::Failed(why)))
     }
@@ -106,12 +106,12 @@ impl Task {
         request: &SelectRequest,
         decode: Decode,
         tries: u32,
-        outlet: &mut Outlet,
+        row_sender: &mut RowSender,
     ) -> Result<Option<String>> {
         let mut attempt = 0;
         loop {
             attempt += 1;
-            let error = match self.attempt(request, decode, outlet).await {
+            let error = match self.attempt(request, decode, row_sender).await {
                 Ok(()) => return Ok(None),
                 Err(Failure::Query(error)) => return Err(error),
                 Err(Failure::Doubtful) => {
@@ -127,12 +127,12 @@ impl Task {
                 )));
             } else if attempt == tries {
                 return Ok(Some(error.to_string()));
-            } else if let Err(Refusal { error, .. }) =
-                self.scan.store.caller.back_off(error, attempt).await
+            } else if let Err(FailedCall { error, .. }) =
+                self.scan.store.context.back_off(error, attempt).await
             {
                 return Ok(Some(error.to_string()));
             }
-            outlet.start_over();
+            row_sender.start_over();
         }
     }
 
@@ -140,14 +140,14 @@ impl Task {
         &self,
         request: &SelectRequest,
         decode: Decode,
-        outlet: &mut Outlet,
+        row_sender: &mut RowSender,
     ) -> Result<(), Failure> {
         let Location::S3(path) = &self.object.location else { return Err(Failure::Doubtful) };
-        let (store, caller) = (&self.scan.store, &self.scan.store.caller);
+        let (store, context) = (&self.scan.store, &self.scan.store.context);
         let mut claim = store.reads.open();
         // A record has at most 1 MB.
         claim.resize(3 << 20).await;
-        let _slot = caller.share.slot(Lane::Intake).await;
+        let _slot = context.share.slot(Lane::Intake).await;
         let mut reply = store.aws.s3().await.select(path, request).await.map_err(Failure::Call)?;
         let quote = request.output.csv.as_ref().map(|csv| {
             csv.quote_character.as_deref().and_then(|quote| quote.bytes().next()).unwrap_or(b'"')
@@ -160,7 +160,7 @@ impl Task {
                     false
                 }
                 Selected::Scanned(bytes) => {
-                    caller.stats.bytes_read.add(bytes as usize);
+                    context.stats.bytes_read.add(bytes as usize);
                     continue;
                 }
                 Selected::End => true,
@@ -171,8 +171,8 @@ impl Task {
             }
             if !records.is_empty() {
                 let task = self.clone();
-                outlet
-                    .send(self, caller.share.cpu.run(move || decode(&task, &records)).await?)
+                row_sender
+                    .send(self, context.share.cpu.run(move || decode(&task, &records)).await?)
                     .await;
             }
             if has_ended {

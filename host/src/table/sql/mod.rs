@@ -35,7 +35,7 @@ use super::source::Source;
 use super::{Engine, Raw, Scanned, Subject, Tables};
 use crate::aws::TableName;
 use crate::error::{Error, Result, printable};
-use crate::objects::{ObjectRef, Store};
+use crate::objects::{ObjectRef, ObjectStore};
 
 const CATALOG: &str = "awsdatacatalog";
 const SUBJECT: &str = "s3object";
@@ -78,7 +78,7 @@ fn wrong(error: DataFusionError) -> Error {
 }
 
 impl Tables {
-    pub async fn select(&self, store: &Store, sql: &str) -> Result<Answer> {
+    pub async fn select(&self, store: &ObjectStore, sql: &str) -> Result<Answer> {
         let Plan { root, context, schema, .. } = self.plan(store, sql).await?;
         let names = schema.clone();
         let batches = execute_stream(root, context).map_err(wrong)?.and_then(move |batch| {
@@ -94,7 +94,7 @@ impl Tables {
     }
 
     /// Reads no rows of a table that a catalog describes.
-    pub async fn explain(&self, store: &Store, sql: &str) -> Result<String> {
+    pub async fn explain(&self, store: &ObjectStore, sql: &str) -> Result<String> {
         let mut texts = Vec::new();
         for planned in self.plan(store, sql).await?.scans {
             texts.push(planned.explain().await?);
@@ -109,7 +109,7 @@ impl Tables {
     /// Every row of the subject, or with `raw` every record that S3 Select makes of its objects.
     pub async fn scan_all(
         &self,
-        store: &Store,
+        store: &ObjectStore,
         raw: Option<Raw>,
     ) -> Result<BoxStream<'static, Result<Scanned>>> {
         let mut scan = self.whole(store).await?;
@@ -118,7 +118,10 @@ impl Tables {
     }
 
     /// The subject's data files.
-    pub async fn objects(&self, store: &Store) -> Result<BoxStream<'static, Result<ObjectRef>>> {
+    pub async fn objects(
+        &self,
+        store: &ObjectStore,
+    ) -> Result<BoxStream<'static, Result<ObjectRef>>> {
         let (tables, store, parts) = (self.clone(), store.clone(), self.whole(store).await?.parts);
         let listings = futures::stream::iter(parts).map(move |part| {
             let (tables, store) = (tables.clone(), store.clone());
@@ -131,7 +134,7 @@ impl Tables {
             .boxed())
     }
 
-    async fn whole(&self, store: &Store) -> Result<super::scan::Scan> {
+    async fn whole(&self, store: &ObjectStore) -> Result<super::scan::Scan> {
         let source = self.open(store, &TableReference::bare(SUBJECT)).await?;
         let setting = Setting {
             tables: self.clone(),
@@ -143,8 +146,8 @@ impl Tables {
         Ok(provider.plan(&self.session(store)?, None, &[], None).await.map_err(wrong)?.0)
     }
 
-    fn session(&self, store: &Store) -> Result<SessionState> {
-        let share = &store.caller.share;
+    fn session(&self, store: &ObjectStore) -> Result<SessionState> {
+        let share = &store.context.share;
         let mut config = SessionConfig::new()
             .with_default_catalog_and_schema(CATALOG, self.options.database.to_lowercase())
             .with_target_partitions(share.cpu.cores());
@@ -156,7 +159,7 @@ impl Tables {
         Ok(SessionContext::new_with_config_rt(config, runtime.build_arc().map_err(wrong)?).state())
     }
 
-    async fn open(&self, store: &Store, reference: &TableReference) -> Result<Arc<Source>> {
+    async fn open(&self, store: &ObjectStore, reference: &TableReference) -> Result<Arc<Source>> {
         let named = |database| Subject::Glue(TableName::new(database, reference.table()));
         let subject = match (reference.schema(), &self.options.subject) {
             (None, subject) if reference.table().eq_ignore_ascii_case(SUBJECT) => {
@@ -183,7 +186,7 @@ impl Tables {
         self.source(store, &subject).await
     }
 
-    async fn plan(&self, store: &Store, sql: &str) -> Result<Plan> {
+    async fn plan(&self, store: &ObjectStore, sql: &str) -> Result<Plan> {
         let mut state = self.session(store)?;
         let mut statement = state
             .sql_to_statement(sql, &state.config_options().sql_parser.dialect)

@@ -21,7 +21,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 
 use super::{Filter, pruning};
-use crate::objects::Store;
+use crate::objects::ObjectStore;
 use crate::sync::lock;
 use crate::table::scan::Scan;
 use crate::table::source::{Parts, Source};
@@ -30,7 +30,7 @@ use crate::table::{Scanned, Tables};
 /// What the tables of one query share.
 pub(super) struct Setting {
     pub tables: Tables,
-    pub store: Store,
+    pub store: ObjectStore,
     /// Whether rows only pass through.
     pub is_plain: AtomicBool,
     pub scans: Mutex<Vec<Planned>>,
@@ -79,7 +79,7 @@ impl Provider {
         let schema = Arc::new(all.project(&positions)?);
         let scan = Scan {
             tables: tables.clone(),
-            store: Store::new(store.aws.clone(), store.caller.clone()),
+            store: ObjectStore::new(store.aws.clone(), store.context.clone()),
             source: source.clone(),
             parts: pruning::prune(session, source, &parts, filter.as_ref())?,
             output: projection
@@ -96,7 +96,7 @@ impl Provider {
             keeps_order: is_plain.load(Ordering::Relaxed),
             may_split_text: limit.is_none(),
             raw: None,
-            decoders: tokio::sync::Semaphore::new(store.caller.share.cpu.cores() + 1),
+            decoders: tokio::sync::Semaphore::new(store.context.share.cpu.cores() + 1),
             rows_sent: 0.into(),
             has_warned: false.into(),
         };

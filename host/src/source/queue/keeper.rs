@@ -8,19 +8,20 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::leases::{Entry, Errand, Leases, Reply};
-use crate::aws::{CallError, Caller, Sqs};
-use crate::policy::{FailureClass, backoff, may_retry};
+use super::leases::{Entry, LeaseCall, Leases, Reply};
+use crate::aws::{AwsContext, CallError, Sqs};
+use crate::policy::FailureClass;
 use crate::pool::Lane;
+use crate::retry::{call_delay, may_retry};
 use crate::sync::{joined, lock, sleep_until};
 
-const ERRANDS: [Errand; 3] = [Errand::Renew, Errand::Delete, Errand::Release];
+const LEASE_CALLS: [LeaseCall; 3] = [LeaseCall::Renew, LeaseCall::Delete, LeaseCall::Release];
 /// The pool's slots are the real bound; this only keeps the waiting tasks few.
 const MAX_RENEWALS: usize = 64;
 
 pub(super) struct Keeper {
     sqs: Arc<Sqs>,
-    caller: Arc<Caller>,
+    context: Arc<AwsContext>,
     leases: Mutex<Leases>,
     visibility: Duration,
     parallelism: usize,
@@ -32,14 +33,14 @@ pub(super) struct Keeper {
 impl Keeper {
     pub fn new(
         sqs: Arc<Sqs>,
-        caller: Arc<Caller>,
+        context: Arc<AwsContext>,
         visibility: Duration,
         parallelism: usize,
     ) -> Self {
         let leases = Mutex::new(Leases::new(visibility));
         Self {
             sqs,
-            caller,
+            context,
             leases,
             visibility,
             parallelism,
@@ -56,7 +57,7 @@ impl Keeper {
         let mut leases = lock(&self.leases);
         let (finished, held) = (leases.finished, leases.held());
         let result = change(&mut leases, Instant::now());
-        self.caller.stats.held.shift(held as u64, leases.held() as u64);
+        self.context.stats.held.shift(held as u64, leases.held() as u64);
         self.has_news.notify_one();
         if leases.finished != finished {
             self.progress.notify_one();
@@ -74,18 +75,18 @@ impl Keeper {
                 if leases.is_finished() {
                     return;
                 }
-                for errand in ERRANDS {
-                    while free[errand as usize] > 0
-                        && let Some(entries) = leases.take(Instant::now(), errand)
+                for kind in LEASE_CALLS {
+                    while free[kind as usize] > 0
+                        && let Some(entries) = leases.take(Instant::now(), kind)
                     {
-                        free[errand as usize] -= 1;
-                        calls.spawn(self.clone().call(errand, entries));
+                        free[kind as usize] -= 1;
+                        calls.spawn(self.clone().call(kind, entries));
                     }
                 }
-                ERRANDS
+                LEASE_CALLS
                     .into_iter()
-                    .filter(|&errand| free[errand as usize] > 0)
-                    .filter_map(|errand| leases.due(errand))
+                    .filter(|&kind| free[kind as usize] > 0)
+                    .filter_map(|kind| leases.due(kind))
                     .min()
             };
             tokio::select! {
@@ -96,14 +97,14 @@ impl Keeper {
         }
     }
 
-    async fn call(self: Arc<Self>, errand: Errand, entries: Vec<Entry>) -> Errand {
+    async fn call(self: Arc<Self>, kind: LeaseCall, entries: Vec<Entry>) -> LeaseCall {
         let slot = self
-            .caller
+            .context
             .share
-            .slot(if errand == Errand::Renew { Lane::Renewal } else { Lane::Outflow })
+            .slot(if kind == LeaseCall::Renew { Lane::Renewal } else { Lane::Outflow })
             .await;
         let sent_at = Instant::now();
-        let results = if errand == Errand::Delete {
+        let results = if kind == LeaseCall::Delete {
             self.sqs.delete(&entries.iter().map(|entry| &*entry.handle).collect::<Vec<_>>()).await
         } else {
             let changes: Vec<_> =
@@ -121,14 +122,14 @@ impl Keeper {
                 for (entry, result) in entries.iter().zip(results) {
                     replies.push(match result {
                         Ok(()) => Reply::Done,
-                        Err(error) => self.judge(errand, &error, std::slice::from_ref(entry)).await,
+                        Err(error) => self.judge(kind, &error, std::slice::from_ref(entry)).await,
                     });
                 }
             }
-            Err(error) => replies.resize(entries.len(), self.judge(errand, &error, &entries).await),
+            Err(error) => replies.resize(entries.len(), self.judge(kind, &error, &entries).await),
         }
-        if errand == Errand::Delete {
-            self.caller
+        if kind == LeaseCall::Delete {
+            self.context
                 .stats
                 .messages_deleted
                 .add(replies.iter().filter(|&&reply| reply == Reply::Done).count());
@@ -137,36 +138,36 @@ impl Keeper {
             entries
                 .iter()
                 .zip(replies)
-                .for_each(|(entry, reply)| leases.complete(now, sent_at, errand, entry, reply));
+                .for_each(|(entry, reply)| leases.complete(now, sent_at, kind, entry, reply));
         });
-        errand
+        kind
     }
 
-    async fn judge(&self, errand: Errand, error: &CallError, entries: &[Entry]) -> Reply {
+    async fn judge(&self, kind: LeaseCall, error: &CallError, entries: &[Entry]) -> Reply {
         let attempt = entries.iter().map(|entry| entry.attempt).min().unwrap_or(1);
-        let class = self.caller.classify(error, attempt).await;
+        let class = self.context.classify(error, attempt).await;
         // A lease is worth renewing for as long as the message is held.
-        if may_retry(class, if errand == Errand::Renew { 1 } else { attempt }) {
-            self.caller.stats.count_retry(class);
-            return Reply::RetryAfter(backoff(attempt, fastrand::f64()));
+        if may_retry(class, if kind == LeaseCall::Renew { 1 } else { attempt }) {
+            self.context.stats.count_retry(class);
+            return Reply::RetryAfter(call_delay(attempt));
         }
-        if errand == Errand::Delete {
-            self.caller.stats.deletes_failed.add(entries.len());
+        if kind == LeaseCall::Delete {
+            self.context.stats.deletes_failed.add(entries.len());
         }
         let ids = crate::error::printable(
             &entries.iter().map(|entry| &*entry.id).collect::<Vec<_>>().join(", "),
         );
         // A renewal that crosses its message's delete is refused, and that is no news.
-        let is_news = errand != Errand::Renew
+        let is_news = kind != LeaseCall::Renew
             || self.look(|leases| entries.iter().any(|entry| leases.is_unsettled(&entry.id)));
-        match errand {
-            _ if class == FailureClass::Fatal => self.caller.halt.fail(error),
+        match kind {
+            _ if class == FailureClass::Fatal => self.context.halt.fail(error),
             _ if !is_news => {}
-            Errand::Renew => tracing::warn!("{error}; message {ids} may be delivered twice"),
-            Errand::Delete => {
+            LeaseCall::Renew => tracing::warn!("{error}; message {ids} may be delivered twice"),
+            LeaseCall::Delete => {
                 tracing::warn!("{error}; message {ids} is committed but will come again")
             }
-            Errand::Release => {
+            LeaseCall::Release => {
                 tracing::warn!("{error}; message {ids} comes back when its lease ends")
             }
         }

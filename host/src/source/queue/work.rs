@@ -47,7 +47,7 @@ pub(super) enum Received {
 impl Drain {
     /// Once the call is out it is never cancelled, since SQS may have hidden its messages already.
     pub(super) async fn receive(&self, request: &Receive, attempt: u32) -> Received {
-        let share = &self.caller.share;
+        let share = &self.context.share;
         let reserve = async {
             let memory = share.message_bytes(request.max_messages as usize * EXPECTED_BYTES).await;
             (
@@ -57,7 +57,7 @@ impl Drain {
                     .await,
             )
         };
-        let Some((memory, slot)) = self.caller.halt.unless_stopped(reserve).await else {
+        let Some((memory, slot)) = self.context.halt.unless_stopped(reserve).await else {
             return Received::NotSent;
         };
         let requested_at = Instant::now();
@@ -66,7 +66,7 @@ impl Drain {
         match reply {
             Ok(messages) => Received::Messages(self.admit(messages, requested_at, memory)),
             Err(error) => {
-                let class = self.caller.classify(&error, attempt).await;
+                let class = self.context.classify(&error, attempt).await;
                 Received::Failed(error, class)
             }
         }
@@ -78,12 +78,12 @@ impl Drain {
         requested_at: Instant,
         mut memory: Permit,
     ) -> Vec<Held> {
-        self.caller.stats.messages_received.add(messages.len());
+        self.context.stats.messages_received.add(messages.len());
         let sent_at = |delivered: &Delivered| {
             attribute(&delivered.message.attributes, "SentTimestamp")?.parse::<i64>().ok()
         };
         let oldest = messages.iter().filter_map(sent_at).min();
-        self.caller.stats.lag_millis.set(
+        self.context.stats.lag_millis.set(
             oldest.map_or(0, |sent_at| (chrono::Utc::now().timestamp_millis() - sent_at).max(0)),
         );
         let (mut held, mut blocked_groups) = (Vec::new(), Vec::new());
@@ -115,7 +115,7 @@ impl Drain {
     /// Works through the messages of one reply: side by side, but in order within a FIFO group.
     pub(super) async fn work(self: Arc<Self>, messages: Vec<Held>) {
         let bodies: Vec<_> = messages.iter().map(|held| &held.message).collect();
-        let actions = self.caller.policy.classify_messages(&bodies).await;
+        let actions = self.context.policy.classify_messages(&bodies).await;
         let mut groups: Vec<Vec<(Held, _)>> = Vec::new();
         for (held, action) in messages.into_iter().zip(actions) {
             match groups
@@ -139,7 +139,7 @@ impl Drain {
         for (Held { message, mut ticket }, action) in group {
             let consume = self.consumer.consume(message, action, self.is_fifo);
             let consumed =
-                if is_blocked { None } else { self.caller.halt.unless_stopped(consume).await };
+                if is_blocked { None } else { self.context.halt.unless_stopped(consume).await };
             is_blocked = consumed.as_ref().is_none_or(|consumed| consumed.has_failed);
             ticket.memory.correct(HELD_BYTES);
             pending.push((ticket, consumed.map(|consumed| consumed.outcome)));
@@ -165,7 +165,7 @@ impl Drain {
     /// `None` is for a message that did not get its turn.
     fn settle(&self, ticket: &Ticket, outcome: Option<Outcome>) {
         // Released now, it would only come back to one of our own receives.
-        let is_stopped = self.caller.halt.is_stopped();
+        let is_stopped = self.context.halt.is_stopped();
         let after = |delay| {
             if is_stopped || self.settings.until_drained {
                 Fate::SetAside
@@ -180,7 +180,7 @@ impl Drain {
             None => self.hand_back(&ticket.id, after(Duration::ZERO)),
             Some(Outcome::Undelivered) if is_stopped => self.hand_back(&ticket.id, Fate::SetAside),
             Some(Outcome::Stays | Outcome::Undelivered) => {
-                self.caller.stats.messages_failed.add(1);
+                self.context.stats.messages_failed.add(1);
                 let delay = (FIRST_REDELIVERY
                     * (1 << ticket.receive_count.saturating_sub(1).min(16)))
                 .min(LATEST_REDELIVERY);
@@ -190,7 +190,7 @@ impl Drain {
     }
 
     fn hand_back(&self, id: &MessageId, fate: Fate) {
-        self.caller.stats.messages_released.add(1);
+        self.context.stats.messages_released.add(1);
         self.keeper.update(|leases, now| leases.settle(now, id, fate));
     }
 }

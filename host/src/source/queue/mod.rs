@@ -5,8 +5,8 @@ pub(crate) mod buffers;
 mod coordinator;
 mod keeper;
 mod leases;
-pub(crate) mod rehearsal;
 mod rotation;
+pub(crate) mod simulation;
 mod work;
 
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 
-use crate::aws::{Caller, QueueInfo, Sqs};
+use crate::aws::{AwsContext, QueueInfo, Sqs};
 use crate::policy::{DrainSettings, HookError, Message, MessageAction};
 use crate::pool::Lane;
 use crate::record::Outcome;
@@ -61,7 +61,7 @@ pub(crate) struct Consumed {
 /// What the coordinator and its tasks share.
 struct Drain {
     sqs: Arc<Sqs>,
-    caller: Arc<Caller>,
+    context: Arc<AwsContext>,
     consumer: Arc<dyn Consumer>,
     keeper: Arc<keeper::Keeper>,
     settings: DrainSettings,
@@ -76,10 +76,10 @@ pub(crate) async fn drain(
     sqs: Sqs,
     info: &QueueInfo,
     options: QueueOptions,
-    caller: Arc<Caller>,
+    context: Arc<AwsContext>,
     consumer: Arc<dyn Consumer>,
 ) -> String {
-    let (sqs, stats) = (Arc::new(sqs), &caller.stats);
+    let (sqs, stats) = (Arc::new(sqs), &context.stats);
     let watch = async {
         stats.backlog.set(info.visible as i64);
         if !options.watches_backlog {
@@ -87,13 +87,13 @@ pub(crate) async fn drain(
         }
         loop {
             tokio::time::sleep(BACKLOG_INTERVAL).await;
-            if let Ok(info) = caller.call(Lane::Intake, || sqs.info()).await {
+            if let Ok(info) = context.call(Lane::Intake, || sqs.info()).await {
                 stats.backlog.set(info.visible as i64);
             }
         }
     };
     tokio::select! {
-        reason = with_coordinator(sqs.clone(), info, options, caller.clone(), consumer, Coordinator::run) => reason,
+        reason = with_coordinator(sqs.clone(), info, options, context.clone(), consumer, Coordinator::run) => reason,
         never = watch => never,
     }
 }
@@ -103,14 +103,14 @@ async fn with_coordinator<F: Future>(
     sqs: Arc<Sqs>,
     info: &QueueInfo,
     options: QueueOptions,
-    caller: Arc<Caller>,
+    context: Arc<AwsContext>,
     consumer: Arc<dyn Consumer>,
     work: impl FnOnce(Coordinator) -> F,
 ) -> F::Output {
     let (visibility, settings) = (options.visibility.unwrap_or(info.lease()), options.drain);
     let keeper = Arc::new(keeper::Keeper::new(
         sqs.clone(),
-        caller.clone(),
+        context.clone(),
         visibility,
         settings.parallelism as usize,
     ));
@@ -118,7 +118,7 @@ async fn with_coordinator<F: Future>(
     let keeping = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(keeper.clone().run()));
     let drain = Drain {
         sqs,
-        caller,
+        context,
         consumer,
         keeper: keeper.clone(),
         settings,

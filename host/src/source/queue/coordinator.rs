@@ -162,7 +162,7 @@ impl Coordinator {
 
     fn limit_reached(&self) -> Option<&'static str> {
         let settings = &self.drain.settings;
-        if self.drain.caller.halt.is_stopped() {
+        if self.drain.context.halt.is_stopped() {
             Some("stopped")
         } else if settings.max_messages.is_some_and(|max| self.total_messages >= max) {
             Some("max-messages")
@@ -180,9 +180,9 @@ impl Coordinator {
             .cycle
             .last_error
             .as_ref()
-            .filter(|_| !self.cycle.is_reachable && !self.drain.caller.halt.is_stopped())
+            .filter(|_| !self.cycle.is_reachable && !self.drain.context.halt.is_stopped())
         {
-            self.drain.caller.halt.fail(error);
+            self.drain.context.halt.fail(error);
         }
         if let Some(limit) = self.limit_reached() {
             return Some(limit.into());
@@ -196,8 +196,8 @@ impl Coordinator {
             self.flush();
             return None;
         }
-        let Drain { caller, sqs, keeper, .. } = &*self.drain;
-        let info = caller.call(Lane::Intake, || sqs.info()).await.ok();
+        let Drain { context, sqs, keeper, .. } = &*self.drain;
+        let info = context.call(Lane::Intake, || sqs.info()).await.ok();
         let (visible, in_flight) = info.map_or((0, 0), |info| (info.visible, info.in_flight));
         let elsewhere = in_flight.saturating_sub(keeper.look(Leases::hidden) as u64);
         if visible > 0 && in_flight >= NEARLY_CAPPED {
@@ -231,7 +231,7 @@ impl Coordinator {
             attributes: Vec::new(),
         };
         let decision =
-            self.drain.caller.policy.drain(event, &self.queue, &mut self.states, &snapshot).await;
+            self.drain.context.policy.drain(event, &self.queue, &mut self.states, &snapshot).await;
         // While every held message is still being read, a flush would only cut files short.
         let unread = self.drain.unread.load(Ordering::Relaxed);
         if decision.flush && unread > 0 && unread >= snapshot.held as usize {
@@ -263,7 +263,7 @@ impl Coordinator {
         }
         // Messages far ahead of the fetches would only be kept from other replicas.
         if self.limit_reached().is_some()
-            || drain.unread.load(Ordering::Relaxed) >= 2 * drain.caller.share.intake_slots()
+            || drain.unread.load(Ordering::Relaxed) >= 2 * drain.context.share.intake_slots()
         {
             return;
         }
@@ -297,7 +297,7 @@ impl Coordinator {
             Step::PauseUntil(end) if !self.is_dispatch_over() => Some(end),
             _ => None,
         };
-        let is_stopped = drain.caller.halt.is_stopped();
+        let is_stopped = drain.context.halt.is_stopped();
         tokio::select! {
             Some(receive) = self.receives.join_next() => {
                 let (request, received) = joined(receive);
@@ -317,7 +317,7 @@ impl Coordinator {
             }
             () = sleep_until(pause) => Some(DrainEvent::Resume),
             // Long polls may take a while yet, and what is finished need not wait for them.
-            () = drain.caller.halt.stopped(), if !is_stopped => {
+            () = drain.context.halt.stopped(), if !is_stopped => {
                 self.flush();
                 None
             }
@@ -345,15 +345,15 @@ impl Coordinator {
                 cycle.failures_since_reply += 1;
                 match class {
                     FailureClass::Fatal | FailureClass::Reject => {
-                        self.drain.caller.halt.fail(&error)
+                        self.drain.context.halt.fail(&error)
                     }
                     FailureClass::Throttled | FailureClass::Backpressure => {
                         cycle.is_reachable = true
                     }
                     FailureClass::Retry => self.unanswered_ids.extend(request.attempt_id),
                 }
-                if !self.drain.caller.halt.is_stopped() {
-                    self.drain.caller.stats.count_retry(class);
+                if !self.drain.context.halt.is_stopped() {
+                    self.drain.context.stats.count_retry(class);
                 }
                 cycle.last_error = Some(error);
                 Some(DrainEvent::Failure(class))

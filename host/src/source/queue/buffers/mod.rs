@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use registry::Registry;
 
-use crate::aws::{Aws, Caller, Delivered, Outgoing};
+use crate::aws::{Aws, AwsContext, Delivered, Outgoing};
 
 /// Serves receives for any queue URL from that queue's prefetch buffer, and batches the deletes,
 /// visibility changes and sends of separate callers. Get one from
@@ -122,8 +122,8 @@ impl ReceiveBuffers {
     /// The usual cap on the number of buffers.
     pub const MAX_BUFFERS: usize = 10_000;
 
-    pub(crate) fn new(aws: Arc<Aws>, caller: Arc<Caller>, max_buffers: usize) -> Self {
-        Self(Arc::new(Owner(Arc::new(Registry::new(aws, caller, max_buffers)))))
+    pub(crate) fn new(aws: Arc<Aws>, context: Arc<AwsContext>, max_buffers: usize) -> Self {
+        Self(Arc::new(Owner(Arc::new(Registry::new(aws, context, max_buffers)))))
     }
 
     /// Returns no message only once the request's wait is over.
@@ -184,12 +184,12 @@ impl ReceiveBuffers {
     /// been handed back. That includes those of receives in flight, which may take 20 s.
     pub async fn close(&self) {
         self.0.0.close();
-        self.0.0.context.tasks.wait().await;
+        self.0.0.shared.tasks.wait().await;
     }
 }
 
-impl From<crate::aws::Refusal> for BufferError {
-    fn from(refusal: crate::aws::Refusal) -> Self {
-        Self::Service { code: refusal.error.code.clone(), message: refusal.to_string() }
+impl From<crate::aws::FailedCall> for BufferError {
+    fn from(failed_call: crate::aws::FailedCall) -> Self {
+        Self::Service { code: failed_call.error.code.clone(), message: failed_call.to_string() }
     }
 }

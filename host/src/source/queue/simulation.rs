@@ -22,7 +22,7 @@ pub(crate) struct Scenario {
 }
 
 #[derive(Default)]
-pub(crate) struct Rehearsal {
+pub(crate) struct Simulation {
     pub receives: u64,
     pub empties: u64,
     pub throttled: u64,
@@ -31,7 +31,7 @@ pub(crate) struct Rehearsal {
     pub reason: String,
 }
 
-pub(crate) async fn rehearse(policy: &Policy, scenario: Scenario) -> Rehearsal {
+pub(crate) async fn simulate(policy: &Policy, scenario: Scenario) -> Simulation {
     let Scenario { settings, messages, latency_millis, capacity } = scenario;
     let (queue, mut states) = (
         Queue { name: "simulated".into(), fifo: false, attributes: Vec::new() },
@@ -39,7 +39,7 @@ pub(crate) async fn rehearse(policy: &Policy, scenario: Scenario) -> Rehearsal {
     );
     let (mut random, mut result) = (
         fastrand::Rng::with_seed(1),
-        Rehearsal { messages_left: messages, ..Rehearsal::default() },
+        Simulation { messages_left: messages, ..Simulation::default() },
     );
     let mut view = DrainSnapshot {
         cycle: 0,
@@ -127,11 +127,11 @@ pub(crate) async fn rehearse(policy: &Policy, scenario: Scenario) -> Rehearsal {
             view.in_flight == 0 && !agenda.values().any(|event| *event == DrainEvent::Start)
         }) {
             if view.messages == 0 && began_empty {
-                return Rehearsal { reason: reason.clone(), ..result };
+                return Simulation { reason: reason.clone(), ..result };
             }
             view.cycle += 1;
             plan(&mut agenda, if view.messages == 0 { 100 } else { 0 }, DrainEvent::Start);
         }
     }
-    Rehearsal { reason: "it never ends".into(), ..result }
+    Simulation { reason: "it never ends".into(), ..result }
 }

@@ -20,7 +20,7 @@ const REPLY_TRANSIT: Duration = Duration::from_secs(1);
 pub(super) type MessageId = Arc<str>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Errand {
+pub(super) enum LeaseCall {
     Renew,
     Delete,
     Release,
@@ -54,7 +54,7 @@ struct Lease {
     handle: Arc<str>,
     requested_at: Instant,
     fate: Option<Fate>,
-    /// For each errand.
+    /// For each kind of call.
     turns: [Turn; 3],
 }
 
@@ -69,7 +69,7 @@ struct Turn {
 pub(super) struct Leases {
     visibility: Duration,
     leases: HashMap<MessageId, Lease>,
-    /// For each errand, by the earliest time at which it may run.
+    /// For each kind of call, by the earliest time at which it may run.
     agendas: [BTreeSet<(Instant, MessageId)>; 3],
     /// Committed, but not deleted. If one comes again it only needs another delete.
     undeleted: LruCache<MessageId, ()>,
@@ -125,7 +125,7 @@ impl Leases {
                 (lease.handle, lease.requested_at) = (handle, requested_at);
                 let was_released =
                     lease.fate.take_if(|fate| matches!(fate, Fate::Release(_))).is_some();
-                self.schedule(Errand::Release, id, None);
+                self.schedule(LeaseCall::Release, id, None);
                 was_released
             }
             None => {
@@ -143,7 +143,7 @@ impl Leases {
         let hidden_at = now
             .checked_sub(REPLY_TRANSIT)
             .map_or(requested_at, |earliest| earliest.max(requested_at));
-        self.schedule(Errand::Renew, id, Some(self.renewal_after(hidden_at)));
+        self.schedule(LeaseCall::Renew, id, Some(self.renewal_after(hidden_at)));
         is_new
     }
 
@@ -151,12 +151,12 @@ impl Leases {
         let Some(lease) = self.leases.get_mut(id) else { return };
         self.set_aside -= usize::from(lease.fate.replace(fate) == Some(Fate::SetAside));
         // A renewal that landed after the release would hide the message again.
-        let is_renewing = lease.turns[Errand::Renew as usize].is_in_flight;
+        let is_renewing = lease.turns[LeaseCall::Renew as usize].is_in_flight;
         match fate {
-            Fate::Delete => self.schedule(Errand::Delete, id, Some(now)),
+            Fate::Delete => self.schedule(LeaseCall::Delete, id, Some(now)),
             Fate::Release(_) => {
-                self.schedule(Errand::Renew, id, None);
-                self.schedule(Errand::Release, id, (!is_renewing).then_some(now));
+                self.schedule(LeaseCall::Renew, id, None);
+                self.schedule(LeaseCall::Release, id, (!is_renewing).then_some(now));
             }
             Fate::SetAside => {
                 (self.set_aside, self.finished) = (self.set_aside + 1, self.finished + 1)
@@ -176,11 +176,11 @@ impl Leases {
         }
     }
 
-    /// When the next call for an errand is due: once a batch is full, or its first has waited enough.
-    pub fn due(&self, errand: Errand) -> Option<Instant> {
-        let agenda = &self.agendas[errand as usize];
+    /// When the next call for a kind of call is due: once a batch is full, or its first has waited enough.
+    pub fn due(&self, kind: LeaseCall) -> Option<Instant> {
+        let agenda = &self.agendas[kind as usize];
         let latest =
-            agenda.first()?.0 + if errand == Errand::Renew { self.visibility / 8 } else { GATHER };
+            agenda.first()?.0 + if kind == LeaseCall::Renew { self.visibility / 8 } else { GATHER };
         Some(
             agenda
                 .iter()
@@ -190,10 +190,10 @@ impl Leases {
     }
 
     /// The entries of a call that is due.
-    pub fn take(&mut self, now: Instant, errand: Errand) -> Option<Vec<Entry>> {
-        self.due(errand).filter(|&due| due <= now)?;
+    pub fn take(&mut self, now: Instant, kind: LeaseCall) -> Option<Vec<Entry>> {
+        self.due(kind).filter(|&due| due <= now)?;
         let mut entries = Vec::new();
-        let agenda = &mut self.agendas[errand as usize];
+        let agenda = &mut self.agendas[kind as usize];
         while entries.len() < BATCH_ENTRIES && agenda.first().is_some_and(|(due, _)| *due <= now) {
             let (_, id) = agenda.pop_first()?;
             let Some(lease) = self.leases.get_mut(&id) else { continue };
@@ -204,7 +204,7 @@ impl Leases {
                 Some(Fate::Release(delay)) => delay.min(left),
                 _ => self.visibility.min(left),
             };
-            let turn = &mut lease.turns[errand as usize];
+            let turn = &mut lease.turns[kind as usize];
             (turn.due, turn.is_in_flight) = (None, true);
             entries.push(Entry {
                 id,
@@ -221,32 +221,34 @@ impl Leases {
         &mut self,
         now: Instant,
         sent_at: Instant,
-        errand: Errand,
+        kind: LeaseCall,
         entry: &Entry,
         reply: Reply,
     ) {
         let id = &entry.id;
         let Some(lease) = self.leases.get_mut(id) else { return };
-        let turn = &mut lease.turns[errand as usize];
+        let turn = &mut lease.turns[kind as usize];
         turn.is_in_flight = false;
         turn.failures = if reply == Reply::Done { 0 } else { turn.failures + 1 };
         let is_releasing = matches!(lease.fate, Some(Fate::Release(_)));
         let is_stale = lease.handle != entry.handle;
-        match (errand, reply) {
-            (Errand::Renew, _) if is_releasing => self.schedule(Errand::Release, id, Some(now)),
-            (Errand::Release, _) if !is_releasing => {}
-            _ if is_stale => self.schedule(errand, id, Some(now)),
-            (_, Reply::RetryAfter(delay)) => self.schedule(errand, id, Some(now + delay)),
-            (Errand::Renew, Reply::Done) if entry.hidden == self.visibility => {
-                self.schedule(errand, id, Some(self.renewal_after(sent_at)));
+        match (kind, reply) {
+            (LeaseCall::Renew, _) if is_releasing => {
+                self.schedule(LeaseCall::Release, id, Some(now))
+            }
+            (LeaseCall::Release, _) if !is_releasing => {}
+            _ if is_stale => self.schedule(kind, id, Some(now)),
+            (_, Reply::RetryAfter(delay)) => self.schedule(kind, id, Some(now + delay)),
+            (LeaseCall::Renew, Reply::Done) if entry.hidden == self.visibility => {
+                self.schedule(kind, id, Some(self.renewal_after(sent_at)));
             }
             // The lease is lost or at its ceiling. The work goes on, and may be done twice.
-            (Errand::Renew, _) => {}
-            (Errand::Delete | Errand::Release, _) => {
-                if (errand, reply) == (Errand::Delete, Reply::GiveUp) {
+            (LeaseCall::Renew, _) => {}
+            (LeaseCall::Delete | LeaseCall::Release, _) => {
+                if (kind, reply) == (LeaseCall::Delete, Reply::GiveUp) {
                     self.undeleted.put(id.clone(), ());
                 }
-                self.schedule(Errand::Renew, id, None);
+                self.schedule(LeaseCall::Renew, id, None);
                 self.leases.remove(id);
                 self.finished += 1;
             }
@@ -259,10 +261,9 @@ impl Leases {
     }
 
     /// While a call is in flight, its completion decides what comes next.
-    fn schedule(&mut self, errand: Errand, id: &MessageId, due: Option<Instant>) {
+    fn schedule(&mut self, kind: LeaseCall, id: &MessageId, due: Option<Instant>) {
         let Some(lease) = self.leases.get_mut(id) else { return };
-        let (turn, agenda) =
-            (&mut lease.turns[errand as usize], &mut self.agendas[errand as usize]);
+        let (turn, agenda) = (&mut lease.turns[kind as usize], &mut self.agendas[kind as usize]);
         let due = due.filter(|_| !turn.is_in_flight);
         if let Some(old) = std::mem::replace(&mut turn.due, due) {
             agenda.remove(&(old, id.clone()));
@@ -288,11 +289,11 @@ mod tests {
     fn a_lease_is_renewed_in_time_until_the_ceiling() {
         let (mut leases, start, _) = holding(1);
         let mut expiry = start + VISIBILITY;
-        while let Some(now) = leases.due(Errand::Renew) {
+        while let Some(now) = leases.due(LeaseCall::Renew) {
             assert!(now + VISIBILITY / 2 <= expiry);
-            let entry = leases.take(now, Errand::Renew).unwrap().remove(0);
+            let entry = leases.take(now, LeaseCall::Renew).unwrap().remove(0);
             expiry = now + entry.hidden;
-            leases.complete(now, now, Errand::Renew, &entry, Reply::Done);
+            leases.complete(now, now, LeaseCall::Renew, &entry, Reply::Done);
         }
         assert_eq!(expiry - start, CEILING);
     }
@@ -302,17 +303,18 @@ mod tests {
         let (mut leases, now, ids) = holding(20);
         ids.iter().for_each(|id| leases.settle(now, id, Fate::Delete));
         let delay = Duration::from_millis(50);
-        for batch in
-            [leases.take(now, Errand::Delete).unwrap(), leases.take(now, Errand::Delete).unwrap()]
-        {
+        for batch in [
+            leases.take(now, LeaseCall::Delete).unwrap(),
+            leases.take(now, LeaseCall::Delete).unwrap(),
+        ] {
             assert_eq!(batch.len(), 10);
             for (position, entry) in batch.iter().enumerate() {
                 let reply = if position < 2 { Reply::RetryAfter(delay) } else { Reply::Done };
-                leases.complete(now, now, Errand::Delete, entry, reply);
+                leases.complete(now, now, LeaseCall::Delete, entry, reply);
             }
         }
-        assert!(leases.take(now + delay, Errand::Delete).is_none());
-        let retried = leases.take(now + delay + GATHER, Errand::Delete).unwrap();
+        assert!(leases.take(now + delay, LeaseCall::Delete).is_none());
+        let retried = leases.take(now + delay + GATHER, LeaseCall::Delete).unwrap();
         assert_eq!(retried.iter().map(|entry| entry.attempt).collect::<Vec<_>>(), [2; 4]);
     }
 
@@ -320,11 +322,14 @@ mod tests {
     fn a_release_waits_for_the_renewal_in_flight() {
         let (mut leases, start, _) = holding(1);
         let now = start + VISIBILITY / 2;
-        let renewal = leases.take(now, Errand::Renew).unwrap().remove(0);
+        let renewal = leases.take(now, LeaseCall::Renew).unwrap().remove(0);
         leases.close(now);
-        assert_eq!(leases.due(Errand::Release), None);
-        leases.complete(now, now, Errand::Renew, &renewal, Reply::Done);
-        assert_eq!(leases.take(now + GATHER, Errand::Release).unwrap()[0].hidden, Duration::ZERO);
+        assert_eq!(leases.due(LeaseCall::Release), None);
+        leases.complete(now, now, LeaseCall::Renew, &renewal, Reply::Done);
+        assert_eq!(
+            leases.take(now + GATHER, LeaseCall::Release).unwrap()[0].hidden,
+            Duration::ZERO
+        );
     }
 
     #[test]
@@ -332,9 +337,9 @@ mod tests {
         let (mut leases, start, ids) = holding(1);
         leases.settle(start, &ids[0], Fate::Delete);
         let now = start + GATHER;
-        let stale = leases.take(now, Errand::Delete).unwrap().remove(0);
+        let stale = leases.take(now, LeaseCall::Delete).unwrap().remove(0);
         assert!(!leases.admit(now, now, &ids[0], "second".into()));
-        leases.complete(now, now, Errand::Delete, &stale, Reply::Done);
-        assert_eq!(&*leases.take(now + GATHER, Errand::Delete).unwrap()[0].handle, "second");
+        leases.complete(now, now, LeaseCall::Delete, &stale, Reply::Done);
+        assert_eq!(&*leases.take(now + GATHER, LeaseCall::Delete).unwrap()[0].handle, "second");
     }
 }

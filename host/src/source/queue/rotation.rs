@@ -10,9 +10,10 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::{Consumer, Coordinator, QueueOptions, with_coordinator};
-use crate::aws::{Aws, Caller, QueueInfo, Sqs};
+use crate::aws::{Aws, AwsContext, QueueInfo, Sqs};
 use crate::error::{Error, Result};
 use crate::pool::Lane;
+use crate::retry::Backoff;
 use crate::sync::{joined, sleep_until};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -20,7 +21,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 
 struct Rotation {
     aws: Arc<Aws>,
-    caller: Arc<Caller>,
+    context: Arc<AwsContext>,
     consumer: Arc<dyn Consumer>,
     options: QueueOptions,
 }
@@ -29,6 +30,8 @@ struct Rotation {
 struct Known {
     loaded: Option<(Arc<Sqs>, QueueInfo)>,
     /// Since it last had a message.
+    empty_polls: u32,
+    /// Before its next visit.
     pause: Duration,
 }
 
@@ -37,16 +40,16 @@ pub(crate) async fn rotate(
     prefix: &str,
     aws: Arc<Aws>,
     options: QueueOptions,
-    caller: Arc<Caller>,
+    context: Arc<AwsContext>,
     consumer: Arc<dyn Consumer>,
 ) -> Result<String> {
-    let rotation = Arc::new(Rotation { aws, caller: caller.clone(), consumer, options });
-    let list = || Sqs::list(&rotation.aws, &caller, prefix);
+    let rotation = Arc::new(Rotation { aws, context: context.clone(), consumer, options });
+    let list = || Sqs::list(&rotation.aws, &context, prefix);
     let (mut listed, until_drained) = (HashSet::<String>::new(), options.drain.until_drained);
     // Those that are being visited are `None`.
     let mut queues = HashMap::<String, Option<Known>>::new();
     let (mut agenda, mut visits, mut failure) = (BTreeSet::new(), JoinSet::new(), None);
-    let probes = Arc::new(Semaphore::new(caller.share.long_poll_slots()));
+    let probes = Arc::new(Semaphore::new(context.share.long_poll_slots()));
     let mut news = Some(list().await?);
     if news.as_ref().is_some_and(Vec::is_empty) {
         tracing::warn!(
@@ -54,7 +57,7 @@ pub(crate) async fn rotate(
         );
     }
     let mut list_at = Instant::now();
-    while !caller.halt.is_stopped() {
+    while !context.halt.is_stopped() {
         if let Some(urls) = news.take() {
             listed = urls.into_iter().collect();
             for url in
@@ -78,10 +81,10 @@ pub(crate) async fn rotate(
                 let known = queues.get_mut(&url).and_then(Option::take).unwrap_or_default();
                 if listed.contains(&url) {
                     // Long polls only while there is a slot for each, and half are left for others.
-                    let has_room = queues.len() * 2 <= caller.share.long_poll_slots();
+                    let has_room = queues.len() * 2 <= context.share.long_poll_slots();
                     visits.spawn(rotation.clone().visit(url, known, has_room, turn));
                 } else {
-                    caller.stats.backlog.shift(known.loaded.map_or(0, |(_, info)| info.visible), 0);
+                    context.stats.backlog.shift(known.loaded.map_or(0, |(_, info)| info.visible), 0);
                     queues.remove(&url);
                 }
             }
@@ -97,16 +100,16 @@ pub(crate) async fn rotate(
                 queues.insert(url, Some(known));
             }
             () = tokio::time::sleep_until(list_at), if !until_drained => {
-                news = caller.halt.unless_stopped(list()).await.and_then(|urls| urls.inspect_err(|error| tracing::warn!("{error}")).ok());
+                news = context.halt.unless_stopped(list()).await.and_then(|urls| urls.inspect_err(|error| tracing::warn!("{error}")).ok());
                 list_at = Instant::now() + options.discovery_interval;
             }
-            () = caller.halt.stopped() => {}
+            () = context.halt.stopped() => {}
         }
     }
     while let Some(visit) = visits.join_next().await {
         joined(visit);
     }
-    caller.stats.backlog.set(0);
+    context.stats.backlog.set(0);
     failure.map_or(Ok("drained".into()), Err)
 }
 
@@ -118,17 +121,21 @@ impl Rotation {
         has_room: bool,
         turn: OwnedSemaphorePermit,
     ) -> (String, Known, Option<Error>) {
-        let caller =
-            Arc::new(Caller { halt: self.caller.halt.child(), ..self.caller.as_ref().clone() });
+        let context = Arc::new(AwsContext {
+            halt: self.context.halt.child(),
+            ..self.context.as_ref().clone()
+        });
         let mut options = self.options;
         options.drain.wait_seconds *= u32::from(has_room);
-        let result = self.take_messages(&url, &mut known, options, &caller, turn).await;
+        let result = self.take_messages(&url, &mut known, options, &context, turn).await;
         let longest = Duration::from_secs(self.options.drain.wait_seconds.max(1).into());
-        let result = caller.halt.error().map_or(result, Err);
+        let result = context.halt.error().map_or(result, Err);
+        known.empty_polls =
+            if matches!(result, Ok(false)) { known.empty_polls.saturating_add(1) } else { 0 };
         known.pause = match result {
             Err(_) => PAUSE_AFTER_FAILURE,
             Ok(had_messages) if had_messages || options.drain.wait_seconds > 0 => FIRST_PAUSE / 10,
-            Ok(_) => (known.pause * 2).clamp(FIRST_PAUSE, longest),
+            Ok(_) => Backoff { first: FIRST_PAUSE, longest }.delay(known.empty_polls, 0.0),
         };
         (url, known, result.err())
     }
@@ -139,15 +146,15 @@ impl Rotation {
         url: &str,
         known: &mut Known,
         options: QueueOptions,
-        caller: &Arc<Caller>,
+        context: &Arc<AwsContext>,
         turn: OwnedSemaphorePermit,
     ) -> Result<bool> {
         let (sqs, info) = match &mut known.loaded {
             Some(loaded) => loaded,
             empty => {
-                let sqs = Arc::new(Sqs::connect(&self.aws, caller, url).await?);
-                let info = caller.call(Lane::Intake, || sqs.info()).await?;
-                caller.stats.backlog.shift(0, info.visible);
+                let sqs = Arc::new(Sqs::connect(&self.aws, context, url).await?);
+                let info = context.call(Lane::Intake, || sqs.info()).await?;
+                context.stats.backlog.shift(0, info.visible);
                 empty.insert((sqs, info))
             }
         };
@@ -166,12 +173,12 @@ impl Rotation {
             sqs.clone(),
             info,
             options,
-            caller.clone(),
+            context.clone(),
             self.consumer.clone(),
             work,
         )
         .await;
-        caller.stats.backlog.shift(std::mem::take(&mut info.visible), 0);
+        context.stats.backlog.shift(std::mem::take(&mut info.visible), 0);
         Ok(had_messages)
     }
 }

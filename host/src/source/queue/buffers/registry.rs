@@ -9,19 +9,19 @@ use tokio_util::task::TaskTracker;
 
 use super::BufferError;
 use super::buffer::Buffer;
-use crate::aws::{Aws, Caller, QueueInfo, Sqs};
+use crate::aws::{Aws, AwsContext, QueueInfo, Sqs};
 use crate::pool::Lane;
 use crate::sync::lock;
 
 /// What all buffers share.
-pub(super) struct Context {
-    pub caller: Arc<Caller>,
+pub(super) struct Shared {
+    pub context: Arc<AwsContext>,
     pub tasks: TaskTracker,
     /// Messages are also handed back from `Drop`, which may run outside the runtime.
     runtime: tokio::runtime::Handle,
 }
 
-impl Context {
+impl Shared {
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn_on(task, &self.runtime);
     }
@@ -31,7 +31,7 @@ type Load = OnceCell<Result<(Arc<Sqs>, QueueInfo), BufferError>>;
 
 pub(super) struct Registry {
     aws: Arc<Aws>,
-    pub context: Arc<Context>,
+    pub shared: Arc<Shared>,
     max_buffers: usize,
     state: Mutex<State>,
 }
@@ -58,9 +58,9 @@ struct Waiter<'a> {
 }
 
 impl Registry {
-    pub fn new(aws: Arc<Aws>, caller: Arc<Caller>, max_buffers: usize) -> Self {
-        let context = Arc::new(Context {
-            caller,
+    pub fn new(aws: Arc<Aws>, context: Arc<AwsContext>, max_buffers: usize) -> Self {
+        let shared = Arc::new(Shared {
+            context,
             tasks: TaskTracker::new(),
             runtime: tokio::runtime::Handle::current(),
         });
@@ -70,7 +70,7 @@ impl Registry {
             loads: HashMap::new(),
             is_closed: false,
         };
-        Self { aws, context, max_buffers, state: Mutex::new(state) }
+        Self { aws, shared, max_buffers, state: Mutex::new(state) }
     }
 
     pub async fn borrow(&self, url: &str) -> Result<Loan<'_>, BufferError> {
@@ -96,17 +96,17 @@ impl Registry {
         if state.in_use.len() + state.idle.len() >= self.max_buffers {
             state.idle.pop_lru().ok_or(BufferError::Full(self.max_buffers))?.1.close();
         }
-        let buffer = Buffer::new(waiter.url.clone(), sqs, &info, self.context.clone());
+        let buffer = Buffer::new(waiter.url.clone(), sqs, &info, self.shared.clone());
         state.in_use.insert(waiter.url.clone(), (buffer.clone(), 1));
         Ok(Loan { registry: self, buffer })
     }
 
     async fn load(&self, url: &str) -> Result<(Arc<Sqs>, QueueInfo), BufferError> {
-        let caller = &self.context.caller;
-        let sqs = Sqs::connect(&self.aws, caller, url).await;
+        let context = &self.shared.context;
+        let sqs = Sqs::connect(&self.aws, context, url).await;
         let sqs =
             sqs.map_err(|error| BufferError::Service { code: None, message: error.to_string() })?;
-        let info = caller.call(Lane::Intake, || sqs.info()).await?;
+        let info = context.call(Lane::Intake, || sqs.info()).await?;
         Ok((Arc::new(sqs), info))
     }
 
@@ -117,7 +117,7 @@ impl Registry {
         while let Some((_, buffer)) = state.idle.pop_lru() {
             buffer.close();
         }
-        self.context.tasks.close();
+        self.shared.tasks.close();
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::batcher::Batcher;
-use super::registry::Context;
+use super::registry::Shared;
 use super::{BufferError, QueueMessage, ReceiveRequest};
 use crate::aws::{Outgoing, QueueInfo, Receive, Sqs};
 use crate::pool::Lane;
@@ -27,7 +27,7 @@ const REPLY_TRANSIT: Duration = Duration::from_secs(1);
 pub(super) struct Buffer {
     pub url: Arc<str>,
     sqs: Arc<Sqs>,
-    context: Arc<Context>,
+    shared: Arc<Shared>,
     lease: Duration,
     is_fifo: bool,
     state: Mutex<State>,
@@ -75,14 +75,14 @@ impl Drop for Unclaimed {
 }
 
 impl Buffer {
-    pub fn new(url: Arc<str>, sqs: Arc<Sqs>, info: &QueueInfo, context: Arc<Context>) -> Arc<Self> {
+    pub fn new(url: Arc<str>, sqs: Arc<Sqs>, info: &QueueInfo, shared: Arc<Shared>) -> Arc<Self> {
         Arc::new(Self {
             url,
-            deletes: Batcher::new(&sqs, &context),
-            changes: Batcher::new(&sqs, &context),
-            sends: Batcher::new(&sqs, &context),
+            deletes: Batcher::new(&sqs, &shared),
+            changes: Batcher::new(&sqs, &shared),
+            sends: Batcher::new(&sqs, &shared),
             sqs,
-            context,
+            shared,
             lease: info.lease(),
             is_fifo: info.is_fifo,
             state: Mutex::default(),
@@ -185,7 +185,7 @@ impl Buffer {
             (state.calls, state.requested) = (state.calls + 1, state.requested + count);
             state.short_polls += usize::from(wait.is_zero());
             let buffer = self.clone();
-            self.context.spawn(async move {
+            self.shared.spawn(async move {
                 buffer.absorb(count, wait, buffer.call(count, wait, buffer.lease).await)
             });
         }
@@ -214,8 +214,8 @@ impl Buffer {
             ))
         };
         let (sent_at, messages) = self
+            .shared
             .context
-            .caller
             .call(if wait_seconds > 0 { Lane::LongPoll } else { Lane::Intake }, receive)
             .await?;
         let transit =
@@ -251,7 +251,7 @@ impl Buffer {
         state.ready.extend(messages);
         state.ready.make_contiguous().sort_by_key(|message| message.lease_end);
         if !state.ready.is_empty() && !std::mem::replace(&mut state.is_swept, true) {
-            self.context.spawn(self.clone().sweep());
+            self.shared.spawn(self.clone().sweep());
         }
         self.changed.notify_waiters();
     }
@@ -288,9 +288,9 @@ impl Buffer {
     ) -> Result<Vec<QueueMessage>, BufferError> {
         let (buffer, (report, reply)) = (self.clone(), oneshot::channel());
         // Counted as a task, so that the close waits until the messages are claimed or handed back.
-        let _claiming = self.context.tasks.token();
+        let _claiming = self.shared.tasks.token();
         let visibility = request.visibility.unwrap_or(self.lease).min(Duration::from_secs(86_400));
-        self.context.spawn(async move {
+        self.shared.spawn(async move {
             let messages = buffer.call(request.max_messages, request.wait, visibility).await;
             drop(report.send(messages.map(|messages| Unclaimed(buffer, messages))));
         });

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use super::CallError;
-use crate::policy::{FailureClass, Policy, backoff, may_retry};
+use crate::policy::{FailureClass, Policy};
 use crate::pool::{Lane, Share, Slot};
+use crate::retry::{call_delay, may_retry};
 use crate::stats::Stats;
 use crate::sync::Halt;
 
 /// What every part of one pipeline shares.
 #[derive(Clone)]
-pub(crate) struct Caller {
+pub(crate) struct AwsContext {
     pub share: Arc<Share>,
     pub policy: Arc<Policy>,
     pub stats: Arc<Stats>,
@@ -20,18 +21,18 @@ pub(crate) struct Caller {
 /// A failure that is not tried again.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{error}")]
-pub(crate) struct Refusal {
+pub(crate) struct FailedCall {
     pub class: FailureClass,
     pub error: CallError,
 }
 
-impl From<Refusal> for crate::error::Error {
-    fn from(refusal: Refusal) -> Self {
-        Self::Failed(refusal.to_string())
+impl From<FailedCall> for crate::error::Error {
+    fn from(failed_call: FailedCall) -> Self {
+        Self::Failed(failed_call.to_string())
     }
 }
 
-impl Caller {
+impl AwsContext {
     pub async fn classify(&self, error: &CallError, attempt: u32) -> FailureClass {
         let class = self.policy.classify_failure(&error.failure(attempt)).await;
         tracing::debug!("try {attempt}, {class:?}: {error}");
@@ -39,13 +40,13 @@ impl Caller {
     }
 
     /// Waits until the next try is due, or refuses it.
-    pub async fn back_off(&self, error: CallError, attempt: u32) -> Result<(), Refusal> {
+    pub async fn back_off(&self, error: CallError, attempt: u32) -> Result<(), FailedCall> {
         let class = self.classify(&error, attempt).await;
         if !may_retry(class, attempt) {
-            return Err(Refusal { class, error });
+            return Err(FailedCall { class, error });
         }
         self.stats.count_retry(class);
-        tokio::time::sleep(backoff(attempt, fastrand::f64())).await;
+        tokio::time::sleep(call_delay(attempt)).await;
         Ok(())
     }
 
@@ -54,7 +55,7 @@ impl Caller {
         &self,
         lane: Lane,
         call: impl Fn() -> F,
-    ) -> Result<(T, Slot), Refusal>
+    ) -> Result<(T, Slot), FailedCall>
     where
         F: Future<Output = Result<T, CallError>>,
     {
@@ -71,7 +72,7 @@ impl Caller {
         }
     }
 
-    pub async fn call<T, F>(&self, lane: Lane, call: impl Fn() -> F) -> Result<T, Refusal>
+    pub async fn call<T, F>(&self, lane: Lane, call: impl Fn() -> F) -> Result<T, FailedCall>
     where
         F: Future<Output = Result<T, CallError>>,
     {

@@ -8,10 +8,10 @@ use futures::future::BoxFuture;
 use tokio::sync::oneshot;
 
 use super::BufferError;
-use super::registry::Context;
-use crate::aws::{CallError, Outgoing, Refusal, Sqs};
-use crate::policy::{backoff, may_retry};
+use super::registry::Shared;
+use crate::aws::{CallError, FailedCall, Outgoing, Sqs};
 use crate::pool::Lane;
+use crate::retry::{call_delay, may_retry};
 use crate::sync::lock;
 
 const LINGER: Duration = Duration::from_millis(5);
@@ -58,14 +58,14 @@ impl Entry for Outgoing {
 
 pub(super) struct Batcher<E> {
     sqs: Arc<Sqs>,
-    context: Arc<Context>,
+    shared: Arc<Shared>,
     /// With the number of batches so far.
     open: Mutex<(Pending<E>, u64)>,
 }
 
 impl<E: Entry> Batcher<E> {
-    pub fn new(sqs: &Arc<Sqs>, context: &Arc<Context>) -> Arc<Self> {
-        Arc::new(Self { sqs: sqs.clone(), context: context.clone(), open: Mutex::default() })
+    pub fn new(sqs: &Arc<Sqs>, shared: &Arc<Shared>) -> Arc<Self> {
+        Arc::new(Self { sqs: sqs.clone(), shared: shared.clone(), open: Mutex::default() })
     }
 
     /// The entry is sent whether or not the result is awaited.
@@ -85,7 +85,7 @@ impl<E: Entry> Batcher<E> {
             self.dispatch(&mut open);
         } else if open.0.len() == 1 {
             let (batcher, number) = (self.clone(), open.1);
-            self.context.spawn(async move {
+            self.shared.spawn(async move {
                 tokio::time::sleep(LINGER).await;
                 let mut open = lock(&batcher.open);
                 if open.1 == number {
@@ -98,14 +98,14 @@ impl<E: Entry> Batcher<E> {
 
     fn dispatch(self: &Arc<Self>, (entries, number): &mut (Pending<E>, u64)) {
         *number += 1;
-        self.context.spawn(self.clone().send(std::mem::take(entries)));
+        self.shared.spawn(self.clone().send(std::mem::take(entries)));
     }
 
     async fn send(self: Arc<Self>, mut pending: Pending<E>) {
-        let (caller, mut attempt) = (&self.context.caller, 0);
+        let (context, mut attempt) = (&self.shared.context, 0);
         while !pending.is_empty() {
             attempt += 1;
-            let slot = caller.share.slot(Lane::Outflow).await;
+            let slot = context.share.slot(Lane::Outflow).await;
             let results =
                 E::call(&self.sqs, pending.iter().map(|(entry, _)| entry.clone()).collect()).await;
             drop(slot);
@@ -115,10 +115,11 @@ impl<E: Entry> Batcher<E> {
                     drop(report.send(Ok(())));
                     continue;
                 };
-                match caller.classify(&error, attempt).await {
+                match context.classify(&error, attempt).await {
                     class if may_retry(class, attempt) => pending.push((entry, report)),
                     class => {
-                        if let Err(Err(unheard)) = report.send(Err(Refusal { class, error }.into()))
+                        if let Err(Err(unheard)) =
+                            report.send(Err(FailedCall { class, error }.into()))
                         {
                             tracing::warn!("{unheard}");
                         }
@@ -126,7 +127,7 @@ impl<E: Entry> Batcher<E> {
                 }
             }
             if !pending.is_empty() {
-                tokio::time::sleep(backoff(attempt, fastrand::f64())).await;
+                tokio::time::sleep(call_delay(attempt)).await;
             }
         }
     }
