@@ -29,17 +29,23 @@ mod api;
 #[doc(hidden)]
 pub mod cli;
 
-mod pipeline;
+mod runtime;
+
+mod config;
+
+mod flow;
 
 mod source;
 
+mod checkpoint;
+mod deadletter;
+
+mod sink;
 #[cfg(feature = "sql")]
 mod table;
 
-mod objects;
-mod sink;
-
 mod catalog;
+mod objects;
 
 mod aws;
 mod batch;
@@ -48,16 +54,20 @@ mod plugin;
 
 mod policy;
 mod pool;
+mod setup_check;
+
+mod ledger;
 mod record;
 mod retry;
-
-mod error;
 mod stats;
+
 mod sync;
 
+mod error;
+
 pub use api::{
-    Batch, Batches, Error, Host, HostBuilder, PendingBatch, Pipeline, Plugin, Record, Running,
-    Sink, SinkError, Summary,
+    Acknowledgement, Batch, Batches, Error, Host, HostBuilder, Input, Output, PendingBatch,
+    Pipeline, Plugin, Record, Running, Sink, SinkError, Source, Summary,
 };
 #[cfg(feature = "sql")]
 pub use api::{Progress, Rows, SelectEvent, Selection, Table};

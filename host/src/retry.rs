@@ -5,6 +5,9 @@ use std::time::Duration;
 use penstock_guest::FailureClass;
 use tokio::time::Instant;
 
+/// Fewer are everyday failures.
+pub(crate) const TRIES_BEFORE_WARNING: u32 = 5;
+
 /// Delays that double from `first` up to `longest`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Backoff {
@@ -54,6 +57,10 @@ impl Retries {
     pub fn fail(&mut self, started: Instant) {
         self.failures += 1;
         self.failing_since.get_or_insert(started);
+    }
+
+    pub fn has_failed_for(&self, now: Instant) -> Duration {
+        self.failing_since.map_or(Duration::ZERO, |since| now - since)
     }
 
     /// When to try next, or `None` if that would be past the deadline. `asked` is a Retry-After.

@@ -2,8 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use penstock_guest::FailureClass;
+
+use crate::sync::lock;
+
+/// By name.
+pub(crate) type Counters = BTreeMap<String, u64>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Counter(AtomicU64);
@@ -57,15 +63,18 @@ pub(crate) struct Stats {
     pub deletes_failed: Counter,
     pub objects_read: Counter,
     pub objects_skipped: Counter,
-    /// Announced again after their commit, and not read.
+    /// Not read, since the ledger has them.
     pub objects_repeated: Counter,
     pub objects_failed: Counter,
     pub bytes_read: Counter,
     pub bytes_written: Counter,
     pub records_read: Counter,
+    /// Summed over the outputs.
     pub records_written: Counter,
     pub records_dropped: Counter,
     pub records_rejected: Counter,
+    /// Wanted by no output.
+    pub records_unrouted: Counter,
     /// Of records, objects and messages.
     pub dead_letters: Counter,
     /// Calls that failed and were tried again.
@@ -88,12 +97,40 @@ pub(crate) struct Stats {
     pub lag_millis: Gauge,
     #[serde(skip)]
     pub held: Gauge,
+    #[serde(skip)]
+    outputs: Mutex<BTreeMap<String, Arc<OutputStats>>>,
+}
+
+#[derive(Debug, Default, serde::Serialize)]
+pub(crate) struct OutputStats {
+    pub bytes_written: Counter,
+    pub records_written: Counter,
+    /// By the output's own plugins.
+    pub records_dropped: Counter,
+    /// By the output's own plugins, or by its destination.
+    pub records_rejected: Counter,
+    pub retries: Counter,
+}
+
+pub(crate) fn counters_of(stats: &impl serde::Serialize) -> Counters {
+    serde_json::to_value(stats).and_then(serde_json::from_value).unwrap_or_default()
 }
 
 impl Stats {
     /// Those of `--summary`, by name.
-    pub fn counters(&self) -> BTreeMap<String, u64> {
-        serde_json::to_value(self).and_then(serde_json::from_value).unwrap_or_default()
+    pub fn counters(&self) -> Counters {
+        counters_of(self)
+    }
+
+    /// An output keeps its counters through restarts and reloads.
+    pub fn output(&self, name: &str) -> Arc<OutputStats> {
+        lock(&self.outputs).entry(name.into()).or_default().clone()
+    }
+
+    /// By the outputs' names.
+    pub fn output_counters(&self) -> BTreeMap<String, Counters> {
+        let outputs = lock(&self.outputs);
+        outputs.iter().map(|(name, stats)| (name.clone(), counters_of(stats.as_ref()))).collect()
     }
 
     pub fn count_retry(&self, class: FailureClass) {

@@ -7,13 +7,13 @@ use aws_config::SdkConfig;
 use tokio::sync::OnceCell;
 
 use super::{Error, Pipeline, Running};
-use crate::pipeline;
+use crate::runtime;
 use crate::source::queue::buffers::ReceiveBuffers;
 
 /// One pool of call slots, one byte budget and one compiler. It runs on the caller's tokio runtime,
 /// installs no signal handler and keeps no global state. Clones are the same host.
 #[derive(Clone)]
-pub struct Host(pub(super) Arc<pipeline::Host>);
+pub struct Host(pub(super) Arc<runtime::Host>);
 
 /// The settings of a [`Host`].
 #[derive(Clone, Debug)]
@@ -49,7 +49,7 @@ impl HostBuilder {
 
     /// Fails if the pool or the budget is too small to work.
     pub fn build(self) -> Result<Host, Error> {
-        let host = pipeline::Host::new(
+        let host = runtime::Host::new(
             self.slots,
             self.bytes,
             self.cache_folder,
@@ -63,8 +63,8 @@ impl Host {
     /// Starts from the defaults of the `penstock` command, but with no cache folder.
     pub fn builder() -> HostBuilder {
         HostBuilder {
-            slots: pipeline::Host::SLOTS.into(),
-            bytes: pipeline::Host::BYTES,
+            slots: runtime::Host::SLOTS.into(),
+            bytes: runtime::Host::BYTES,
             cache_folder: None,
             aws: None,
         }

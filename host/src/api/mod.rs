@@ -1,30 +1,22 @@
 //! What an embedding program sees. All of it stays for good, so it is kept small, and shows no
 //! type of another crate but AWS's configuration and `futures`' `Stream`.
 
+mod error;
 mod host;
+mod output;
 mod pipeline;
+mod running;
 mod sink;
+mod source;
 #[cfg(feature = "sql")]
 mod table;
 
+pub use error::Error;
 pub use host::{Host, HostBuilder};
-pub use pipeline::{Pipeline, Plugin, Running, Summary};
+pub use output::{Output, Plugin};
+pub use pipeline::Pipeline;
+pub use running::{Running, Summary};
 pub use sink::{Batch, Batches, PendingBatch, Record, Sink, SinkError};
+pub use source::{Acknowledgement, Input, Source};
 #[cfg(feature = "sql")]
 pub use table::{Progress, Rows, SelectEvent, Selection, Table};
-
-/// Why something could not start, or had to stop. Its text names the thing and the cure.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Error(crate::error::Error);
-
-impl Error {
-    /// Whether the request itself was wrong, so that trying it again is no use.
-    pub fn is_configuration(&self) -> bool {
-        matches!(self.0, crate::error::Error::Config(_))
-    }
-
-    fn configuration(text: impl Into<String>) -> Self {
-        Self(crate::error::Error::Config(text.into()))
-    }
-}

@@ -12,11 +12,13 @@ use futures::{FutureExt, Stream};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::aws::{AwsContext, Call, CallError};
-use crate::sink::{self, Custom, Delivery, Profile};
+use crate::sink::{self, Custom, Delivery, Miss, Profile, Written};
 use crate::sync::Halt;
 
 /// How long a stop waits for a program's write or commit.
 const GRACE: Duration = Duration::from_secs(5);
+
+const REFUSED: &str = "Refused";
 
 /// A destination of the program's own. It gets one batch at a time for each route, in order.
 pub trait Sink: Send + Sync + 'static {
@@ -30,17 +32,35 @@ pub trait Sink: Send + Sync + 'static {
 pub struct SinkError {
     code: &'static str,
     message: String,
+    refused: Refused,
+}
+
+/// Records' positions in a batch, each with its reason.
+type Refused = Vec<(usize, String)>;
+
+fn refused<R: Display>(records: impl IntoIterator<Item = (usize, R)>) -> Refused {
+    records.into_iter().map(|(position, reason)| (position, reason.to_string())).collect()
 }
 
 impl SinkError {
     /// The same batch comes again after a delay, until the delivery deadline.
     pub fn retry(message: impl Display) -> Self {
-        Self { code: "Retry", message: message.to_string() }
+        Self::new("Retry", message)
     }
 
     /// The pipeline stops, and deletes nothing more.
     pub fn fatal(message: impl Display) -> Self {
-        Self { code: "Fatal", message: message.to_string() }
+        Self::new("Fatal", message)
+    }
+
+    /// These records will never be taken, and **all the others are durable**. Each comes as its
+    /// position in [`Batch::records`] and a reason. They become dead letters, or stay at their source.
+    pub fn refuse<R: Display>(records: impl IntoIterator<Item = (usize, R)>) -> Self {
+        Self { refused: refused(records), ..Self::new(REFUSED, "some records are refused") }
+    }
+
+    fn new(code: &'static str, message: impl Display) -> Self {
+        Self { code, message: message.to_string(), refused: Vec::new() }
     }
 }
 
@@ -60,6 +80,11 @@ pub struct Record<'a> {
     pub source: &'a str,
     /// Its position in its source, from 0.
     pub index: u64,
+    /// Of its object, in a bucket that keeps versions.
+    pub version: Option<&'a str>,
+    /// Of its object, without quotes. With `source`, `version` and `index`, it tells a record that
+    /// comes again from a new one.
+    pub etag: Option<&'a str>,
 }
 
 impl Batch {
@@ -80,6 +105,8 @@ impl Batch {
             key: piece.batch.keys.get(position),
             source: &piece.provenance.origin.source,
             index: piece.batch.indexes[position],
+            version: piece.provenance.origin.version.as_deref(),
+            etag: piece.provenance.origin.etag.as_deref(),
         })
     }
 }
@@ -92,7 +119,7 @@ pub struct Batches(mpsc::Receiver<PendingBatch>);
 #[must_use = "its messages are deleted only after a commit"]
 pub struct PendingBatch {
     batch: Batch,
-    commit: oneshot::Sender<()>,
+    commit: oneshot::Sender<Refused>,
 }
 
 impl PendingBatch {
@@ -103,7 +130,12 @@ impl PendingBatch {
 
     /// Says that the records are durable.
     pub fn commit(self) {
-        let _ = self.commit.send(());
+        let _ = self.commit.send(Vec::new());
+    }
+
+    /// Says that the records are durable, but for those that [`SinkError::refuse`] would name.
+    pub fn commit_except<R: Display>(self, records: impl IntoIterator<Item = (usize, R)>) {
+        let _ = self.commit.send(refused(records));
     }
 }
 
@@ -152,10 +184,10 @@ pub(super) fn channel() -> (Custom, Batches) {
                 .send(PendingBatch { batch, commit })
                 .await
                 .map_err(|_| SinkError::fatal("the stream of batches was dropped"))?;
-            committed.await.map_err(|_| SinkError {
-                code: "Reject",
-                message: "a batch was dropped without a commit".into(),
-            })
+            let refused: Refused = committed
+                .await
+                .map_err(|_| SinkError::new("Reject", "a batch was dropped without a commit"))?;
+            if refused.is_empty() { Ok(()) } else { Err(SinkError::refuse(refused)) }
         };
         offer.boxed()
     });
@@ -174,11 +206,11 @@ impl sink::Sink for Adapter {
         }
     }
 
-    async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
+    async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
         let gives_up = self.halt.stopped().then(|()| tokio::time::sleep(GRACE));
         let result = tokio::select! {
             result = (self.write)(Batch(delivery.clone())) => result,
-            () = gives_up => Err(SinkError { code: "Reject", message: "it did not finish after the stop".into() }),
+            () = gives_up => Err(SinkError::new("Reject", "it did not finish after the stop")),
         };
         let call = Call {
             service: "custom",
@@ -186,6 +218,21 @@ impl sink::Sink for Adapter {
             resource: "the program's sink".into(),
             action: "",
         };
-        result.map_err(|error| call.coded_error(error.code, error.message))
+        match result {
+            Ok(()) => Ok(Written::default()),
+            Err(SinkError { code: REFUSED, refused, .. }) => {
+                // Taken as it stands, it would pass a refused record off as written.
+                if refused.iter().any(|(position, _)| *position >= delivery.len()) {
+                    return Err(call.coded_error(
+                        "Fatal",
+                        "it refused a position that its batch does not have",
+                    ));
+                }
+                let missed =
+                    refused.into_iter().map(|(position, reason)| (position, Miss::Refused(reason)));
+                Ok(Written { missed: missed.collect() })
+            }
+            Err(error) => Err(call.coded_error(error.code, error.message)),
+        }
     }
 }

@@ -12,8 +12,8 @@ use super::Error;
 use crate::aws::AwsContext;
 use crate::error::Error::Failed;
 use crate::objects::ObjectStore;
-use crate::pipeline::feeds::rows;
 use crate::record::Packed;
+use crate::source::feeds::rows;
 use crate::stats::Stats;
 use crate::table::{Engine, Subject, TableOptions, Tables};
 

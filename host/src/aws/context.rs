@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::CallError;
 use crate::policy::{FailureClass, Policy};
 use crate::pool::{Lane, Share, Slot};
-use crate::retry::{call_delay, may_retry};
+use crate::retry::{TRIES_BEFORE_WARNING, call_delay, may_retry};
 use crate::stats::Stats;
 use crate::sync::Halt;
 
@@ -16,6 +18,8 @@ pub(crate) struct AwsContext {
     pub policy: Arc<Policy>,
     pub stats: Arc<Stats>,
     pub halt: Arc<Halt>,
+    /// Set while a destination is opened, whose calls go on until its delivery deadline.
+    pub retries_until: Option<Instant>,
 }
 
 /// A failure that is not tried again.
@@ -42,8 +46,14 @@ impl AwsContext {
     /// Waits until the next try is due, or refuses it.
     pub async fn back_off(&self, error: CallError, attempt: u32) -> Result<(), FailedCall> {
         let class = self.classify(&error, attempt).await;
-        if !may_retry(class, attempt) {
+        let goes_on = match self.retries_until {
+            Some(deadline) => may_retry(class, 1) && Instant::now() < deadline,
+            None => may_retry(class, attempt),
+        };
+        if !goes_on {
             return Err(FailedCall { class, error });
+        } else if self.retries_until.is_some() && attempt == TRIES_BEFORE_WARNING {
+            tracing::warn!("{error}; trying on until `--delivery-deadline`");
         }
         self.stats.count_retry(class);
         tokio::time::sleep(call_delay(attempt)).await;
@@ -63,7 +73,8 @@ impl AwsContext {
         loop {
             attempt += 1;
             let slot = self.share.slot(lane).await;
-            let error = match call().await {
+            // Boxed, since the SDK's futures are large and deeply nested.
+            let error = match Box::pin(call()).await {
                 Ok(reply) => return Ok((reply, slot)),
                 Err(error) => error,
             };

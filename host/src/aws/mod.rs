@@ -14,5 +14,5 @@ pub(crate) use error::{Call, CallError};
 pub(crate) use glue::{Glue, TableName};
 #[cfg(feature = "sql")]
 pub(crate) use s3::select;
-pub(crate) use s3::{CustomerKey, Download, Listed, ObjectAccess, S3, S3Path};
+pub(crate) use s3::{Condition, CustomerKey, Download, Listed, ObjectAccess, S3, S3Path};
 pub(crate) use sqs::{Delivered, Outgoing, QueueInfo, Receive, Sqs};

@@ -99,9 +99,22 @@ impl Sqs {
     }
 
     /// `queue` is a name or a URL.
+    pub fn name_of(queue: &str) -> &str {
+        queue.trim_end_matches('/').rsplit('/').next().unwrap_or(queue)
+    }
+
+    /// Whether two names or URLs may lead to one queue. A name leaves the account open.
+    pub fn may_be_same(first: &str, second: &str) -> bool {
+        if first.contains('/') && second.contains('/') {
+            return first.trim_end_matches('/') == second.trim_end_matches('/');
+        }
+        Self::name_of(first) == Self::name_of(second)
+    }
+
+    /// `queue` is a name or a URL.
     pub async fn connect(aws: &Aws, context: &AwsContext, queue: &str) -> Result<Self> {
         let url = url::Url::parse(queue).ok();
-        let name = queue.trim_end_matches('/').rsplit('/').next().unwrap_or(queue);
+        let name = Self::name_of(queue);
         let client = aws.sqs(url.as_ref().and_then(url::Url::host_str).and_then(region_of)).await?;
         let mut sqs = Self {
             client,

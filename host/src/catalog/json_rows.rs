@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use penstock_guest::json::keys::{Cursor, Keys};
-use penstock_guest::json::scan;
+use penstock_json::keys::{Cursor, Keys};
+use penstock_json::scan;
 use serde_json::value::RawValue;
 
 use super::column::{Column, Misfit, Values, fill};

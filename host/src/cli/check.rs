@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::report::{Report, say};
+use crate::config::file::{self, ConfigFile};
+use crate::config::iam::Needs;
 use crate::error::{Error, Result};
-use crate::pipeline::Tenant;
-use crate::pipeline::iam::Needs;
-use crate::pipeline::settings::file::{self, ConfigFile};
+use crate::runtime::{Host, Tenant};
 
 #[derive(Args)]
 pub(super) struct CheckArgs {
@@ -18,15 +18,13 @@ pub(super) struct CheckArgs {
 }
 
 pub(super) async fn run(args: CheckArgs) -> Result<u8> {
-    let ConfigFile { host, pipelines } = file::read(&args.file, false)?;
+    let ConfigFile { host, pipelines } = file::read(&args.file, |_| ())?;
     Report::start(&host, None)?;
-    let (host, count) = (host.start()?, pipelines.len());
+    let (host, count) = (Host::start(&host)?, pipelines.len());
     // By role, and `None` for the process's own identity.
     let mut needs = BTreeMap::from([(None, Needs::default())]);
-    for config in pipelines {
-        let (remote, local): (Vec<_>, Vec<_>) =
-            config.plugins.iter().cloned().partition(|plugin| plugin.is_remote());
-        remote.iter().for_each(|plugin| {
+    for (_, mut config) in pipelines {
+        config.all_plugins().filter(|plugin| plugin.is_remote()).for_each(|plugin| {
             say(format_args!(
                 "note: plugin `{}` is not fetched, so it is not checked",
                 plugin.shown()
@@ -38,8 +36,13 @@ pub(super) async fn run(args: CheckArgs) -> Result<u8> {
             .iter()
             .for_each(|role| needs.entry(None).or_default().allow_role(role));
         needs.entry(config.identity.role.clone()).or_default().add(&config);
-        let tenant = Tenant::new(&host, config)?;
-        tenant.load_plugins(&local).await.map_err(|error| {
+        for chain in
+            config.outputs.iter_mut().map(|output| &mut output.plugins).chain([&mut config.plugins])
+        {
+            chain.retain(|plugin| !plugin.is_remote());
+        }
+        let tenant = Tenant::new(&host, config);
+        tenant.load_plugins(&tenant.config).await.map_err(|error| {
             Error::Config(format!("pipeline `{}`: {error}", tenant.config.name))
         })?;
     }

@@ -2,23 +2,24 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgMatches, Args};
+use clap::Args;
 use futures::{StreamExt, TryStreamExt};
 
 use super::report::Report;
-use super::{FAILED, signals};
+use super::{FAILED, INCOMPLETE, signals};
+use crate::config::{AwsSettings, HostSettings, KeySettings, PipelineSettings};
 use crate::error::{Error, Result};
-use crate::objects::list_prefix;
-use crate::pipeline::settings::{AwsArgs, HostArgs, KeyArgs, PipelineArgs};
-use crate::pipeline::{Source, Tenant, feeds};
+use crate::objects::{Listing, list_prefix};
+use crate::runtime::{Host, Tenant};
 use crate::sink::Destination;
+use crate::source::{Address, feeds};
 
 #[derive(Args)]
 #[command(mut_args(|flag| { let is_unused = ["metrics", "format_rule"].contains(&flag.get_id().as_str()); flag.hide(is_unused) }))]
 pub(super) struct EnqueueArgs {
     /// `s3://bucket/prefix` or `glue://db/table`
     #[arg(long, value_name = "SOURCE")]
-    from: Source,
+    from: Address,
     /// `sqs://NAME`, or a queue's URL
     #[arg(long, value_name = "QUEUE")]
     to: String,
@@ -26,30 +27,39 @@ pub(super) struct EnqueueArgs {
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
     #[command(flatten)]
-    keys: KeyArgs,
+    keys: KeySettings,
     #[command(flatten)]
-    aws: AwsArgs,
+    aws: AwsSettings,
     #[command(flatten)]
-    host: HostArgs,
+    host: HostSettings,
 }
 
-pub(super) async fn run(args: EnqueueArgs, matches: &ArgMatches) -> Result<u8> {
+pub(super) async fn run(args: EnqueueArgs) -> Result<u8> {
     let queue = crate::aws::Sqs::parse(&args.to)
         .ok_or_else(|| Error::Config("`--to` must be a queue, as in `sqs://NAME`".into()))?;
-    let pipeline = PipelineArgs {
+    let settings = PipelineSettings {
         from: Some(args.from),
         keys: args.keys,
         aws: args.aws,
-        ..PipelineArgs::defaults()
+        ..PipelineSettings::default()
     };
-    let mut config = pipeline.config("enqueue", matches)?;
-    config.to = Destination::Queue(queue.into());
+    let mut config = settings.config("enqueue")?;
+    let output = &mut config.outputs[0];
+    output.to = Destination::Queue(queue.into());
+    output.name = output.to.to_string();
     let report = Report::start(&args.host, args.summary.as_deref())?;
-    let tenant = Tenant::new(&args.host.start()?, config)?;
+    let tenant = Tenant::new(&Host::start(&args.host)?, config);
+    let listing = Listing { exclude: tenant.config.reading.exclude.clone(), ..Listing::default() };
     let objects = match &tenant.config.from {
-        Source::Prefix(path) => list_prefix(&tenant.store, path).await?.err_into().boxed(),
+        Address::Prefix(path) => list_prefix(&tenant.store, path, listing).await?,
         #[cfg(feature = "sql")]
-        Source::Table(name) => tenant.config.tables(name).objects(&tenant.store).await?,
+        Address::Table(name) => tenant
+            .config
+            .tables(name)
+            .objects(&tenant.store)
+            .await?
+            .map_ok(|found| found.object)
+            .boxed(),
         _ => {
             return Err(Error::Config(
                 "only objects in S3 can be announced; give `s3://…` or `glue://…` as `--from`"
@@ -61,7 +71,7 @@ pub(super) async fn run(args: EnqueueArgs, matches: &ArgMatches) -> Result<u8> {
     signals::on_stop(async move { stopped.stop() })?;
     let wanted = objects
         .try_filter(move |object| std::future::ready(config.reading.wants(&object.location)));
-    let work = tenant.run_once(tenant.config.clone(), Some(feeds::notifications(wanted.boxed())));
+    let work = tenant.run_once(&tenant.config, Some(feeds::notifications(wanted.boxed())));
     let result = report.with_progress(|| vec![tenant.clone()], work).await;
     if result.is_ok() && tenant.stats().records_read.get() == 0 {
         tracing::warn!(
@@ -69,5 +79,10 @@ pub(super) async fn run(args: EnqueueArgs, matches: &ArgMatches) -> Result<u8> {
         );
     }
     report.finish(std::slice::from_ref(&tenant), false, &result)?;
-    Ok(if result?.is_complete { 0 } else { FAILED })
+    let ending = result?;
+    Ok(match ending.is_complete {
+        true => 0,
+        false if ending.reason == "stopped" => INCOMPLETE,
+        false => FAILED,
+    })
 }

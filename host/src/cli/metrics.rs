@@ -21,8 +21,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use crate::error::{Error, Result};
-use crate::pipeline::{Fleet, Status, Tenant};
-use crate::stats::Stats;
+use crate::runtime::{Fleet, Status, Tenant};
+use crate::stats::{OutputStats, Stats, counters_of};
 
 const MAX_CONNECTIONS: usize = 32;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -103,8 +103,31 @@ impl fmt::Debug for Snapshot {
 }
 
 /// The encoder writes label values as they are.
+fn escaped(value: &str) -> String {
+    value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+}
+
 fn label(tenant: &Tenant) -> (&'static str, String) {
-    ("pipeline", tenant.config.name.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+    ("pipeline", escaped(&tenant.config.name))
+}
+
+impl Snapshot {
+    fn encode_outputs(&self, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let outputs: Vec<_> =
+            self.0.iter().map(|tenant| tenant.stats().output_counters()).collect();
+        for name in counters_of(&OutputStats::default()).keys() {
+            let metric = format!("output_{name}");
+            let mut family =
+                encoder.encode_descriptor(&metric, "Of one output", None, MetricType::Counter)?;
+            for (tenant, outputs) in self.0.iter().zip(&outputs) {
+                for (output, counters) in outputs {
+                    let labels = [label(tenant), ("output", escaped(output))];
+                    ConstCounter::new(counters[name]).encode(family.encode_family(&labels)?)?;
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Collector for Snapshot {
@@ -133,6 +156,7 @@ impl Collector for Snapshot {
                     .encode(family.encode_family(&[label(tenant), ("class", class.into())])?)?;
             }
         }
+        self.encode_outputs(&mut encoder)?;
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64;
         ConstGauge::new(tasks).encode(encoder.encode_descriptor(
             "tasks",

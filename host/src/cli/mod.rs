@@ -4,6 +4,7 @@ mod check;
 mod enqueue;
 mod metrics;
 mod plugin;
+mod replay;
 mod report;
 mod run;
 #[cfg(feature = "sql")]
@@ -35,6 +36,8 @@ struct Cli {
 enum Command {
     /// Deliver the records of queues, a prefix, a table or files
     Run(Box<run::RunArgs>),
+    /// Send a pipeline's dead letters through its plugins again, to the outputs that lack them, once
+    Replay(replay::ReplayArgs),
     /// Run SQL over a Glue table, a prefix or files
     #[cfg(feature = "sql")]
     Select(Box<select::SelectArgs>),
@@ -63,9 +66,10 @@ pub fn main() -> ExitCode {
     let status = block_on(async {
         match cli.command {
             Command::Run(args) => run::run(*args, own_matches).await,
+            Command::Replay(args) => replay::run(args).await,
             #[cfg(feature = "sql")]
             Command::Select(args) => select::run(*args, own_matches).await,
-            Command::Enqueue(args) => enqueue::run(*args, own_matches).await,
+            Command::Enqueue(args) => enqueue::run(*args).await,
             Command::Check(args) => check::run(args).await,
             Command::Plugin(command) => plugin::run(*command).await,
             Command::Completions { shell } => {

@@ -16,9 +16,11 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::error::{Error, Result};
-use crate::pipeline::settings::HostArgs;
-use crate::pipeline::{Ending, Status, Tenant};
+use crate::config::{HostSettings, PipelineConfig};
+use crate::error::{Error, Result, printable};
+use crate::runtime::{Status, Tenant};
+use crate::sink::Destination;
+use crate::source::Ending;
 use crate::stats::Stats;
 
 /// Whether each line on standard error must be JSON.
@@ -41,7 +43,7 @@ const ROWS: [(&str, &[(&str, &str)]); 4] = [
         &[
             ("objects_read", "read"),
             ("objects_skipped", "skipped"),
-            ("objects_repeated", "repeated"),
+            ("objects_repeated", "done before"),
             ("objects_failed", "failed"),
         ],
     ),
@@ -51,6 +53,7 @@ const ROWS: [(&str, &[(&str, &str)]); 4] = [
             ("records_read", "read"),
             ("records_written", "written"),
             ("records_dropped", "dropped"),
+            ("records_unrouted", "wanted by no output"),
             ("records_rejected", "rejected"),
         ],
     ),
@@ -106,7 +109,7 @@ fn reason(result: &Result<Ending>) -> &str {
 
 impl Report {
     /// Only our own lines are logged at any level, since those of libraries may quote requests.
-    pub fn start(host: &HostArgs, summary: Option<&Path>) -> Result<Self> {
+    pub fn start(host: &HostSettings, summary: Option<&Path>) -> Result<Self> {
         let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
         let progress = ProgressBar::new_spinner()
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
@@ -118,7 +121,7 @@ impl Report {
         let lines = tracing_subscriber::fmt::layer()
             .with_target(false)
             .with_writer(move || LogWriter(writer.clone()));
-        let is_json = host.log_format.as_deref() == Some("json");
+        let is_json = host.logs_json();
         let lines = if is_json {
             lines.json().flatten_event(true).boxed()
         } else {
@@ -151,6 +154,15 @@ impl Report {
             *totals.entry(name).or_default() += count;
         }
         totals
+    }
+
+    /// Hides the progress line if it would tear that pipeline's records.
+    pub fn make_way_for(&self, config: &PipelineConfig) {
+        let prints =
+            config.is_dry_run || config.destinations().any(|to| *to == Destination::Stdout);
+        if prints && io::stdout().is_terminal() {
+            self.hide_progress();
+        }
     }
 
     pub fn hide_progress(&self) {
@@ -211,6 +223,20 @@ impl Report {
                 counted.map(|(count, what)| format!("{} {what}", HumanCount(count))).collect();
             text.extend((!parts.is_empty()).then(|| format!("\n  {name:<9} {}", parts.join(", "))));
         }
+        for tenant in tenants.iter().filter(|tenant| tenant.config.outputs.len() > 1) {
+            for output in &tenant.config.outputs {
+                let written = HumanCount(tenant.stats().output(&output.name).records_written.get());
+                let pipeline =
+                    if names_each { format!("{}: ", tenant.config.name) } else { String::new() };
+                text += &format!(
+                    "\n  output    {}: {written} written",
+                    printable(&(pipeline + &output.name))
+                );
+            }
+        }
+        if tenants.iter().any(|tenant| tenant.config.is_dry_run) {
+            text += "\n  This was a dry run: records were only printed, and nothing was deleted.";
+        }
         if !matches!(result, Err(Error::Config(_))) {
             say(text);
         }
@@ -226,8 +252,12 @@ impl Report {
         let mut summary = json!(self.totals(tenants));
         (summary["stop_reason"], summary["seconds"]) =
             (reason(result).into(), self.seconds().into());
+        for tenant in tenants.iter().filter(|_| !names_each) {
+            summary["outputs"] = json!(tenant.stats().output_counters());
+        }
         for tenant in tenants.iter().filter(|_| names_each) {
             let mut own: Value = json!(tenant.stats().counters());
+            own["outputs"] = json!(tenant.stats().output_counters());
             own["stop_reason"] = match &*tenant.status.borrow() {
                 Status::Ended(result) => reason(result).into(),
                 _ => "failed".into(),
@@ -236,6 +266,7 @@ impl Report {
         }
         for (name, stats) in &self.removed {
             summary["pipelines"][name] = json!(stats.counters());
+            summary["pipelines"][name]["outputs"] = json!(stats.output_counters());
             summary["pipelines"][name]["stop_reason"] = "stopped".into();
         }
         let written =

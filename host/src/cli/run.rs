@@ -1,6 +1,5 @@
 //! The `run` command.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,11 +9,11 @@ use tokio::signal::unix::SignalKind;
 
 use super::report::Report;
 use super::{INCOMPLETE, metrics, signals};
+use crate::config::file::{self, ConfigFile};
+use crate::config::{self, HostSettings, PipelineSettings, PluginFlags};
 use crate::error::{Error, Result};
-use crate::pipeline::settings::file::{self, ConfigFile};
-use crate::pipeline::settings::{self, HostArgs, PipelineArgs};
-use crate::pipeline::{Ending, Fleet, Status};
-use crate::sink::Destination;
+use crate::runtime::{Fleet, Host, Status};
+use crate::source::Ending;
 
 #[derive(Args)]
 pub(super) struct RunArgs {
@@ -25,22 +24,28 @@ pub(super) struct RunArgs {
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
     #[command(flatten)]
-    pipeline: PipelineArgs,
+    pipeline: PipelineSettings,
     #[command(flatten)]
-    host: HostArgs,
+    plugins: PluginFlags,
+    #[command(flatten)]
+    host: HostSettings,
 }
 
 impl RunArgs {
     fn load(&self, matches: &ArgMatches) -> Result<ConfigFile> {
         let mut loaded = match &self.config {
-            None => ConfigFile {
-                host: HostArgs::default(),
-                pipelines: vec![self.pipeline.config("default", matches)?],
-            },
+            None => {
+                let settings = PipelineSettings {
+                    plugins: self.plugins.entries(matches)?,
+                    ..self.pipeline.clone()
+                };
+                let config = settings.config("default")?;
+                ConfigFile { host: HostSettings::default(), pipelines: vec![(settings, config)] }
+            }
             Some(path) => {
-                let flags = settings::command::<PipelineArgs>();
+                let flags = PluginFlags::augment_args(config::command::<PipelineSettings>());
                 let is_given = |id: &&str| {
-                    *id != "until_drained"
+                    !["until_drained", "dry_run"].contains(id)
                         && matches.value_source(id) == Some(ValueSource::CommandLine)
                 };
                 if let Some(key) =
@@ -51,14 +56,16 @@ impl RunArgs {
                         key.replace('_', "-")
                     )));
                 }
-                file::read(path, self.pipeline.queue.until_drained)?
+                file::read(path, |settings| {
+                    settings.queue.until_drained |= self.pipeline.queue.until_drained;
+                    settings.dry_run |= self.pipeline.dry_run;
+                })?
             }
         };
         loaded.host = self.host.or(loaded.host);
-        loaded
-            .pipelines
-            .iter_mut()
-            .for_each(|pipeline| pipeline.queue.watches_backlog = loaded.host.metrics.is_some());
+        for (_, config) in &mut loaded.pipelines {
+            config.queue.watches_backlog = loaded.host.metrics.is_some();
+        }
         Ok(loaded)
     }
 }
@@ -67,15 +74,18 @@ impl RunArgs {
 pub(super) async fn run(args: RunArgs, matches: &ArgMatches) -> Result<u8> {
     let ConfigFile { host, pipelines } = args.load(matches)?;
     let mut report = Report::start(&host, args.summary.as_deref())?;
-    if pipelines.iter().any(|pipeline| pipeline.to == Destination::Stdout)
-        && std::io::stdout().is_terminal()
-    {
-        // The line would tear the records.
-        report.hide_progress();
+    for (_, config) in &pipelines {
+        report.make_way_for(config);
+        if config.follow_interval.is_some() && config.checkpoint.is_none() {
+            tracing::warn!(
+                "pipeline `{}` has no `--checkpoint`, so its next start delivers everything again",
+                config.name
+            );
+        }
     }
-    let listener = metrics::listen(host.metrics.as_deref()).await?;
+    let listener = metrics::listen(host.metrics.as_ref().map(|address| address.0.as_str())).await?;
     let mut hangups = signals::listen(SignalKind::hangup())?;
-    let fleet = Arc::new(Fleet::start(host.start()?, pipelines, args.config.is_some())?);
+    let fleet = Arc::new(Fleet::start(Host::start(&host)?, pipelines, args.config.is_some()));
     let stopped = fleet.clone();
     signals::on_stop(async move { stopped.stop().await })?;
     listener.map(|listener| tokio::spawn(metrics::serve(listener, fleet.clone())));
@@ -120,5 +130,5 @@ fn overall(fleet: &Fleet) -> Result<Ending> {
             .filter(|reason| reason == "stopped" || ending.reason == "finished");
         all = Some(Ending { reason: reason.unwrap_or(ending.reason), is_complete });
     }
-    Ok(all.unwrap_or(Ending { reason: "finished".into(), is_complete: true }))
+    Ok(all.unwrap_or(Ending::finished(true)))
 }

@@ -7,18 +7,22 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 use clap::{ArgMatches, Args, ValueEnum, value_parser};
 use indicatif::HumanCount;
+use tracing::Instrument;
 
 use super::report::{Report, say};
 use super::{INCOMPLETE, select_output, signals};
 use crate::aws::TableName;
 use crate::aws::select::{SelectCsv, SelectFormat};
-use crate::error::{Error, Result};
-use crate::pipeline::feeds::rows;
-use crate::pipeline::settings::{
-    AwsArgs, DecodeArgs, DeliveryArgs, HostArgs, PipelineArgs, PluginArgs, values,
+use crate::config::values::Size;
+use crate::config::{
+    AwsSettings, DecodeSettings, DestinationSettings, HostSettings, LimitSettings,
+    PipelineSettings, PluginFlags,
 };
-use crate::pipeline::{Ending, Source, Tenant};
+use crate::error::{Error, Result};
+use crate::runtime::{Host, Tenant};
 use crate::sink::Destination;
+use crate::source::feeds::rows;
+use crate::source::{Address, Ending};
 use crate::table::{Engine, Raw, Subject, TableOptions, Tables};
 
 #[derive(Args)]
@@ -29,15 +33,17 @@ pub(super) struct SelectArgs {
     #[command(flatten)]
     query: QueryArgs,
     #[command(flatten)]
-    delivery: DeliveryArgs,
+    destinations: DestinationSettings,
     #[command(flatten)]
-    decode: DecodeArgs,
+    decode: DecodeSettings,
     #[command(flatten)]
-    plugins: PluginArgs,
+    plugins: PluginFlags,
     #[command(flatten)]
-    aws: AwsArgs,
+    limits: LimitSettings,
     #[command(flatten)]
-    host: HostArgs,
+    aws: AwsSettings,
+    #[command(flatten)]
+    host: HostSettings,
 }
 
 #[derive(Args)]
@@ -64,8 +70,8 @@ struct QueryArgs {
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u32).range(1..))]
     sample: u32,
     /// Cut large plain text into ranges of this size [default: 16MiB, or none for s3-select]
-    #[arg(long, value_name = "SIZE", value_parser = values::size)]
-    scan_range: Option<usize>,
+    #[arg(long, value_name = "SIZE")]
+    scan_range: Option<Size>,
     /// Pass the SQL to S3 Select for each object as it stands, and merge the records
     #[arg(long)]
     raw: bool,
@@ -100,17 +106,19 @@ fn serialization(text: &str) -> Result<SelectFormat, String> {
 }
 
 pub(super) async fn run(args: SelectArgs, matches: &ArgMatches) -> Result<u8> {
-    let SelectArgs { sql, query, delivery, decode, plugins, aws, host } = args;
+    let SelectArgs { sql, query, destinations, decode, plugins, limits, aws, host } = args;
     // The source is a stand-in, since the query feeds the pipeline.
-    let pipeline = PipelineArgs {
-        from: Some(Source::Stdin),
-        delivery,
+    let (from, plugins) = (Some(Address::Stdin), plugins.entries(matches)?);
+    let settings = PipelineSettings {
+        from,
+        destinations,
         decode,
         plugins,
+        limits,
         aws,
-        ..PipelineArgs::defaults()
+        ..PipelineSettings::default()
     };
-    let tenant = Tenant::new(&host.start()?, pipeline.config("select", matches)?)?;
+    let tenant = Tenant::new(&Host::start(&host)?, settings.config("select")?);
     let report = Report::start(&host, query.summary.as_deref())?;
     let tables = Tables::new(query.options(&tenant), Tables::CACHE_BYTES, Tables::CACHE_EXPIRY);
     if query.explain {
@@ -119,7 +127,10 @@ pub(super) async fn run(args: SelectArgs, matches: &ArgMatches) -> Result<u8> {
     let stopped = tenant.clone();
     signals::on_stop(async move { stopped.stop() })?;
     let result = report
-        .with_progress(|| vec![tenant.clone()], query.answer(&sql, &tables, &tenant, &report))
+        .with_progress(
+            || vec![tenant.clone()],
+            query.answer(&sql, &tables, &tenant, &report).instrument(tenant.span.clone()),
+        )
         .await;
     let result = result.and_then(|ending| match &*ending.reason {
         "stopped" => Err(Error::Failed("the query was stopped, so its answer is partial".into())),
@@ -127,8 +138,8 @@ pub(super) async fn run(args: SelectArgs, matches: &ArgMatches) -> Result<u8> {
     });
     report.write_summary(std::slice::from_ref(&tenant), false, &result)?;
     let (is_complete, stats) = (result?.is_complete, tenant.stats());
-    let [rows, objects] =
-        [&stats.records_written, &stats.objects_read].map(|counter| HumanCount(counter.get()));
+    let rows = HumanCount(stats.records_written.get() / tenant.config.outputs.len() as u64);
+    let objects = HumanCount(stats.objects_read.get());
     say(format_args!(
         "{rows} rows; {objects} objects and {} scanned in {:.1} s",
         ByteSize(stats.bytes_read.get()),
@@ -152,7 +163,7 @@ impl QueryArgs {
             } else {
                 Engine::Local
             },
-            range_bytes: self.scan_range.map(|bytes| bytes as u64),
+            range_bytes: self.scan_range.map(|size| size.0 as u64),
             format: tenant.config.reading.format.clone(),
             sample_objects: if self.raw { 0 } else { self.sample as usize },
             decode: tenant.config.reading.decode.clone(),
@@ -167,40 +178,44 @@ impl QueryArgs {
         report: &Report,
     ) -> Result<Ending> {
         let mut config = tenant.config.as_ref().clone();
-        let is_plain = config.to == Destination::Stdout
+        let to_stdout = config.outputs.iter().find(|output| output.to == Destination::Stdout);
+        let is_plain = config.outputs.len() == 1
+            && to_stdout.is_some_and(|output| output.sink.compression.is_none())
             && config.plugins.is_empty()
-            && config.sink.compression.is_none()
             && !self.raw;
-        let is_on_terminal = config.to == Destination::Stdout && std::io::stdout().is_terminal();
+        let is_on_terminal = to_stdout.is_some() && std::io::stdout().is_terminal();
         let output = self.output.unwrap_or(if is_plain && is_on_terminal {
             Output::Table
         } else {
             Output::Ndjson
         });
         if output == Output::Table && !is_plain
-            || output == Output::Csv && !(config.plugins.is_empty() && config.to.has_files())
+            || output == Output::Csv
+                && !(config.plugins.is_empty()
+                    && config.outputs.iter().all(|output| output.to.has_files()))
         {
             return Err(Error::Config("plugins and this destination take only `--output ndjson`, and a table only goes to standard output".into()));
         }
         if is_on_terminal && output != Output::Table {
             report.hide_progress();
         }
-        tenant.load_plugins(&config.plugins).await?;
+        tenant.load_plugins(&config).await?;
         let (store, halt) = (&tenant.store, &tenant.store.context.halt);
+        let mut csv_header = None;
         let feed = if self.raw {
             let csv =
                 || SelectFormat { csv: Some(SelectCsv::default()), ..SelectFormat::default() };
             let output = self.output_serialization.clone().unwrap_or_else(|| {
                 if output == Output::Csv { csv() } else { SelectFormat::json(None) }
             });
-            config.sink.csv_header = output.csv.as_ref().map(|_| Arc::default());
+            csv_header = output.csv.as_ref().map(|_| Arc::default());
             let raw =
                 Raw { expression: sql.into(), input: self.input_serialization.clone(), output };
             rows::of_raw(tables.scan_all(store, Some(raw)).await?)
         } else {
             let Some(answer) = halt.unless_stopped(tables.select(store, sql)).await.transpose()?
             else {
-                return Ok(Ending { reason: "stopped".into(), is_complete: false });
+                return Ok(Ending::stopped(false));
             };
             let names: Vec<_> =
                 answer.schema.fields().iter().map(|field| field.name().clone()).collect();
@@ -215,11 +230,12 @@ impl QueryArgs {
                     return select_output::print_table(&names, feed, tenant, report).await;
                 }
                 Output::Csv => {
-                    config.sink.csv_header = Some(select_output::csv_header(&names).into());
+                    csv_header = Some(select_output::csv_header(&names).into());
                     select_output::as_csv(feed)
                 }
             }
         };
-        tenant.run_once(Arc::new(config), Some(feed)).await
+        config.outputs.iter_mut().for_each(|output| output.sink.csv_header.clone_from(&csv_header));
+        tenant.run_once(&config, Some(feed)).await
     }
 }

@@ -9,8 +9,8 @@ use unicode_width::UnicodeWidthStr;
 use super::report::Report;
 use crate::error::{Error, Result};
 use crate::format::{Decoded, each_member, unquoted};
-use crate::pipeline::feeds::Feed;
-use crate::pipeline::{Ending, Tenant};
+use crate::runtime::Tenant;
+use crate::source::{Ending, Feed};
 
 /// Rows are gathered for this long or up to this many, so that their columns line up.
 const LULL: Duration = Duration::from_millis(200);
@@ -82,7 +82,7 @@ pub(super) async fn print_table(
             .unless_stopped(tokio::time::timeout(LULL, feed.try_next()))
             .await
         else {
-            return Ok(Ending { reason: "stopped".into(), is_complete: false });
+            return Ok(Ending::stopped(false));
         };
         match next.ok().transpose()? {
             Some(Some((more, _))) => {
@@ -124,5 +124,5 @@ pub(super) async fn print_table(
         }
         report.above_progress(|| super::print(text))?;
     }
-    Ok(Ending { reason: "finished".into(), is_complete: true })
+    Ok(Ending::finished(true))
 }

@@ -9,6 +9,7 @@ mod framer;
 mod json;
 mod layers;
 mod lines;
+mod numbering;
 mod options;
 pub(crate) mod parquet;
 mod sniff;
@@ -20,6 +21,7 @@ pub(crate) use codec::compression_of;
 pub(crate) use decoder::{Decoder, Step};
 pub(crate) use framer::{Decoded, text_of, texts_of};
 pub(crate) use json::members::{each_member, unquoted};
+pub(crate) use numbering::{LARGEST_RECORD_BYTES, Numbering};
 pub(crate) use options::{CsvHeader, DecodeOptions, Format};
 
 /// Why the rest of an object can't be read, and what to do about it.

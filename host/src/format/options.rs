@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
 
 use super::DecodeError;
 
@@ -62,7 +63,8 @@ impl fmt::Display for Format {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum CsvHeader {
     #[default]
     Auto,
@@ -80,6 +82,15 @@ pub(crate) struct DecodeOptions {
     pub encoding: Option<&'static Encoding>,
     pub csv_delimiter: Option<u8>,
     pub csv_header: CsvHeader,
+    /// Those of an earlier reading whose indexes must hold. A batch of events that they rejected
+    /// took one index then, so all its events share one now.
+    pub earlier_limits: Option<Limits>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub record_bytes: usize,
+    pub depth: usize,
 }
 
 impl Default for DecodeOptions {
@@ -91,6 +102,7 @@ impl Default for DecodeOptions {
             encoding: None,
             csv_delimiter: None,
             csv_header: CsvHeader::Auto,
+            earlier_limits: None,
         }
     }
 }

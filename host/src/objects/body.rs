@@ -2,13 +2,13 @@
 
 use std::io::{self, Read, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::mpsc;
 
+use super::location::{Revision, stamp};
 use super::read_ahead::ReadAhead;
 use super::s3_body::S3Body;
 use super::{Location, ObjectRef, ObjectStore, ReadError};
@@ -87,12 +87,11 @@ impl Body {
                     tokio::fs::File::open(path).await.map_err(|error| file_error(path, &error))?;
                 let metadata = file.metadata().await.ok().filter(|metadata| metadata.is_file());
                 let size = metadata.as_ref().map(|metadata| metadata.len());
-                let stamp = metadata.map(|metadata| {
-                    format!("{}.{}-{}", metadata.mtime(), metadata.mtime_nsec(), metadata.len())
-                });
+                let stamp = metadata.as_ref().and_then(stamp);
                 Self::File { file, path: path.as_path().into(), size, stamp }
             }
             Location::Stdin => Self::Stdin(read_stdin()),
+            Location::Memory(_, bytes) => Self::Memory(bytes.clone()),
         })
     }
 
@@ -105,12 +104,14 @@ impl Body {
         }
     }
 
-    /// The version and the ETag of what is really being read.
-    pub fn identity(&self) -> (Option<String>, Option<String>) {
+    pub fn revision(&self) -> Revision {
         match self {
-            Self::S3(s3) => (s3.body.version.clone(), s3.body.etag.clone()),
-            Self::File { stamp, .. } => (None, stamp.clone()),
-            Self::Memory(_) | Self::Stdin(_) => (None, None),
+            Self::S3(s3) => {
+                let S3Body { version, etag, modified, .. } = &s3.body;
+                Revision { version: version.clone(), etag: etag.clone(), modified: *modified }
+            }
+            Self::File { stamp, .. } => Revision { etag: stamp.clone(), ..Revision::default() },
+            Self::Memory(_) | Self::Stdin(_) => Revision::default(),
         }
     }
 
@@ -140,9 +141,8 @@ impl Body {
     pub async fn next(&mut self) -> Result<Option<Bytes>, ReadError> {
         match self {
             Self::S3(body) => body.next().await,
-            Self::Memory(bytes) => {
-                Ok(Some(std::mem::take(bytes)).filter(|bytes| !bytes.is_empty()))
-            }
+            Self::Memory(bytes) => Ok(Some(bytes.split_to(bytes.len().min(CHUNK_BYTES)))
+                .filter(|bytes| !bytes.is_empty())),
             Self::File { file, path, size, .. } => {
                 let mut chunk = BytesMut::with_capacity(
                     size.map_or(CHUNK_BYTES, |size| (size as usize).clamp(4096, CHUNK_BYTES)),

@@ -1,17 +1,40 @@
 //! Finds the data files under an S3 prefix or in a local folder.
 
 use std::collections::HashSet;
-use std::fs;
+use std::fs::{self, File, Metadata};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use globset::GlobSet;
 
 use super::body::file_error;
+use super::location::stamp;
 use super::{Location, ObjectRef, ObjectStore};
-use crate::aws::{FailedCall, Listed, S3Path};
+use crate::aws::{Listed, S3Path};
+use crate::error::{Error, Result, printable};
 use crate::pool::Lane;
+use crate::stats::Stats;
 use crate::sync::joined;
+
+/// The folders in which table formats keep their logs.
+const TABLE_LOGS: [&str; 3] = ["_delta_log/", ".hoodie/", "metadata/"];
+
+/// What a listing leaves out, beside hidden and empty files.
+#[derive(Clone, Default)]
+pub(crate) struct Listing {
+    /// Local folders that the pipeline writes to.
+    pub own_folders: Vec<PathBuf>,
+    /// A table whose log matches this is not refused.
+    pub exclude: Option<GlobSet>,
+    /// Local files that have changed more recently may still be growing.
+    pub min_age: Option<Duration>,
+    /// Whether the same place has been listed before, so that nothing is counted or said again.
+    pub is_repeat: bool,
+}
 
 /// Whether a path below a location is a marker or unfinished, by Hadoop's convention and ours.
 pub(crate) fn is_hidden(relative: &str) -> bool {
@@ -19,47 +42,117 @@ pub(crate) fn is_hidden(relative: &str) -> bool {
         || relative.split('/').any(|segment| segment.starts_with(['.', '_']))
 }
 
-/// Every key that starts with the prefix, a page at a time and only as they are asked for.
-fn list_keys(
-    store: &ObjectStore,
-    prefix: S3Path,
-) -> BoxStream<'static, Result<Listed, FailedCall>> {
-    let pages = stream::try_unfold(
-        (store.clone(), prefix, Some(None::<String>)),
-        |(store, prefix, next)| async move {
-            let Some(token) = next else { return Ok::<_, FailedCall>(None) };
-            let s3 = store.aws.s3().await;
-            let (page, token) =
-                store.context.call(Lane::Intake, || s3.list(&prefix, token.as_deref())).await?;
-            Ok(Some((stream::iter(page).map(Ok), (store, prefix, token.map(Some)))))
-        },
-    );
-    pages.try_flatten().boxed()
+/// A table format whose files must not be read as they lie, by a path below its location.
+pub(crate) fn refuse_table_format(location: &str, below: &str) -> Result<()> {
+    let kind = match below
+        .rsplit_once('/')
+        .map(|(folders, name)| (folders.split('/').collect::<Vec<_>>(), name))
+    {
+        Some((folders, _)) if folders.contains(&"_delta_log") => "a Delta",
+        Some((folders, _)) if folders.contains(&".hoodie") => "a Hudi",
+        Some((folders, name))
+            if folders.contains(&"metadata") && name.ends_with(".metadata.json") =>
+        {
+            "an Iceberg"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Failed(printable(&format!(
+        "{location} holds {kind} table, whose files include rows that were deleted or never committed; \
+         use an engine made for it"
+    ))))
 }
 
-/// The object with this key; else the folder of this name; else all keys that start with it.
+/// Whether this process's standard output or error goes to that file.
+pub(crate) fn is_our_stream(file: &Metadata) -> bool {
+    let streams = [
+        std::io::stdout().as_fd().try_clone_to_owned(),
+        std::io::stderr().as_fd().try_clone_to_owned(),
+    ];
+    let mut streams =
+        streams.into_iter().flatten().flat_map(|stream| File::from(stream).metadata());
+    file.is_file() && streams.any(|stream| (stream.dev(), stream.ino()) == (file.dev(), file.ino()))
+}
+
+impl Listing {
+    /// `below` is the part of `found` that follows `root`.
+    fn refuse_table(
+        &self,
+        root: &str,
+        below: &str,
+        found: impl FnOnce() -> Location,
+    ) -> Result<()> {
+        refuse_table_format(root, below).or_else(|error| match &self.exclude {
+            Some(exclude) if found().matches(|name| exclude.is_match(name)) => Ok(()),
+            _ => Err(error),
+        })
+    }
+
+    fn refuse_tables(&self, prefix: &S3Path, page: &[Listed]) -> Result<()> {
+        let root = prefix.to_string();
+        page.iter().try_for_each(|Listed { key, .. }| {
+            let below = key.strip_prefix(&prefix.key).unwrap_or(key);
+            self.refuse_table(&root, below, || Location::S3(prefix.with_key(key)))
+        })
+    }
+
+    fn count_skipped(&self, stats: &Stats, count: usize) {
+        stats.objects_skipped.add(if self.is_repeat { 0 } else { count });
+    }
+}
+
+/// Some keys, and the token for the next.
+type Page = (Vec<Listed>, Option<String>);
+
+async fn page(store: &ObjectStore, prefix: &S3Path, token: Option<&str>) -> Result<Page> {
+    let s3 = store.aws.s3().await;
+    let mut token = token.map(String::from);
+    loop {
+        match store.context.call(Lane::Intake, || s3.list(prefix, token.as_deref())).await? {
+            // S3 may give an empty page before the end.
+            (keys, Some(next)) if keys.is_empty() => token = Some(next),
+            page => return Ok(page),
+        }
+    }
+}
+
+/// The object with this key; else the folder of this name; else all keys that start with it. Pages
+/// are fetched only as they are needed.
 pub(crate) async fn list_prefix(
     store: &ObjectStore,
     path: &S3Path,
-) -> Result<BoxStream<'static, Result<ObjectRef, FailedCall>>, FailedCall> {
-    let mut prefix = path.clone();
-    let mut keys = list_keys(store, prefix.clone());
-    let mut first = keys.try_next().await?;
-    let folder = path.as_folder();
-    match &first {
+    listing: Listing,
+) -> Result<BoxStream<'static, Result<ObjectRef>>> {
+    let (mut prefix, folder) = (path.clone(), path.as_folder());
+    let mut first = page(store, path, None).await?;
+    match first.0.first() {
         Some(object) if folder != *path && object.key == path.key && object.size > 0 => {
-            keys = stream::empty().boxed()
+            first = (vec![object.clone()], None);
         }
         Some(_) if folder != *path => {
-            let mut inside = list_keys(store, folder.clone());
-            if let Some(object) = inside.try_next().await? {
-                (prefix, keys, first) = (folder, inside, Some(object));
+            let inside = page(store, &folder, None).await?;
+            if !inside.0.is_empty() {
+                (prefix, first) = (folder, inside);
             }
         }
         _ => {}
     }
+    listing.refuse_tables(&prefix, &first.0)?;
+    // A table's log may come pages after its data.
+    for log in TABLE_LOGS.into_iter().filter(|_| first.1.is_some() && !listing.is_repeat) {
+        let log = prefix.with_key(prefix.as_folder().key + log);
+        listing.refuse_tables(&prefix, &page(store, &log, None).await?.0)?;
+    }
+    let state = (store.clone(), prefix.clone(), listing.clone(), first.1);
+    let later = stream::try_unfold(state, |(store, prefix, listing, token)| async move {
+        let Some(token) = token else { return Result::<_>::Ok(None) };
+        let (keys, token) = page(&store, &prefix, Some(&token)).await?;
+        listing.refuse_tables(&prefix, &keys)?;
+        Ok(Some((stream::iter(keys).map(Ok), (store, prefix, listing, token))))
+    });
     let stats = store.context.stats.clone();
-    let objects = stream::iter(first.map(Ok)).chain(keys).try_filter_map(move |object| {
+    let keys = stream::iter(first.0).map(Ok).chain(later.try_flatten());
+    let objects = keys.try_filter_map(move |object: Listed| {
         // What the user typed is wanted even if it is hidden, and the rest of a name is not its start.
         let below = object.key.strip_prefix(&prefix.key).unwrap_or(&object.key);
         let below = if prefix == prefix.as_folder() {
@@ -68,49 +161,64 @@ pub(crate) async fn list_prefix(
             below.split_once('/').map_or("", |(_, below)| below)
         };
         let is_data = object.size > 0 && !is_hidden(below);
-        stats.objects_skipped.add(usize::from(!is_data));
-        let found = is_data.then(|| ObjectRef {
-            size: Some(object.size),
-            etag: object.etag,
-            ..Location::S3(prefix.with_key(object.key)).into()
-        });
-        std::future::ready(Ok(found))
+        listing.count_skipped(&stats, usize::from(!is_data));
+        std::future::ready(Ok(is_data.then(|| ObjectRef::listed(&prefix, object))))
     });
     Ok(objects.boxed())
 }
 
 /// The file itself, or the files in the folder and below it, in the order of their names.
-/// The folders in `outputs` are left out.
 pub(crate) async fn list_folder(
     store: &ObjectStore,
     root: &Path,
-    outputs: Vec<PathBuf>,
-) -> Result<Vec<ObjectRef>, FailedCall> {
+    listing: Listing,
+) -> Result<Vec<ObjectRef>> {
     let root = std::path::absolute(root).map_err(|error| file_error(root, &error))?;
-    let stats = store.context.stats.clone();
-    let walk = move || {
-        // Also keeps a loop of links from being followed.
-        let mut visited: HashSet<_> = outputs.iter().flat_map(fs::canonicalize).collect();
-        let (mut pending, mut files) = (vec![root], Vec::new());
-        while let Some(path) = pending.pop() {
-            let failed = |error| file_error(&path, &error);
-            if !path.is_dir() {
-                let size = fs::metadata(&path).ok().map(|metadata| metadata.len());
-                files.push(ObjectRef { size, ..Location::File(path).into() });
-            } else if visited.insert(fs::canonicalize(&path).map_err(failed)?) {
-                let mut names = fs::read_dir(&path)
-                    .and_then(|entries| {
-                        entries.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>, _>>()
-                    })
-                    .map_err(failed)?;
-                names.sort();
-                let (hidden, shown): (Vec<_>, Vec<_>) =
-                    names.into_iter().partition(|name| is_hidden(&name.to_string_lossy()));
-                stats.objects_skipped.add(hidden.len());
-                pending.extend(shown.into_iter().rev().map(|name| path.join(name)));
+    let (stats, span) = (store.context.stats.clone(), tracing::Span::current());
+    let walk = move || span.in_scope(|| walk(&root, &listing, &stats));
+    joined(tokio::task::spawn_blocking(walk).await)
+}
+
+fn walk(root: &Path, listing: &Listing, stats: &Stats) -> Result<Vec<ObjectRef>> {
+    // Also keeps a loop of links from being followed.
+    let mut visited: HashSet<_> = listing.own_folders.iter().flat_map(fs::canonicalize).collect();
+    let (mut pending, mut files) = (vec![root.to_owned()], Vec::new());
+    let shown_root = Location::File(root.into()).to_string();
+    let refuse_table = |path: &Path| {
+        let below = path.strip_prefix(root).unwrap_or(path).to_string_lossy();
+        listing.refuse_table(&shown_root, &below, || Location::File(path.into()))
+    };
+    while let Some(path) = pending.pop() {
+        let failed = |error| file_error(&path, &error);
+        let metadata = fs::metadata(&path).ok();
+        if metadata.as_ref().is_some_and(Metadata::is_dir) {
+            if !visited.insert(fs::canonicalize(&path).map_err(failed)?) {
+                continue;
+            }
+            let entries = fs::read_dir(&path).map_err(failed)?.map(|entry| Ok(entry?.file_name()));
+            let mut names = entries.collect::<std::io::Result<Vec<_>>>().map_err(failed)?;
+            names.sort();
+            let (hidden, shown): (Vec<_>, Vec<_>) =
+                names.into_iter().partition(|name| is_hidden(&name.to_string_lossy()));
+            hidden.iter().try_for_each(|name| refuse_table(&path.join(name).join("log")))?;
+            listing.count_skipped(stats, hidden.len());
+            pending.extend(shown.into_iter().rev().map(|name| path.join(name)));
+        } else if metadata.as_ref().is_some_and(is_our_stream) {
+            let problem = printable(&format!("{} is this run's own output", path.display()));
+            if path == root {
+                return Err(Error::Config(format!("{problem}; write to another file")));
+            } else if !listing.is_repeat {
+                tracing::warn!("{problem}, and is not read");
+            }
+        } else {
+            refuse_table(&path)?;
+            let age = metadata.as_ref().and_then(|file| file.modified().ok()?.elapsed().ok());
+            if age.zip(listing.min_age).is_none_or(|(age, min_age)| age >= min_age) {
+                let (size, etag) =
+                    (metadata.as_ref().map(Metadata::len), metadata.as_ref().and_then(stamp));
+                files.push(ObjectRef { size, etag, ..Location::File(path).into() });
             }
         }
-        Ok(files)
-    };
-    joined(tokio::task::spawn_blocking(walk).await)
+    }
+    Ok(files)
 }

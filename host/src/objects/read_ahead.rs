@@ -99,7 +99,7 @@ impl ReadAhead {
             };
             self.parts.push_back(Part {
                 range,
-                chunks: AbortOnDropHandle::new(tokio::spawn(fetch)),
+                chunks: AbortOnDropHandle::new(crate::sync::spawn(fetch)),
                 memory,
             });
         }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::body::Body;
 use super::line_range::LineRange;
 use super::spool::{SMALL_BYTES, Spool};
-use super::{ObjectRef, ObjectStore, ReadError};
+use super::{ObjectRef, ObjectStore, ReadError, Revision};
 use crate::aws::AwsContext;
 use crate::format::{Decoded, Decoder, ParquetRows, ParquetStep, Step};
 use crate::pool::{Claim, Claims, Pace};
@@ -112,9 +112,9 @@ impl Reader {
         })
     }
 
-    /// The version and the ETag of what is really being read. Ask before the first record.
-    pub fn identity(&self) -> (Option<String>, Option<String>) {
-        self.body.identity()
+    /// Ask before the first record.
+    pub fn revision(&self) -> Revision {
+        self.body.revision()
     }
 
     /// Known once there are records.
@@ -187,7 +187,8 @@ impl Reader {
         }
         self.needs_input = matches!(step, Ok(Step::NeedsInput));
         self.format = decoder.format();
-        let is_large = self.body.size().is_some_and(|size| size > SMALL_BYTES as u64);
+        let is_large = !matches!(self.body, Body::Memory(_))
+            && self.body.size().is_some_and(|size| size > SMALL_BYTES as u64);
         let decoded = match step? {
             Step::Records(decoded) => Some(decoded),
             Step::NeedsInput => None,

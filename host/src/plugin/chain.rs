@@ -25,7 +25,7 @@ pub(crate) struct Transformed {
     pub rejects: Vec<Rejected>,
     pub dropped: usize,
     /// The source's records, unless `batch` still is them.
-    original: Option<Batch>,
+    pub original: Option<Arc<Batch>>,
 }
 
 /// With the source's records.
@@ -36,16 +36,15 @@ impl Transformed {
     /// its replay repeats nothing.
     pub fn reject(&mut self, faults: impl IntoIterator<Item = (u64, String, String)>) {
         let (original, mut rejected) =
-            (self.original.as_ref().unwrap_or(&self.batch), HashSet::new());
+            (self.original.as_deref().unwrap_or(&self.batch), HashSet::new());
         for (index, stage, reason) in
             faults.into_iter().filter(|(index, ..)| rejected.insert(*index))
         {
-            let position = original.indexes.partition_point(|&earlier| earlier < index);
             self.rejects.push(Rejected {
                 index,
                 stage,
                 reason,
-                original: Some(original.records.get(position).to_vec()),
+                original: original.only_record(index).map(Vec::from),
             });
         }
         if !rejected.is_empty() {
@@ -55,12 +54,7 @@ impl Transformed {
 
     /// The records as they were before any plugin.
     pub fn into_original(self) -> Batch {
-        self.original.unwrap_or(self.batch)
-    }
-
-    /// Once nothing more can be rejected.
-    pub fn forget_original(&mut self) {
-        self.original = None;
+        self.original.map_or(self.batch, Arc::unwrap_or_clone)
     }
 }
 
@@ -123,7 +117,7 @@ impl Chain {
                 }
             }
         }
-        all.original = Some(source);
+        all.original = Some(Arc::new(source));
         all.reject(faults);
         Ok(all)
     }
@@ -143,7 +137,12 @@ async fn pass(
         let (input, applied) = call(plugin, origin, transformed.batch).await;
         let applied = match applied {
             Ok(applied) => applied,
-            Err(error) => return Err(Trapped(transformed.original.unwrap_or(input), error)),
+            Err(error) => {
+                return Err(Trapped(
+                    transformed.original.map_or(input, Arc::unwrap_or_clone),
+                    error,
+                ));
+            }
         };
         transformed.dropped += applied.dropped;
         faults.extend(
@@ -155,7 +154,7 @@ async fn pass(
         transformed.batch = match applied.output {
             None => input,
             Some(output) => {
-                transformed.original.get_or_insert(input);
+                transformed.original.get_or_insert_with(|| Arc::new(input));
                 output
             }
         };

@@ -37,6 +37,17 @@ pub(crate) enum Lane {
     Renewal,
 }
 
+/// Memory that only a commit frees.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Budget {
+    /// Of messages that are held.
+    Messages,
+    /// Of records on their way to a sink.
+    Batches,
+    /// Apart from the batches', since a batch that is refused can be freed only by its letters.
+    DeadLetters,
+}
+
 /// The right to have one call in flight.
 pub(crate) struct Slot {
     _call: Permit,
@@ -59,18 +70,18 @@ impl Default for Quota {
 
 pub(crate) struct Pool {
     /// In the order of [`divide`].
-    parts: [FairSemaphore; 7],
+    parts: [FairSemaphore; 8],
     turns: FairSemaphore,
     threads: Arc<Threads>,
     starved: Arc<watch::Sender<usize>>,
 }
 
-/// Into long polls, intake, outflow and renewals; and messages, reads and batches. The last quarter
-/// of the bytes is left for the one copy that a sink may make of each batch.
-fn divide(slots: usize, bytes: usize) -> [usize; 7] {
+/// Into long polls, intake, outflow and renewals; and messages, reads, batches and dead letters.
+/// The rest of the bytes is left for the one copy that a sink may make of each batch.
+fn divide(slots: usize, bytes: usize) -> [usize; 8] {
     let (renewals, outflow) = (slots.div_ceil(16), slots / 4);
     let intake = slots - renewals - outflow;
-    [intake / 2, intake, outflow, renewals, bytes / 8, bytes / 8 * 3, bytes / 4]
+    [intake / 2, intake, outflow, renewals, bytes / 8, bytes / 8 * 3, bytes / 4, bytes / 16]
 }
 
 /// Each with the flag that gave it.
@@ -125,8 +136,16 @@ impl Pool {
             memberships.push(membership);
             account
         };
-        let [long_polls, intake, outflow, renewals, message_bytes, read_bytes, batch_bytes] =
-            std::array::from_fn(|part| join(&self.parts[part], caps[part]));
+        let [
+            long_polls,
+            intake,
+            outflow,
+            renewals,
+            message_bytes,
+            read_bytes,
+            batch_bytes,
+            letter_bytes,
+        ] = std::array::from_fn(|part| join(&self.parts[part], caps[part]));
         let cpu = Cpu::new(join(&self.turns, usize::MAX), self.threads.clone());
         let starved = self.starved.clone();
         Arc::new(Share {
@@ -137,6 +156,7 @@ impl Pool {
             message_bytes,
             read_bytes,
             batch_bytes,
+            letter_bytes,
             cpu,
             starved,
             stats,
@@ -153,6 +173,7 @@ pub(crate) struct Share {
     message_bytes: Account,
     read_bytes: Account,
     batch_bytes: Account,
+    letter_bytes: Account,
     pub cpu: Cpu,
     starved: Arc<watch::Sender<usize>>,
     stats: Arc<Stats>,
@@ -185,18 +206,20 @@ impl Share {
         self.intake.capacity()
     }
 
-    pub fn batch_capacity(&self) -> usize {
-        self.batch_bytes.capacity()
+    pub fn outflow_slots(&self) -> usize {
+        self.outflow.capacity()
     }
 
-    /// Memory for held messages.
-    pub async fn message_bytes(&self, bytes: usize) -> Permit {
-        self.freed_by_commits(&self.message_bytes, bytes).await
+    fn account(&self, budget: Budget) -> &Account {
+        match budget {
+            Budget::Messages => &self.message_bytes,
+            Budget::Batches => &self.batch_bytes,
+            Budget::DeadLetters => &self.letter_bytes,
+        }
     }
 
-    /// Memory for records on their way to a sink.
-    pub async fn batch_bytes(&self, bytes: usize) -> Permit {
-        self.freed_by_commits(&self.batch_bytes, bytes).await
+    pub fn capacity(&self, budget: Budget) -> usize {
+        self.account(budget).capacity()
     }
 
     /// Memory for a group of readers, of which one can always move. Readers that may wait for
@@ -207,7 +230,7 @@ impl Share {
 
     /// The fixed share of a SQL query's sorts, joins and aggregates.
     pub fn query_bytes(&self) -> usize {
-        self.batch_capacity()
+        self.capacity(Budget::Batches)
     }
 
     /// How many tasks wait for memory that only a commit can free. Above 0, batches must flush.
@@ -215,7 +238,7 @@ impl Share {
         self.starved.subscribe()
     }
 
-    async fn freed_by_commits(&self, account: &Account, bytes: usize) -> Permit {
+    pub async fn reserve(&self, budget: Budget, bytes: usize) -> Permit {
         struct Starved<'a>(&'a watch::Sender<usize>);
         impl Drop for Starved<'_> {
             fn drop(&mut self) {
@@ -223,6 +246,7 @@ impl Share {
             }
         }
 
+        let account = self.account(budget);
         if let Some(permit) = account.try_acquire(bytes) {
             return permit;
         }

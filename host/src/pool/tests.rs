@@ -76,9 +76,11 @@ async fn turns_on_a_core_follow_the_weights() {
 #[tokio::test]
 async fn a_waiter_that_gives_up_unblocks_the_next() {
     let share = Pool::new(4, MIN_BYTES).unwrap().plain_share();
-    let _half = share.batch_bytes(share.batch_capacity() / 2).await;
-    let mut large = Box::pin(share.batch_bytes(share.batch_capacity()));
-    let mut small = pin!(share.batch_bytes(1));
+    let _half =
+        share.reserve(super::Budget::Batches, share.capacity(super::Budget::Batches) / 2).await;
+    let mut large =
+        Box::pin(share.reserve(super::Budget::Batches, share.capacity(super::Budget::Batches)));
+    let mut small = pin!(share.reserve(super::Budget::Batches, 1));
     assert!(poll!(&mut large).is_pending() && poll!(&mut small).is_pending());
     assert_eq!(*share.starved().borrow(), 2);
     drop(large);

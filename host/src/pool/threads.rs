@@ -34,6 +34,8 @@ impl Threads {
         job: impl FnOnce() -> T + Send + 'static,
     ) -> T {
         let (report, outcome) = oneshot::channel();
+        let span = tracing::Span::current();
+        let job = move || span.in_scope(job);
         let needs_a_thread = {
             let mut state = lock(&self.state);
             state.arrivals += 1;

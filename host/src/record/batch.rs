@@ -34,13 +34,23 @@ impl Batch {
 
     /// Keeps the records whose index is wanted.
     pub fn retain(&mut self, wanted: impl Fn(u64) -> bool) {
-        if self.indexes.iter().all(|&index| wanted(index)) {
-            return;
+        if !self.indexes.iter().all(|&index| wanted(index)) {
+            *self = self.filtered(|position| wanted(self.indexes[position]));
         }
-        let all = std::mem::take(self);
-        for position in (0..all.len()).filter(|&position| wanted(all.indexes[position])) {
-            self.push_from(&all, position);
-        }
+    }
+
+    /// A copy of the records whose position is wanted.
+    pub fn filtered(&self, wanted: impl Fn(usize) -> bool) -> Self {
+        let mut kept = Self::default();
+        (0..self.len()).filter(|&at| wanted(at)).for_each(|at| kept.push_from(self, at));
+        kept
+    }
+
+    /// The record with this index, unless there are several or none.
+    pub fn only_record(&self, index: u64) -> Option<&[u8]> {
+        let position = self.indexes.partition_point(|&earlier| earlier < index);
+        let has = |position| self.indexes.get(position) == Some(&index);
+        (has(position) && !has(position + 1)).then(|| self.records.get(position))
     }
 
     /// Gives back spare room, and returns the bytes still held.

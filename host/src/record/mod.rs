@@ -1,13 +1,11 @@
-//! Records in packed batches, and the receipts that say when their message may be deleted.
+//! Records in packed batches.
 
 mod batch;
 mod packed;
-mod receipt;
 
 pub(crate) use batch::Batch;
 pub(crate) use packed::{Labels, Packed};
 pub(crate) use penstock_guest::Origin;
-pub(crate) use receipt::{Outcome, Receipt};
 
 /// A record that could not be read or transformed.
 #[derive(Clone, Debug, PartialEq, Eq)]

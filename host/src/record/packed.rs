@@ -51,6 +51,13 @@ impl Packed {
         &self.data[start as usize..self.ends[position] as usize - 1]
     }
 
+    /// Some of the items, with their newlines.
+    pub fn bytes_of(&self, positions: std::ops::Range<usize>) -> &[u8] {
+        let offset =
+            |position: usize| position.checked_sub(1).map_or(0, |at| self.ends[at] as usize);
+        &self.data[offset(positions.start)..offset(positions.end)]
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
         (0..self.len()).map(|position| self.get(position))
     }

@@ -1,22 +1,40 @@
-//! Records of one partition that are written together. A retry brings the same delivery, which
-//! remembers how far it has come.
+//! Records of one partition that are written together.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use crate::aws::CallError;
 use crate::batch::PartitionKey;
+use crate::format::{Format, Numbering};
+use crate::ledger::{Receipt, Spans};
 use crate::record::{Batch, Origin};
-use crate::sync::lock;
 
-/// Where records came from, and the way back there.
-#[derive(Debug)]
+/// Where records came from, and what a dead letter for one of them would need.
 pub(crate) struct Provenance {
     pub origin: Origin,
-    /// The value of `--format` under which their indexes count.
-    pub read_as: Option<String>,
+    /// Set if they can be read from their origin again.
+    pub read_as: Option<Arc<ReadAs>>,
+    pub originals: Originals,
+    /// Whether a record that is refused has somewhere else to go.
+    pub may_dead_letter: bool,
 }
 
+/// How an object was read, so that a replay finds the same records at the same indexes.
+pub(crate) struct ReadAs {
+    pub format: Format,
+    pub numbering: Numbering,
+    /// The object's Last-Modified, in seconds since 1970.
+    pub modified: Option<i64>,
+}
+
+/// The records as they were before any plugin.
+pub(crate) enum Originals {
+    /// No plugin has changed them.
+    Unchanged,
+    Kept(Arc<Batch>),
+    Gone,
+}
+
+/// Records of one unit, for one partition.
 pub(crate) struct Piece {
     pub batch: Batch,
     pub provenance: Arc<Provenance>,
@@ -29,76 +47,42 @@ pub(crate) struct Delivery {
     pub key: PartitionKey,
     /// Unique among all runs, and rising within one.
     pub id: String,
-    pub pieces: Vec<Piece>,
-    pub(super) marks: Mutex<Marks>,
+    /// Each with the positions of the records that are meant.
+    pub(super) parts: Vec<(Arc<Piece>, Range<usize>)>,
 }
 
-/// By the records' numbers within the delivery.
-#[derive(Default)]
-pub(super) struct Marks {
-    /// For sinks that write runs of records: all before this one are settled.
-    next: usize,
-    longest_run: Option<usize>,
-    /// For sinks that answer record by record.
-    pub settled: Vec<bool>,
-    /// What the destination will never take, and why.
-    pub refused: Vec<(usize, String)>,
+impl Piece {
+    /// Fails its own records, and none of the others that share the receipt.
+    pub fn give_up(&self, receipt: Receipt) {
+        receipt.fail(&Spans::of(self.batch.indexes.iter().copied()));
+        receipt.settle();
+    }
+
+    /// What the record at `position` was made from, if that is still known.
+    pub fn original(&self, position: usize) -> Option<&[u8]> {
+        match &self.provenance.originals {
+            Originals::Unchanged if self.ordinals.is_empty() => {
+                Some(self.batch.records.get(position))
+            }
+            Originals::Kept(batch) => batch.only_record(self.batch.indexes[position]),
+            Originals::Unchanged | Originals::Gone => None,
+        }
+    }
 }
 
 impl Delivery {
     pub fn len(&self) -> usize {
-        self.pieces.iter().map(|piece| piece.batch.len()).sum()
+        self.parts.iter().map(|(_, positions)| positions.len()).sum()
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.pieces.iter().map(|piece| piece.batch.records.data().len()).sum()
-    }
-
-    /// How many records need no further try.
-    pub(super) fn progress(&self) -> usize {
-        let marks = lock(&self.marks);
-        marks.next + marks.settled.iter().filter(|&&is_settled| is_settled).count()
+        self.parts.iter().map(|(piece, at)| piece.batch.records.bytes_of(at.clone()).len()).sum()
     }
 
     /// Each record as its piece and its position there.
     pub fn records(&self) -> impl Iterator<Item = (&Piece, usize)> {
-        self.pieces
+        self.parts
             .iter()
-            .flat_map(|piece| (0..piece.batch.len()).map(move |position| (piece, position)))
-    }
-
-    /// Writes the records in order, in shorter runs wherever one is too large. The runs are the
-    /// same on a retry.
-    pub(super) async fn write_runs<F>(
-        &self,
-        write: impl Fn(Range<usize>) -> F,
-        is_too_large: impl Fn(&CallError) -> bool,
-    ) -> Result<(), CallError>
-    where
-        F: Future<Output = Result<(), CallError>>,
-    {
-        let count = self.len();
-        loop {
-            let run = {
-                let marks = lock(&self.marks);
-                marks.next..count.min(marks.next + marks.longest_run.unwrap_or(count))
-            };
-            if run.is_empty() {
-                return Ok(());
-            }
-            let result = write(run.clone()).await;
-            let mut marks = lock(&self.marks);
-            match result {
-                Err(error) if !is_too_large(&error) => return Err(error),
-                Err(_) if run.len() > 1 => marks.longest_run = Some(run.len() / 2),
-                Err(error) => {
-                    marks
-                        .refused
-                        .push((run.start, format!("the record alone is too large: {error}")));
-                    (marks.next, marks.longest_run) = (run.end, None);
-                }
-                Ok(()) => marks.next = run.end,
-            }
-        }
+            .flat_map(|(piece, at)| at.clone().map(move |position| (&**piece, position)))
     }
 }

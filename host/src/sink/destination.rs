@@ -1,18 +1,20 @@
-//! What `--to` names, and the settings that go with it.
+//! What `--to` names.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use globset::GlobSet;
-use reqwest::header::HeaderMap;
 use url::Url;
 
-use super::{Compression, Sink, Style, folder, glue, http, s3, sqs, stdout};
+use super::contract::Sink;
+use super::lines::{Compression, Style};
+use super::options::SinkOptions;
+use super::preview::Preview;
+use super::{folder, glue, http, s3, sqs, stdout};
 use crate::aws::{Aws, AwsContext, S3Path, Sqs, TableName};
-use crate::error::{Error, Result, Secret};
+use crate::error::{Error, Result};
+use crate::objects::{refuse_mistyped_url, resolve};
 use crate::sync::lock;
 
 #[derive(Clone, PartialEq)]
@@ -55,90 +57,56 @@ impl PartialEq for Custom {
     }
 }
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct SinkOptions {
-    /// By default the sink's own.
-    pub compression: Option<Compression>,
-    pub csv_header: Option<Arc<[u8]>>,
-    /// Keeps files from other users.
-    pub is_private: bool,
-    pub drops_unknown_fields: bool,
-    pub request_timeout: Duration,
-    /// Marked as sensitive.
-    pub http_headers: HeaderMap,
-    pub http_lanes: u32,
-    pub kafka: KafkaOptions,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct KafkaOptions {
-    pub allow_topics: Option<GlobSet>,
-    pub uses_tls: bool,
-    pub ca: Option<PathBuf>,
-    pub sasl: Option<Sasl>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Sasl {
-    pub mechanism: Mechanism,
-    pub user: String,
-    pub password: Secret,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub(crate) enum Mechanism {
-    Plain,
-    #[value(name = "scram-sha-256")]
-    ScramSha256,
-    #[value(name = "scram-sha-512")]
-    ScramSha512,
-}
-
 impl Destination {
     /// Whether it holds files or a stream of lines.
     pub fn has_files(&self) -> bool {
         matches!(self, Self::Stdout | Self::Folder(_) | Self::S3(_))
     }
 
-    pub fn check(&self, options: &SinkOptions) -> Result<()> {
-        let is_known = match (self, options.compression.unwrap_or_default()) {
+    pub fn is_kafka(&self) -> bool {
+        #[cfg(feature = "kafka")]
+        if matches!(self, Self::Kafka { .. }) {
+            return true;
+        }
+        false
+    }
+
+    pub fn takes(&self, compression: Compression) -> bool {
+        match (self, compression) {
             (_, Compression::None) | (Self::Glue(_), Compression::Snappy) => true,
-            #[cfg(feature = "kafka")]
-            (Self::Kafka { .. }, _) => true,
+            _ if self.is_kafka() => true,
             (Self::Queue(_) | Self::Custom(_), _) | (_, Compression::Snappy | Compression::Lz4) => {
                 false
             }
             (_, Compression::Gzip | Compression::Zstd) => true,
-        };
-        let problem = if is_known {
-            let Some(flag) = self.foreign_flag(options) else { return Ok(()) };
-            format!("`{flag}` has no effect on {self}; remove it, or correct `--to`")
-        } else {
-            format!("{self} can't take that `--compress`; see `--help`")
-        };
-        Err(Error::Config(problem))
+        }
     }
 
-    /// One that was given, and is for another kind of destination.
-    fn foreign_flag(&self, options: &SinkOptions) -> Option<&'static str> {
-        let is_kafka = match self {
-            #[cfg(feature = "kafka")]
-            Self::Kafka { .. } => true,
-            _ => false,
-        };
-        let kafka = &options.kafka;
-        let flags = [
-            ("--drop-unknown-fields", options.drops_unknown_fields, matches!(self, Self::Glue(_))),
-            ("--http-header-env", !options.http_headers.is_empty(), matches!(self, Self::Http(_))),
-            ("--allow-topics", kafka.allow_topics.is_some(), is_kafka),
-            ("--kafka-tls", kafka.uses_tls, is_kafka),
-            ("--kafka-ca", kafka.ca.is_some(), is_kafka),
-            ("--kafka-sasl", kafka.sasl.is_some(), is_kafka),
-        ];
-        flags
-            .into_iter()
-            .find(|&(_, is_given, applies)| is_given && !applies)
-            .map(|(flag, ..)| flag)
+    /// The same for every spelling of one place, and free of passwords and queries, which may
+    /// change. Checkpoints store a hash of it, so its form can never change.
+    pub fn identity(&self) -> String {
+        match self {
+            Self::Stdout => "-".into(),
+            Self::Folder(path) => format!("file://{}", resolve(path).display()),
+            Self::S3(path) => path.as_folder().to_string(),
+            Self::Http(url) => format!("{self}{}", url.path()),
+            Self::Custom(_) => "custom".into(),
+            _ => self.to_string(),
+        }
+    }
+
+    /// For a dry run. It prints what the destination would get, each line after `prefix`.
+    pub async fn preview(
+        &self,
+        aws: &Aws,
+        context: &Arc<AwsContext>,
+        options: &SinkOptions,
+        prefix: String,
+    ) -> Result<Arc<dyn Sink>> {
+        // Opening these writes nothing, and they know which records they could never take.
+        let screens = matches!(self, Self::Glue(_) | Self::Queue(_)) || self.is_kafka();
+        let real = if screens { Some(self.open(aws, context, options).await?) } else { None };
+        Ok(Arc::new(Preview::open(real, prefix)?))
     }
 
     pub async fn open(
@@ -175,13 +143,16 @@ impl Destination {
 }
 
 impl FromStr for Destination {
-    type Err = &'static str;
+    type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let queue = || Sqs::parse(text).map(|queue| Self::Queue(queue.into()));
         let destination = match text.split_once("://") {
             None if text == "-" => Some(Self::Stdout),
-            None => (!text.is_empty()).then(|| Self::Folder(text.into())),
+            None => {
+                refuse_mistyped_url(text)?;
+                (!text.is_empty()).then(|| Self::Folder(text.into()))
+            }
             Some(("file", path)) => Some(Self::Folder(path.into())),
             Some(("glue", _)) => TableName::parse(text).map(Self::Glue),
             Some(("sqs", _)) => queue(),
@@ -205,12 +176,12 @@ impl FromStr for Destination {
                 }),
             #[cfg(not(feature = "kafka"))]
             Some(("kafka", _)) => {
-                return Err("this build has no Kafka; install one with the `kafka` feature");
+                return Err("this build has no Kafka; install one with the `kafka` feature".into());
             }
             Some(_) => S3Path::parse(text).map(Self::S3),
         };
-        destination.ok_or(
-            "give `-`, a folder, `s3://bucket/prefix/`, `glue://db/table`, `https://host/path`, `sqs://NAME` or `kafka://host:port/topic`",
+        destination.ok_or_else(||
+            "give `-`, a folder, `s3://bucket/prefix/`, `glue://db/table`, `https://host/path`, `sqs://NAME` or `kafka://host:port/topic`".into(),
         )
     }
 }
@@ -225,7 +196,7 @@ impl fmt::Display for Destination {
             Self::Custom(_) => formatter.write_str("the program's sink"),
             Self::Http(url) => formatter.write_str(&url.origin().ascii_serialization()),
             Self::Queue(queue) => {
-                write!(formatter, "sqs://{}", queue.rsplit('/').next().unwrap_or(queue))
+                write!(formatter, "sqs://{}", Sqs::name_of(queue))
             }
             #[cfg(feature = "kafka")]
             Self::Kafka { brokers, topic } => {

@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::contract::{Profile, Sink, Written};
+use super::delivery::Delivery;
 use super::direct::DirectWriter;
-use super::{Delivery, Profile, Sink, Style};
+use super::lines::Style;
 use crate::aws::{Call, CallError};
 use crate::error::{Error, Result};
 use crate::pool::Threads;
@@ -46,42 +48,57 @@ impl Folder {
             call: call.clone(),
             writes: Threads::new(MAX_WRITES),
         };
-        let existing =
-            folder.root.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(&folder.root);
-        folder
-            .create(&folder.root)
-            .and_then(|()| sync_up_to(&folder.root, existing))
-            .map_err(failed)?;
+        create_folder(&folder.root, folder.permissions).map_err(failed)?;
         Ok(folder)
     }
 
-    fn create(&self, folder: &Path) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(self.permissions).create(folder)
-    }
-
-    fn write_file(&self, delivery: &Delivery) -> io::Result<()> {
+    /// The hidden path of a delivery's file, and its own.
+    fn paths(&self, delivery: &Delivery) -> (PathBuf, PathBuf) {
         let (folder, name) =
             (self.root.join(delivery.folder()), delivery.file_name(&self.style.extension()));
-        let unfinished = folder.join(format!(".{name}.part"));
-        let write = || {
-            self.create(&folder)?;
-            let file = File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(self.permissions & 0o666)
-                .open(&unfinished)?;
-            self.style.write_file(delivery, DirectWriter::new(&file, delivery.bytes()))?;
-            file.sync_all()?;
-            fs::rename(&unfinished, folder.join(&name))?;
-            sync_up_to(&folder, &self.root)
+        (folder.join(format!(".{name}.part")), folder.join(name))
+    }
+
+    fn write_file(&self, delivery: &Delivery, hidden: &Path) -> io::Result<()> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(self.permissions)
+            .create(self.root.join(delivery.folder()))?;
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(self.permissions & 0o666)
+            .open(hidden)?;
+        self.style.write_file(delivery, DirectWriter::new(&file, delivery.bytes()))?;
+        file.sync_all()
+    }
+
+    /// Runs one step of a delivery on a thread. A step that fails leaves no hidden file behind.
+    async fn step(
+        &self,
+        rank: u64,
+        delivery: &Arc<Delivery>,
+        step: fn(&Self, &Delivery, &Path, &Path) -> io::Result<()>,
+    ) -> Result<(), CallError> {
+        let (folder, delivery) = (self.clone(), delivery.clone());
+        let run = move || {
+            let (hidden, path) = folder.paths(&delivery);
+            step(&folder, &delivery, &hidden, &path).inspect_err(|_| drop(fs::remove_file(&hidden)))
         };
-        write().inspect_err(|_| drop(fs::remove_file(&unfinished)))
+        self.writes.run(rank, run).await.map_err(|error| self.call.io_error(&error))
     }
 }
 
+/// Makes an absolute folder and those above it, durably.
+pub(crate) fn create_folder(folder: &Path, permissions: u32) -> io::Result<()> {
+    let existing = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(folder);
+    DirBuilder::new().recursive(true).mode(permissions).create(folder)?;
+    sync_up_to(folder, existing)
+}
+
 /// A new name is durable only once every folder on the way to it is.
-fn sync_up_to(folder: &Path, top: &Path) -> io::Result<()> {
+pub(crate) fn sync_up_to(folder: &Path, top: &Path) -> io::Result<()> {
     folder
         .ancestors()
         .take_while(|ancestor| ancestor.starts_with(top))
@@ -94,9 +111,18 @@ impl Sink for Folder {
         Profile { linger: Duration::from_secs(5), ..Profile::FILES }
     }
 
-    async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
-        let (folder, delivery) = (self.clone(), delivery.clone());
-        let written = self.writes.run(0, move || folder.write_file(&delivery)).await;
-        written.map_err(|error| self.call.io_error(&error))
+    async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
+        self.step(1, delivery, |folder, delivery, hidden, _| folder.write_file(delivery, hidden))
+            .await?;
+        Ok(Written::default())
+    }
+
+    /// It goes ahead of writes that wait, since it frees their memory.
+    async fn commit(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
+        self.step(0, delivery, |folder, delivery, hidden, path| {
+            fs::rename(hidden, path)?;
+            sync_up_to(&folder.root.join(delivery.folder()), &folder.root)
+        })
+        .await
     }
 }

@@ -17,8 +17,11 @@ use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression as Codec;
 use parquet::file::properties::WriterProperties;
 
+use super::contract::{Profile, Sink, Written};
+use super::delivery::Delivery;
+use super::lines::Compression;
+use super::options::SinkOptions;
 use super::s3::{PART_BYTES, upload};
-use super::{Compression, Delivery, Profile, Sink, SinkOptions};
 use crate::aws::{Aws, AwsContext, CallError, Glue, S3, S3Path, TableName};
 use crate::catalog::{
     Column, JsonKeys, Layout, NULL_PARTITION, Table, escape_value, unescape_value,
@@ -173,7 +176,7 @@ fn encode(
         ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
     let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?;
     let mut records =
-        delivery.pieces.iter().flat_map(|piece| piece.batch.records.iter()).peekable();
+        delivery.records().map(|(piece, position)| piece.batch.records.get(position)).peekable();
     while records.peek().is_some() {
         let arrays =
             arrays_of(schema.fields(), &JsonKeys::default(), records.by_ref().take(ROWS_AT_ONCE))?;
@@ -204,7 +207,7 @@ impl Sink for GlueTable {
         faults
     }
 
-    async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
+    async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
         let folder = self.location(&delivery.key.route).await?;
         let path = folder.with_key(folder.key.clone() + &delivery.file_name("parquet"));
         let (delivery, columns, codec) = (delivery.clone(), self.table.columns.clone(), self.codec);
@@ -213,6 +216,8 @@ impl Sink for GlueTable {
             self.table.name.call("Encode", "").transport_error("request", error.to_string())
         })?;
         let parts: Vec<_> = file.chunks(PART_BYTES).map(|part| file.slice_ref(part)).collect();
-        upload(&self.s3, &path, futures::stream::iter(parts).boxed()).await
+        upload(&self.s3, &path, futures::stream::iter(parts).boxed())
+            .await
+            .map(|()| Written::default())
     }
 }

@@ -1,7 +1,6 @@
 //! NDJSON by POST. Only a 2xx is a delivery. Errors name the host alone, since a path, a query, a
 //! header or a reply may hold a secret.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +8,10 @@ use async_trait::async_trait;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Url};
 
-use super::lines::{Compressor, as_line};
-use super::{Compression, Delivery, Profile, Sink, SinkOptions};
+use super::contract::{Blame, Profile, Sink, Written};
+use super::delivery::Delivery;
+use super::lines::{Compression, Compressor, Style};
+use super::options::SinkOptions;
 use crate::aws::{Call, CallError};
 use crate::error::{Error, Result, with_causes};
 use crate::pool::Cpu;
@@ -64,16 +65,19 @@ impl Endpoint {
         })
     }
 
-    async fn post(&self, delivery: &Arc<Delivery>, run: Range<usize>) -> Result<(), CallError> {
-        let key = format!("{}-{}-{}", delivery.id, run.start, run.end);
+    async fn post(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
+        // The count tells it from an earlier try that a FIFO group has cut short since.
+        let key = format!("{}-0-{}", delivery.id, delivery.len());
         let (delivery, compression) = (delivery.clone(), self.compression);
         let encode = move || {
             let mut body = Compressor::new(compression, Vec::new())?;
-            let records = delivery.records().skip(run.start).take(run.len());
-            let lines: Vec<u8> = records
-                .flat_map(|(piece, position)| as_line(piece.batch.records.get(position)))
-                .collect();
-            body.input().write_all(&lines)?;
+            for (piece, positions) in &delivery.parts {
+                Style::default().write_records(
+                    &piece.batch.records,
+                    positions.clone(),
+                    body.input(),
+                )?;
+            }
             body.finish()
         };
         let body = self.cpu.run(encode).await.map_err(|error| self.call.io_error(&error))?;
@@ -126,7 +130,6 @@ impl Sink for Endpoint {
             linger: Duration::from_millis(200),
             writes_in_flight: 1,
             has_routes: false,
-            has_partitions: true,
             ..Profile::FILES
         }
     }
@@ -136,7 +139,15 @@ impl Sink for Endpoint {
         Some(self.lanes)
     }
 
-    async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
-        delivery.write_runs(|run| self.post(delivery, run), |error| error.status == Some(413)).await
+    async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
+        self.post(delivery).await.map(|()| Written::default())
+    }
+
+    fn blame(&self, error: &CallError) -> Option<Blame> {
+        match error.status? {
+            413 => Some(Blame::Size),
+            400 | 422 => Some(Blame::Content),
+            _ => None,
+        }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::num::NonZero;
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -17,8 +16,10 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::sync::OnceCell;
 
-use super::destination::{KafkaOptions, Mechanism};
-use super::{Compression, Delivery, Profile, Sink, SinkOptions, screen_each};
+use super::contract::{Blame, Profile, Sink, Written, screen_each};
+use super::delivery::Delivery;
+use super::lines::Compression;
+use super::options::{KafkaOptions, Mechanism, SinkOptions};
 use crate::aws::{Call, CallError};
 use crate::batch::PartitionKey;
 use crate::error::{Error, Result, printable, with_causes};
@@ -172,21 +173,17 @@ impl Cluster {
         Ok(client)
     }
 
-    async fn produce(&self, delivery: &Delivery, run: Range<usize>) -> Result<(), CallError> {
+    async fn produce(&self, delivery: &Delivery) -> Result<(), CallError> {
         let timestamp = chrono::Utc::now();
-        let records =
-            delivery.records().skip(run.start).take(run.len()).map(|(piece, position)| Record {
-                key: piece.batch.keys.get(position).map(Vec::from),
-                value: Some(piece.batch.records.get(position).into()),
-                headers: BTreeMap::from([
-                    ("penstock-origin".into(), piece.provenance.origin.source.clone().into_bytes()),
-                    (
-                        "penstock-index".into(),
-                        piece.batch.indexes[position].to_string().into_bytes(),
-                    ),
-                ]),
-                timestamp,
-            });
+        let records = delivery.records().map(|(piece, position)| Record {
+            key: piece.batch.keys.get(position).map(Vec::from),
+            value: Some(piece.batch.records.get(position).into()),
+            headers: BTreeMap::from([
+                ("penstock-origin".into(), piece.provenance.origin.source.clone().into_bytes()),
+                ("penstock-index".into(), piece.batch.indexes[position].to_string().into_bytes()),
+            ]),
+            timestamp,
+        });
         let records = records.collect();
         let produce = async {
             self.partition_client(&delivery.key).await?.produce(records, self.compression).await
@@ -207,7 +204,6 @@ impl Sink for Cluster {
             linger: Duration::from_millis(5),
             writes_in_flight: 1,
             has_routes: true,
-            has_partitions: true,
             is_pooled: true,
             screens: true,
         }
@@ -259,10 +255,15 @@ impl Sink for Cluster {
         self.known_partitions(route).ok_or_else(|| call.coded_error("UnknownTopicOrPartition", ""))
     }
 
-    async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
-        let is_too_large = |error: &CallError| {
-            matches!(error.code.as_deref(), Some("MessageTooLarge" | "RecordListTooLarge"))
-        };
-        delivery.write_runs(|run| self.produce(delivery, run), is_too_large).await
+    async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
+        self.produce(delivery).await.map(|()| Written::default())
+    }
+
+    fn blame(&self, error: &CallError) -> Option<Blame> {
+        match error.code.as_deref()? {
+            "MessageTooLarge" | "RecordListTooLarge" => Some(Blame::Size),
+            "InvalidRecord" => Some(Blame::Content),
+            _ => None,
+        }
     }
 }

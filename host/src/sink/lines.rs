@@ -1,11 +1,12 @@
 //! Writes records one a line, compressed if asked.
 
 use std::io::{self, Write};
+use std::ops::Range;
 use std::sync::Arc;
 
 use flate2::write::GzEncoder;
 
-use super::Delivery;
+use super::delivery::Delivery;
 use crate::record::Packed;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -85,20 +86,25 @@ impl Style {
         Ok(compressor)
     }
 
-    pub(super) fn write_records(&self, records: &Packed, output: &mut dyn Write) -> io::Result<()> {
-        if self.csv_header.is_some()
-            || memchr::memchr_iter(b'\n', records.data()).count() == records.len()
+    pub(super) fn write_records(
+        &self,
+        records: &Packed,
+        positions: Range<usize>,
+        output: &mut dyn Write,
+    ) -> io::Result<()> {
+        let bytes = records.bytes_of(positions.clone());
+        if self.csv_header.is_some() || memchr::memchr_iter(b'\n', bytes).count() == positions.len()
         {
-            output.write_all(records.data())
+            output.write_all(bytes)
         } else {
-            records.iter().try_for_each(|record| output.write_all(&as_line(record)))
+            positions.into_iter().try_for_each(|at| output.write_all(&as_line(records.get(at))))
         }
     }
 
     pub(super) fn write_file(&self, delivery: &Delivery, output: impl Write) -> io::Result<()> {
         let mut compressor = self.begin(io::BufWriter::with_capacity(64 << 10, output))?;
-        for piece in &delivery.pieces {
-            self.write_records(&piece.batch.records, compressor.input())?;
+        for (piece, positions) in &delivery.parts {
+            self.write_records(&piece.batch.records, positions.clone(), compressor.input())?;
         }
         compressor.finish()?.flush()
     }

@@ -3,11 +3,12 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use chrono::{DateTime, Utc};
 use sha2::{Digest, Sha256};
 
-use super::Delivery;
+use super::delivery::Delivery;
 use crate::error::hex;
 
 /// File systems allow 255 bytes for a name, and S3 1,024 for a key.
@@ -16,11 +17,11 @@ const MAX_ROUTE_BYTES: usize = 700;
 
 /// Tells this run's files from those of every other run and replica.
 #[derive(Clone)]
-pub(crate) struct RunId(Arc<str>);
+pub(crate) struct RunId(Arc<str>, Arc<AtomicU64>);
 
 impl RunId {
     pub fn random() -> Self {
-        Self(uuid::Uuid::new_v4().simple().to_string().into())
+        Self(uuid::Uuid::new_v4().simple().to_string().into(), Arc::default())
     }
 
     /// Whether this run wrote that file, so that a pipeline never feeds on its own output.
@@ -29,22 +30,31 @@ impl RunId {
     }
 }
 
+/// Whether any run of penstock could have given a file this name.
+pub(crate) fn is_delivery_name(name: &str) -> bool {
+    let parts: Vec<_> = name.split(['-', '.']).collect();
+    matches!(parts[..], [time, run, count, _, ..]
+        if (time.len(), run.len(), count.len()) == (19, 32, 10)
+            && time.ends_with('Z')
+            && run.bytes().chain(count.bytes()).all(|byte| byte.is_ascii_hexdigit()))
+}
+
 pub(super) struct DeliveryIds {
     run: RunId,
     latest: DateTime<Utc>,
-    count: u64,
 }
 
 impl DeliveryIds {
     pub fn new(run: RunId) -> Self {
-        Self { run, latest: Utc::now(), count: 0 }
+        Self { run, latest: Utc::now() }
     }
 
     pub fn next(&mut self) -> String {
         // The clock may be set back, and the order must hold all the same.
         self.latest = self.latest.max(Utc::now());
-        self.count += 1;
-        format!("{}-{}-{:010}", self.latest.format("%Y%m%dT%H%M%S%3fZ"), self.run.0, self.count)
+        // Counted over all outputs, since two may write to one place.
+        let count = self.run.1.fetch_add(1, Ordering::Relaxed) + 1;
+        format!("{}-{}-{:010}", self.latest.format("%Y%m%dT%H%M%S%3fZ"), self.run.0, count)
     }
 }
 

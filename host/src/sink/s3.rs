@@ -8,8 +8,9 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
-use super::lines::Compressor;
-use super::{Delivery, Profile, Sink, Style};
+use super::contract::{Profile, Sink, Written};
+use super::delivery::Delivery;
+use super::lines::{Compressor, Style};
 use crate::aws::{CallError, S3, S3Path};
 use crate::pool::Cpu;
 use crate::retry::call_delay;
@@ -40,10 +41,12 @@ impl Parts {
         while let Some(compressor) = &mut self.compressor
             && compressor.output().len() < PART_BYTES
         {
-            match self.delivery.pieces.get(self.next_piece) {
-                Some(piece) => {
-                    self.style.write_records(&piece.batch.records, compressor.input())?
-                }
+            match self.delivery.parts.get(self.next_piece) {
+                Some((piece, positions)) => self.style.write_records(
+                    &piece.batch.records,
+                    positions.clone(),
+                    compressor.input(),
+                )?,
                 None => {
                     self.rest = self.compressor.take().map_or(Ok(Vec::new()), Compressor::finish)?
                 }
@@ -62,7 +65,7 @@ impl Sink for Bucket {
         Profile::FILES
     }
 
-    async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
+    async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
         const IN_MEMORY: &str = "writing to memory can't fail";
         let name = delivery.file_name(&self.style.extension());
         let path = self.prefix.with_key(format!("{}{}{name}", self.prefix.key, delivery.folder()));
@@ -78,7 +81,7 @@ impl Sink for Bucket {
             let (part, parts) = self.cpu.run(move || (parts.next().expect(IN_MEMORY), parts)).await;
             (!part.is_empty()).then_some((part, parts))
         });
-        upload(&self.s3, &path, parts.boxed()).await
+        upload(&self.s3, &path, parts.boxed()).await.map(|()| Written::default())
     }
 }
 

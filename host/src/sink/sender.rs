@@ -1,194 +1,202 @@
 //! Takes records for one sink, and has them written in batches.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::names::DeliveryIds;
-use super::split::{Target, split};
-use super::writer::{Item, Refusals, Writer};
-use super::{Profile, Provenance, RunId, Sink};
-use crate::aws::AwsContext;
-use crate::batch::{Accumulator, PartitionKey, Rules, Size};
-use crate::record::{Batch, Receipt};
-use crate::sync::{joined, sleep_until};
+use super::contract::Sink;
+use super::delivery::{Originals, Provenance};
+use super::driver::{Command, Driver, Item, Refusals};
+use super::names::{DeliveryIds, RunId};
+use super::split::{routes_of, split};
+use super::writer::{Role, Writer};
+use crate::batch::{Accumulator, Rules, Size};
+use crate::error::Error;
+use crate::ledger::{Receipt, Spans};
+use crate::pool::{Budget, Permit};
+use crate::record::Batch;
+use crate::sync::spawn;
 
 /// What a waiting item costs beside its records.
 const ITEM_BYTES: usize = 512;
-/// Batches that are cut short go only while the sink is this idle. The others keep filling.
-const URGENT_WRITES: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SendOptions {
     pub batch_bytes: Option<usize>,
     pub linger: Option<Duration>,
-    /// From a batch's close.
+    /// How long a write may go on failing.
     pub deadline: Duration,
     pub keeps_order: bool,
     pub is_adaptive: bool,
-    /// Whether a batch that is given up ends the run, as its source can't bring it again.
-    pub must_deliver: bool,
-    /// Whether writes show in `records_written`.
-    pub is_counted: bool,
 }
 
 pub(crate) struct Sender {
-    commands: mpsc::UnboundedSender<Command>,
+    way: Way,
     writer: Arc<Writer>,
-    profile: Profile,
+    budget: Budget,
     limit: Size,
 }
 
-enum Command {
-    /// With the route's number of partitions.
-    Append(Target, u32, Box<Item>),
-    Flush,
-    Close(oneshot::Sender<()>),
+enum Way {
+    Direct(mpsc::UnboundedSender<Command>),
+    /// For a sink that must be asked for its partitions. The caller must not wait for that, since
+    /// it has other outputs to serve.
+    ThroughLookup(mpsc::UnboundedSender<Waiting>),
+}
+
+enum Waiting {
+    Records(Box<(Batch, Arc<Provenance>, Receipt, Permit)>, Instant),
+    Command(Command),
 }
 
 impl Sender {
+    /// The receiver ends once the sender is closed.
     pub fn start(
-        sink: Arc<dyn Sink>,
-        context: Arc<AwsContext>,
+        writer: Writer,
         run: RunId,
         options: SendOptions,
-        refusals: Option<Arc<dyn Refusals>>,
-    ) -> Self {
-        let profile = sink.profile();
+    ) -> (Self, mpsc::UnboundedReceiver<Refusals>) {
+        let (profile, writer) = (writer.sink.profile(), Arc::new(writer));
+        let budget = match writer.role {
+            Role::Output { .. } => Budget::Batches,
+            Role::DeadLetters => Budget::DeadLetters,
+        };
         // One batch must be able to fill while another is written.
         let bytes = options
             .batch_bytes
             .unwrap_or(profile.batch_bytes)
-            .min(context.share.batch_capacity() / 2);
-        let rules = Rules {
-            limit: Size { bytes, records: profile.batch_records },
+            .min(writer.context.share.capacity(budget) / 2);
+        let limit = Size { bytes, records: profile.batch_records };
+        let batches = Accumulator::new(Rules {
+            limit,
             linger: options.linger.unwrap_or(profile.linger),
             max_in_flight: if options.keeps_order { 1 } else { profile.writes_in_flight },
             is_adaptive: options.is_adaptive,
+        });
+        let ((commands, inbox), (refusals, refused)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        spawn(
+            Driver { batches, writer: writer.clone(), ids: DeliveryIds::new(run), refusals }
+                .run(inbox),
+        );
+        let way = if writer.sink.known_partitions("").is_some() {
+            Way::Direct(commands)
+        } else {
+            let (lookups, waiting) = mpsc::unbounded_channel();
+            spawn(look_up(waiting, commands, writer.clone(), limit));
+            Way::ThroughLookup(lookups)
         };
-        let (commands, inbox) = mpsc::unbounded_channel();
-        let writer = Arc::new(Writer::new(sink, context, options, refusals));
-        tokio::spawn(drive(Accumulator::new(rules), inbox, writer.clone(), DeliveryIds::new(run)));
-        Self { commands, writer, profile, limit: rules.limit }
+        (Self { way, writer, budget, limit }, refused)
     }
 
     pub fn sink(&self) -> &Arc<dyn Sink> {
         &self.writer.sink
     }
 
-    /// Whether the destination has refused a record that has gone nowhere else.
-    pub fn has_lost_records(&self) -> bool {
-        self.writer.has_lost_records()
+    /// Why it has stopped writing, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        self.writer.failure()
     }
 
     /// Waits for memory, not for the write. Records of one partition keep the order of the calls.
-    pub async fn send(&self, batch: Batch, provenance: &Arc<Provenance>, receipt: &Receipt) {
+    pub async fn send(&self, mut batch: Batch, provenance: &Arc<Provenance>, receipt: Receipt) {
         if batch.is_empty() {
-            return;
+            return receipt.settle();
         }
-        let Some(count_of) = self.partition_counts(&batch).await else {
-            return drop(receipt.fork());
+        let (share, sink) = (&self.writer.context.share, &self.writer.sink);
+        let mut kept_bytes = match &provenance.originals {
+            Originals::Kept(originals) => originals.records.data().len(),
+            _ => 0,
         };
-        for (target, mut piece) in
-            split(batch, provenance, &count_of, self.profile.has_routes, self.limit)
-        {
-            let memory =
-                self.writer.context.share.batch_bytes(piece.batch.shrink() + ITEM_BYTES).await;
-            let route = Some(target.0.as_bytes().to_vec()).filter(|_| target.1.is_none());
-            let count = count_of.get(&route).or_else(|| count_of.get(&None)).copied().unwrap_or(1);
-            // If the driver is gone, the dropped receipt says so.
-            drop(self.commands.send(Command::Append(
-                target,
-                count,
-                Box::new(Item { piece, receipt: receipt.fork(), memory }),
-            )));
+        // If a task is gone, the receipt is dropped, and its records are not done.
+        match &self.way {
+            Way::Direct(commands) => {
+                let count_of = |route: &str| sink.known_partitions(route).unwrap_or(1);
+                for (target, mut piece) in
+                    split(batch, provenance, count_of, sink.profile().has_routes, self.limit)
+                {
+                    let bytes = piece.batch.shrink() + ITEM_BYTES + std::mem::take(&mut kept_bytes);
+                    let memory = share.reserve(self.budget, bytes).await;
+                    let item = Item { target, piece, receipt: receipt.fork(), memory };
+                    drop(commands.send(Command::Append(Box::new(item))));
+                }
+                receipt.settle();
+            }
+            Way::ThroughLookup(lookups) => {
+                let memory =
+                    share.reserve(self.budget, batch.shrink() + ITEM_BYTES + kept_bytes).await;
+                let records = Box::new((batch, provenance.clone(), receipt, memory));
+                drop(lookups.send(Waiting::Records(records, Instant::now())));
+            }
         }
     }
 
-    /// `None` if the sink can't say.
-    async fn partition_counts(&self, batch: &Batch) -> Option<HashMap<Option<Vec<u8>>, u32>> {
-        let mut counts = HashMap::new();
-        if self.profile.has_partitions {
-            let route_of =
-                |position| batch.routes.get(position).filter(|_| self.profile.has_routes);
-            for route in (0..batch.len()).map(route_of).collect::<HashSet<_>>() {
-                let count = self
-                    .writer
-                    .partitions(&String::from_utf8_lossy(route.unwrap_or_default()))
-                    .await?;
-                counts.insert(route.map(Vec::from), count.max(1));
-            }
+    fn command(&self, command: Command) {
+        match &self.way {
+            Way::Direct(commands) => drop(commands.send(command)),
+            Way::ThroughLookup(lookups) => drop(lookups.send(Waiting::Command(command))),
         }
-        Some(counts)
     }
 
     /// Writes what has been sent so far without lingering.
     pub fn flush(&self) {
-        drop(self.commands.send(Command::Flush));
+        self.command(Command::Flush);
     }
 
     /// Returns once everything sent is written or given up.
     pub async fn close(&self) {
         let (done, closed) = oneshot::channel();
-        drop(self.commands.send(Command::Close(done)));
+        self.command(Command::Close(done));
         let _ = closed.await;
     }
 }
 
-async fn drive(
-    mut batches: Accumulator<Item>,
-    mut inbox: mpsc::UnboundedReceiver<Command>,
+/// Passes everything on to the driver in its order, once the partitions of its routes are known.
+async fn look_up(
+    mut waiting: mpsc::UnboundedReceiver<Waiting>,
+    commands: mpsc::UnboundedSender<Command>,
     writer: Arc<Writer>,
-    mut ids: DeliveryIds,
+    limit: Size,
 ) {
-    let mut starved = writer.context.share.starved();
-    let (backing_off, mut back_offs) = mpsc::unbounded_channel();
-    let mut writes = JoinSet::new();
-    let mut closing = None;
-    while closing.is_none() || !batches.is_empty() {
-        let is_urgent = closing.is_some() || *starved.borrow_and_update() > 0;
-        while let Some(batch) =
-            batches.take(Instant::now(), is_urgent && writes.len() < URGENT_WRITES)
-        {
-            writes.spawn(writer.clone().deliver(batch, ids.next(), backing_off.clone()));
-        }
-        let deadline = batches.next_deadline();
-        tokio::select! {
-            command = inbox.recv(), if closing.is_none() => {
-                let Some(first) = command else { return };
-                // All that has arrived, so that an urgent batch is as large as it can be.
-                for command in std::iter::once(first).chain(std::iter::from_fn(|| inbox.try_recv().ok())) {
-                    match command {
-                        Command::Append(target, count, item) => append(&mut batches, target, count, *item),
-                        Command::Flush => batches.flush(Instant::now()),
-                        Command::Close(done) => closing = Some(done),
-                    }
-                }
+    let has_routes = writer.sink.profile().has_routes;
+    // Records that have waited behind a route's failure share it, and don't each try for as long.
+    let mut given_up = HashMap::<String, Instant>::new();
+    while let Some(next) = waiting.recv().await {
+        let ((batch, provenance, receipt, mut memory), sent_at) = match next {
+            Waiting::Records(records, sent_at) => (*records, sent_at),
+            Waiting::Command(command) => {
+                drop(commands.send(command));
+                continue;
             }
-            Some(write) = writes.join_next() => match joined(write) {
-                Ok(key) => batches.complete(&key),
-                Err(key) => drop(batches.fail(&key)),
-            },
-            Some((key, until)) = back_offs.recv() => batches.back_off(&key, until),
-            () = sleep_until(deadline) => {}
-            _ = starved.changed(), if deadline.is_some() => {}
+        };
+        given_up.retain(|_, failed_at| *failed_at > sent_at);
+        let mut counts = HashMap::new();
+        for route in routes_of(&batch, has_routes) {
+            if given_up.contains_key(&route) {
+                continue;
+            }
+            match writer.partitions(&route).await {
+                Some(count) => drop(counts.insert(route, count)),
+                None => drop(given_up.insert(route, Instant::now())),
+            }
         }
-    }
-}
-
-fn append(batches: &mut Accumulator<Item>, (route, partition): Target, count: u32, item: Item) {
-    let size =
-        Size { bytes: item.piece.batch.records.data().len(), records: item.piece.batch.len() };
-    match partition {
-        Some(partition) => {
-            batches.append(Instant::now(), &PartitionKey { route, partition }, item, size)
+        let count_of = |route: &str| counts.get(route).copied().unwrap_or(1);
+        let pieces = split(batch, &provenance, count_of, has_routes, limit);
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            pieces.into_iter().partition(|(target, _)| counts.contains_key(target.route()));
+        for (_, piece) in unknown {
+            receipt.fail(&Spans::of(piece.batch.indexes));
         }
-        None => {
-            batches.append_unkeyed(Instant::now(), &route, count, fastrand::f64(), item, size);
+        for (target, mut piece) in known {
+            let bytes = piece.batch.shrink() + ITEM_BYTES;
+            let mut memory = memory.split(bytes);
+            memory.correct(bytes);
+            let item = Item { target, piece, receipt: receipt.fork(), memory };
+            drop(commands.send(Command::Append(Box::new(item))));
         }
+        receipt.settle();
     }
 }

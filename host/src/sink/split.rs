@@ -1,20 +1,51 @@
 //! Shares a batch out by route and partition, into pieces that fit a batch of the sink's.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::delivery::{Piece, Provenance};
-use crate::batch::{Size, partition_of};
+use crate::batch::{PartitionKey, Size, partition_of};
 use crate::record::Batch;
 
-/// A route, and a partition unless any will do.
-pub(super) type Target = (Arc<str>, Option<u32>);
+#[derive(Clone)]
+pub(super) enum Target {
+    Partition(PartitionKey),
+    /// For records without a key.
+    Any {
+        route: Arc<str>,
+        partitions: u32,
+    },
+}
 
-/// `count_of` has each route's number of partitions, or is empty if each has one.
+impl Target {
+    fn new(route: Arc<str>, partition: Option<u32>, partitions: u32) -> Self {
+        match partition {
+            Some(partition) => Self::Partition(PartitionKey { route, partition }),
+            None => Self::Any { route, partitions },
+        }
+    }
+
+    pub fn route(&self) -> &str {
+        match self {
+            Self::Partition(PartitionKey { route, .. }) | Self::Any { route, .. } => route,
+        }
+    }
+}
+
+fn route_at(batch: &Batch, position: usize, has_routes: bool) -> &[u8] {
+    batch.routes.get(position).filter(|_| has_routes).unwrap_or_default()
+}
+
+pub(super) fn routes_of(batch: &Batch, has_routes: bool) -> Vec<String> {
+    let routes: BTreeSet<_> = (0..batch.len()).map(|at| route_at(batch, at, has_routes)).collect();
+    routes.into_iter().map(|route| String::from_utf8_lossy(route).into()).collect()
+}
+
+/// `count_of` gives a route's number of partitions.
 pub(super) fn split(
     batch: Batch,
     provenance: &Arc<Provenance>,
-    count_of: &HashMap<Option<Vec<u8>>, u32>,
+    count_of: impl Fn(&str) -> u32,
     has_routes: bool,
     limit: Size,
 ) -> Vec<(Target, Piece)> {
@@ -25,21 +56,24 @@ pub(super) fn split(
             batch.indexes.chunk_by(u64::eq).flat_map(|alike| 0..alike.len() as u32).collect();
     }
     let is_routed = has_routes && !batch.routes.picks.is_empty();
-    let count = |route: Option<&[u8]>| {
-        if count_of.is_empty() { 1 } else { count_of[&route.map(Vec::from)] }
-    };
+    let count_of = |route: &[u8]| count_of(&String::from_utf8_lossy(route)).max(1);
     let fits = batch.records.data().len() <= limit.bytes && batch.len() <= limit.records;
-    if !is_routed && fits && (count(None) == 1 || batch.keys.picks.is_empty()) {
-        return vec![((Arc::default(), (count(None) == 1).then_some(0)), piece(batch, ordinals))];
+    if !is_routed
+        && fits
+        && let count = count_of(b"")
+        && (count == 1 || batch.keys.picks.is_empty())
+    {
+        let target = Target::new(Arc::default(), (count == 1).then_some(0), count);
+        return vec![(target, piece(batch, ordinals))];
     }
     let mut targets = BTreeMap::<(&[u8], Option<u32>), Vec<Piece>>::new();
     for (position, record) in batch.records.iter().enumerate() {
-        let route = batch.routes.get(position).filter(|_| is_routed);
-        let partition = match count(route) {
+        let route = route_at(&batch, position, has_routes);
+        let partition = match count_of(route) {
             1 => Some(0),
             count => batch.keys.get(position).map(|key| partition_of(key, count)),
         };
-        let pieces = targets.entry((route.unwrap_or_default(), partition)).or_default();
+        let pieces = targets.entry((route, partition)).or_default();
         let is_full = |last: &Piece| {
             last.batch.records.data().len() + record.len() >= limit.bytes
                 || last.batch.len() == limit.records
@@ -54,8 +88,8 @@ pub(super) fn split(
         }
     }
     let targeted = targets.into_iter().flat_map(|((route, partition), pieces)| {
-        let route: Arc<str> = String::from_utf8_lossy(route).into();
-        pieces.into_iter().map(move |piece| ((route.clone(), partition), piece))
+        let target = Target::new(String::from_utf8_lossy(route).into(), partition, count_of(route));
+        pieces.into_iter().map(move |piece| (target.clone(), piece))
     });
     targeted.collect()
 }

@@ -8,14 +8,13 @@ use async_trait::async_trait;
 use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 
-use super::delivery::Piece;
-use super::{Delivery, Profile, Sink, screen_each};
+use super::contract::{Miss, Profile, Sink, Written, screen_each};
+use super::delivery::{Delivery, Piece};
 use crate::aws::{Aws, AwsContext, CallError, Outgoing, Sqs};
 use crate::error::{Result, hex};
 use crate::policy::FailureClass;
 use crate::pool::Lane;
 use crate::record::Batch;
-use crate::sync::lock;
 
 /// A FIFO queue's groups are spread over this many lanes, each with one call in flight.
 const LANES: u32 = 16;
@@ -74,16 +73,12 @@ impl Queue {
         hex(&hash.finalize())
     }
 
-    /// The next call's entries, each with its record's number.
-    fn next_call(&self, delivery: &Delivery) -> (Vec<usize>, Vec<Outgoing>) {
-        let mut marks = lock(&delivery.marks);
-        marks.settled.resize(delivery.len(), false);
+    /// As many of the first records as one call can take, each with its number.
+    fn entries(&self, delivery: &Delivery) -> (Vec<usize>, Vec<Outgoing>) {
         // Servers that still have the old limit on a message have it on a batch too.
         let mut room = self.max_message_bytes.clamp(256 << 10, Sqs::MAX_BATCH_BYTES);
         let (mut entries, mut groups) = ((Vec::new(), Vec::new()), HashSet::new());
-        for (number, (piece, position)) in
-            delivery.records().enumerate().filter(|(number, _)| !marks.settled[*number])
-        {
+        for (number, (piece, position)) in delivery.records().enumerate() {
             let (record, key) = (
                 piece.batch.records.get(position),
                 piece.batch.keys.get(position).filter(|_| self.is_fifo),
@@ -120,7 +115,6 @@ impl Sink for Queue {
             linger: Duration::from_millis(50),
             writes_in_flight: if self.is_fifo { 1 } else { 64 },
             has_routes: false,
-            has_partitions: self.is_fifo,
             is_pooled: true,
             screens: true,
         }
@@ -148,32 +142,20 @@ impl Sink for Queue {
     }
 
     fn known_partitions(&self, _: &str) -> Option<u32> {
-        Some(LANES)
+        Some(if self.is_fifo { LANES } else { 1 })
     }
 
-    async fn write(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
-        loop {
-            let (numbers, messages) = self.next_call(delivery);
-            if numbers.is_empty() {
-                return Ok(());
-            }
-            let mut failure = None;
-            for (number, result) in numbers.into_iter().zip(self.sqs.send(messages).await?) {
-                match result {
-                    Ok(()) => {}
-                    Err(error)
-                        if self.context.classify(&error, 1).await == FailureClass::Reject =>
-                    {
-                        lock(&delivery.marks).refused.push((number, error.to_string()));
-                    }
-                    Err(error) => {
-                        failure = Some(error);
-                        continue;
-                    }
-                }
-                lock(&delivery.marks).settled[number] = true;
-            }
-            failure.map_or(Ok(()), Err)?;
+    async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
+        let (numbers, messages) = self.entries(delivery);
+        let untried = (0..delivery.len()).filter(|number| !numbers.contains(number));
+        let mut missed: Vec<_> = untried.map(|number| (number, Miss::Untried)).collect();
+        for (number, result) in numbers.into_iter().zip(self.sqs.send(messages).await?) {
+            let Err(error) = result else { continue };
+            missed.push(match self.context.classify(&error, 1).await {
+                FailureClass::Reject => (number, Miss::Refused(error.to_string())),
+                _ => (number, Miss::Failed(error)),
+            });
         }
+        Ok(Written { missed })
     }
 }

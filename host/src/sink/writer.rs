@@ -1,225 +1,249 @@
-//! Writes one batch, again and again if need be, and settles its receipts.
+//! Writes one batch: again after a failure, and in halves after a refusal.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use async_trait::async_trait;
-use tokio::sync::mpsc;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::delivery::Piece;
-use super::{Delivery, Provenance, SendOptions, Sink};
+use super::contract::{Blame, Sink, Written};
+use super::delivery::Delivery;
+use super::plan::Plan;
 use crate::aws::{AwsContext, CallError};
-use crate::batch::{Closed, PartitionKey};
-use crate::error::printable;
+use crate::error::Error;
 use crate::policy::FailureClass;
-use crate::pool::{Lane, Permit};
-use crate::record::{Outcome, Receipt};
-use crate::retry::{call_delay, may_retry};
-use crate::sync::lock;
+use crate::pool::Lane;
+use crate::retry::{Retries, TRIES_BEFORE_WARNING};
+use crate::setup_check::SetupCheck;
+use crate::stats::OutputStats;
 
 /// How long a failing batch may hold up a stop, where its source can bring it again.
 const DEADLINE_AT_STOP: Duration = Duration::from_secs(5);
-/// Fewer are everyday failures.
-const TRIES_BEFORE_WARNING: u32 = 5;
 
-pub(super) struct Item {
-    pub piece: Piece,
-    pub receipt: Receipt,
-    pub memory: Permit,
+pub(crate) enum Role {
+    Output {
+        stats: Arc<OutputStats>,
+        /// It has succeeded once the destination has taken a record.
+        check: Arc<SetupCheck>,
+        /// How many of the pipeline's outputs have not failed. At 0 the run ends.
+        working: Arc<AtomicUsize>,
+    },
+    DeadLetters,
 }
 
-/// Takes records that the destination has refused for good.
-#[async_trait]
-pub(crate) trait Refusals: Send + Sync {
-    /// Returns whether it is on its way to somewhere else.
-    async fn take(
-        &self,
-        provenance: &Provenance,
-        index: u64,
-        reason: &str,
-        receipt: &Receipt,
-    ) -> bool;
+/// What follows when a batch is given up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnFailure {
+    /// The output fails, since its source can't bring the records again.
+    Fail,
+    /// The records come again. Only an error that retries can't cure fails the output.
+    Redeliver,
+    /// The records come again after any error, so that the other outputs can go on meanwhile.
+    KeepTrying,
 }
 
-pub(super) struct Writer {
-    pub sink: Arc<dyn Sink>,
-    pub context: Arc<AwsContext>,
-    options: SendOptions,
-    refusals: Option<Arc<dyn Refusals>>,
+pub(crate) struct Writer {
+    pub(super) sink: Arc<dyn Sink>,
+    pub(super) context: Arc<AwsContext>,
+    pub(super) role: Role,
+    deadline: Duration,
+    on_failure: OnFailure,
+    /// Keeps an output that hangs from holding every slot.
+    turns: Semaphore,
     has_reached: AtomicBool,
     /// Of the failures since the last success.
     has_warned: AtomicBool,
-    has_lost_records: AtomicBool,
-    /// Set by a fatal failure, after which nothing more is tried.
-    is_broken: AtomicBool,
+    /// Once it is set, nothing more is tried.
+    failure: OnceLock<Error>,
 }
 
 impl Writer {
     pub fn new(
         sink: Arc<dyn Sink>,
         context: Arc<AwsContext>,
-        options: SendOptions,
-        refusals: Option<Arc<dyn Refusals>>,
+        role: Role,
+        deadline: Duration,
+        on_failure: OnFailure,
     ) -> Self {
+        let outputs = match &role {
+            Role::Output { working, .. } => working.load(Ordering::Relaxed),
+            Role::DeadLetters => 1,
+        };
+        let turns = Semaphore::new((context.share.outflow_slots() / outputs).max(1));
         Self {
             sink,
             context,
-            options,
-            refusals,
+            role,
+            deadline,
+            on_failure,
+            turns,
             has_reached: false.into(),
             has_warned: false.into(),
-            has_lost_records: false.into(),
-            is_broken: false.into(),
+            failure: OnceLock::new(),
         }
     }
 
-    pub fn has_lost_records(&self) -> bool {
-        self.has_lost_records.load(Ordering::Relaxed)
+    pub(super) fn failure(&self) -> Option<Error> {
+        self.failure.get().cloned()
     }
 
-    pub async fn partitions(&self, route: &str) -> Option<u32> {
-        // Mostly it is known, and needs no slot.
-        match self.sink.known_partitions(route) {
-            Some(count) => Some(count),
-            None => self.insist(|| self.sink.partitions(route), || 0, Instant::now(), |_| ()).await,
-        }
-    }
-
-    pub async fn deliver(
-        self: Arc<Self>,
-        closed: Closed<Item>,
-        id: String,
-        backing_off: mpsc::UnboundedSender<(PartitionKey, Instant)>,
-    ) -> Result<PartitionKey, PartitionKey> {
-        let Closed { key, items, closed_at } = closed;
-        let (pieces, (receipts, memory)): (Vec<_>, (Vec<_>, Vec<_>)) =
-            items.into_iter().map(|item| (item.piece, (item.receipt, item.memory))).unzip();
-        let delivery =
-            Arc::new(Delivery { key: key.clone(), id, pieces, marks: Default::default() });
-        let announce = |until| drop(backing_off.send((key.clone(), until)));
-        let (write, progress) = (|| self.sink.write(&delivery), || delivery.progress());
-        if self.insist(write, progress, closed_at, announce).await.is_none() {
-            return Err(key);
-        }
-        let refused = refused_of(&delivery, &receipts);
-        if self.options.is_counted {
-            self.context.stats.records_written.add(delivery.len() - refused.len());
-            self.context.stats.bytes_written.add(delivery.bytes());
-            self.context.stats.records_rejected.add(refused.len());
-        }
-        // First, since dead letters need memory too.
-        drop((delivery, memory));
-        receipts.into_iter().for_each(|receipt| receipt.settle(Outcome::Done));
-        for (provenance, index, reason, receipt) in refused {
-            tracing::warn!(
-                "{}: record {} is rejected: {reason}",
-                printable(&provenance.origin.source),
-                index + 1
-            );
-            match &self.refusals {
-                Some(refusals) if refusals.take(&provenance, index, &reason, &receipt).await => {
-                    receipt.settle(Outcome::Done)
-                }
-                _ => self.has_lost_records.store(true, Ordering::Relaxed),
-            }
-        }
-        Ok(key)
-    }
-
-    /// Tries until the delivery deadline, which runs from `start`. The backoff starts over after a
-    /// try that made progress, or a batch of many calls would crawl.
-    async fn insist<T, F>(
-        &self,
-        call: impl Fn() -> F,
-        progress: impl Fn() -> usize,
-        start: Instant,
-        announce: impl Fn(Instant),
-    ) -> Option<T>
-    where
-        F: Future<Output = Result<T, CallError>>,
-    {
-        let mut attempt = 0;
+    /// `None` once it is given up.
+    pub(super) async fn partitions(&self, route: &str) -> Option<u32> {
+        let mut retries = Retries::default();
         loop {
-            let slot = if self.sink.profile().is_pooled {
-                Some(self.context.share.slot(Lane::Outflow).await)
-            } else {
-                None
-            };
-            if self.is_broken.load(Ordering::Relaxed) {
-                break;
+            // Mostly it is known, and needs no slot.
+            if let Some(count) = self.sink.known_partitions(route) {
+                return Some(count);
             }
-            let (before, result) = (progress(), call().await);
-            attempt = if progress() > before { 1 } else { attempt + 1 };
-            drop(slot);
-            let is_unreachable = result.as_ref().is_err_and(CallError::is_unreachable);
-            let has_reached = self.has_reached.fetch_or(!is_unreachable, Ordering::Relaxed);
-            let error = match result {
-                Ok(reply) => {
-                    self.has_warned.store(false, Ordering::Relaxed);
-                    return Some(reply);
-                }
+            let (slot, started) = (self.slot().await?, Instant::now());
+            let error = match self.observe(self.sink.partitions(route).await) {
+                Ok(count) => return Some(count),
                 Err(error) => error,
             };
-            let class = self.context.classify(&error, attempt).await;
-            let retry_at =
-                Instant::now() + call_delay(attempt).max(error.retry_after.unwrap_or_default());
-            let is_wrong_address = is_unreachable && !has_reached && !may_retry(class, attempt);
-            let is_stopped = self.context.halt.is_stopped();
-            let problem = match class {
-                FailureClass::Fatal | FailureClass::Reject => error.to_string(),
-                _ if is_wrong_address => error.to_string(),
-                _ if retry_at > start + self.options.deadline => {
-                    let deadline = humantime::format_duration(self.options.deadline);
-                    format!("{error} (tried until `--delivery-deadline` of {deadline})")
-                }
-                _ if is_stopped
-                    && !self.options.must_deliver
-                    && retry_at > start + DEADLINE_AT_STOP =>
-                {
-                    format!("{error} (given up, since the pipeline is stopping)")
-                }
-                _ => {
-                    if attempt >= TRIES_BEFORE_WARNING
-                        && !self.has_warned.swap(true, Ordering::Relaxed)
-                    {
-                        tracing::warn!("{error}; trying on until `--delivery-deadline`");
-                    }
-                    self.context.stats.count_retry(class);
-                    announce(retry_at);
-                    tokio::time::sleep_until(retry_at).await;
-                    continue;
-                }
+            drop(slot);
+            retries.fail(started);
+            let class = self.context.classify(&error, retries.failures).await;
+            tokio::time::sleep_until(self.next_try(&error, class, &retries)?).await;
+        }
+    }
+
+    /// Returns whether the plan has come to its end. `backing_off` learns of each wait.
+    pub(super) async fn write(&self, plan: &mut Plan, backing_off: impl Fn(Instant)) -> bool {
+        let mut retries = Retries::default();
+        while !plan.is_finished() {
+            let Some(slot) = self.slot().await else { return false };
+            // Only now, since a FIFO group may have failed during the wait.
+            let Some(delivery) = plan.next() else { break };
+            let (started, before) = (Instant::now(), plan.taken);
+            let result = self.observe(self.write_and_commit(Arc::new(delivery)).await);
+            drop(slot);
+            let (error, blame) = match result {
+                Ok(written) => (plan.written(written), None),
+                Err(error) => (Some(error.clone()), self.sink.blame(&error)),
             };
-            if class == FailureClass::Fatal || is_wrong_address || self.options.must_deliver {
-                self.is_broken.store(true, Ordering::Relaxed);
-                self.context.halt.fail(problem);
-            } else {
-                tracing::warn!("{problem}; its messages stay on the queue");
+            if plan.taken != before {
+                self.count(plan.taken.0 - before.0, plan.taken.1 - before.1);
+                retries = Retries::default();
             }
-            break;
+            let Some(error) = error else { continue };
+            let class = self.context.classify(&error, retries.failures + 1).await;
+            // A plugin may know that a status means something else.
+            if let Some(blame) =
+                blame.filter(|&blame| blame == Blame::Size || class == FailureClass::Reject)
+            {
+                plan.halve(blame, &error);
+                retries = Retries::default();
+                continue;
+            }
+            retries.fail(started);
+            let Some(retry_at) = self.next_try(&error, class, &retries) else { return false };
+            backing_off(retry_at);
+            tokio::time::sleep_until(retry_at).await;
+        }
+        true
+    }
+
+    async fn write_and_commit(&self, delivery: Arc<Delivery>) -> Result<Written, CallError> {
+        let written = self.sink.write(&delivery).await?;
+        self.sink.commit(&delivery).await.map(|()| written)
+    }
+
+    /// The right to make one call. `None` if the output has failed.
+    async fn slot(&self) -> Option<impl Send> {
+        let mut slot = None;
+        if self.sink.profile().is_pooled {
+            slot = Some((self.turns.acquire().await, self.context.share.slot(Lane::Outflow).await));
+        }
+        self.failure.get().is_none().then_some(slot)
+    }
+
+    fn observe<T>(&self, result: Result<T, CallError>) -> Result<T, CallError> {
+        let is_unreachable = result.as_ref().is_err_and(CallError::is_unreachable);
+        self.has_reached.fetch_or(!is_unreachable, Ordering::Relaxed);
+        self.has_warned.fetch_and(result.is_err(), Ordering::Relaxed);
+        result
+    }
+
+    fn count(&self, records: usize, bytes: usize) {
+        let all = &self.context.stats;
+        let Role::Output { stats, check, .. } = &self.role else {
+            all.dead_letters.add(records);
+            return;
+        };
+        check.succeed();
+        for (counter, amount) in [
+            (&all.records_written, records),
+            (&all.bytes_written, bytes),
+            (&stats.records_written, records),
+            (&stats.bytes_written, bytes),
+        ] {
+            counter.add(amount);
+        }
+    }
+
+    /// When to try again, or `None` to give up.
+    fn next_try(
+        &self,
+        error: &CallError,
+        class: FailureClass,
+        retries: &Retries,
+    ) -> Option<Instant> {
+        let now = Instant::now();
+        let is_stopping = self.context.halt.is_stopped() && self.on_failure != OnFailure::Fail;
+        let problem = match retries.next_try(now, self.deadline, error.retry_after, fastrand::f64())
+        {
+            _ if matches!(class, FailureClass::Fatal | FailureClass::Reject) => error.to_string(),
+            Some(retry_at)
+                if is_stopping && retries.has_failed_for(retry_at) > DEADLINE_AT_STOP =>
+            {
+                format!("{error} (given up, since the pipeline is stopping)")
+            }
+            Some(retry_at) => {
+                if retries.failures >= TRIES_BEFORE_WARNING
+                    && !self.has_warned.swap(true, Ordering::Relaxed)
+                {
+                    tracing::warn!("{error}; trying on until `--delivery-deadline`");
+                }
+                self.context.stats.count_retry(class);
+                if let Role::Output { stats, .. } = &self.role {
+                    stats.retries.add(1);
+                }
+                return Some(retry_at);
+            }
+            None => {
+                let deadline = humantime::format_duration(self.deadline);
+                format!("{error} (tried until `--delivery-deadline` of {deadline})")
+            }
+        };
+        let is_wrong_address = !is_stopping && !self.has_reached.load(Ordering::Relaxed);
+        let ends_the_output = match self.on_failure {
+            OnFailure::Fail => true,
+            OnFailure::Redeliver => class == FailureClass::Fatal || is_wrong_address,
+            OnFailure::KeepTrying => false,
+        };
+        if class == FailureClass::Fatal && error.call.service == "custom" {
+            // A program's own sink has asked for the pipeline to stop.
+            self.context.halt.fail(&problem);
+            self.fail(problem);
+        } else if ends_the_output {
+            self.fail(problem);
+        } else {
+            tracing::warn!("{problem}; its records will come again");
         }
         None
     }
-}
 
-/// Each with its index, the reason, and a receipt of its own.
-fn refused_of(
-    delivery: &Delivery,
-    receipts: &[Receipt],
-) -> Vec<(Arc<Provenance>, u64, String, Receipt)> {
-    let refused = std::mem::take(&mut lock(&delivery.marks).refused);
-    let located = refused.into_iter().filter_map(|(mut number, reason)| {
-        for (piece, receipt) in delivery.pieces.iter().zip(receipts) {
-            match piece.batch.indexes.get(number) {
-                Some(&index) => {
-                    return Some((piece.provenance.clone(), index, reason, receipt.fork()));
-                }
-                None => number -= piece.batch.len(),
-            }
+    /// Ends this output. The others go on.
+    fn fail(&self, problem: String) {
+        if self.failure.set(Error::Failed(problem.clone())).is_err() {
+            return;
         }
-        None
-    });
-    located.collect()
+        match &self.role {
+            Role::Output { working, .. } if working.fetch_sub(1, Ordering::Relaxed) > 1 => {
+                tracing::error!("{problem}; the other outputs go on");
+            }
+            _ => self.context.halt.fail(problem),
+        }
+    }
 }

@@ -1,3 +1,28 @@
-//! Where records come from.
+//! Where records come from. A source turns what it finds into jobs, and learns when each is done.
 
+mod address;
+mod contract;
+pub(crate) mod feeds;
+mod intake;
+mod job;
+mod listing;
+mod messages;
+mod own_files;
+mod pushed;
 pub(crate) mod queue;
+mod reading;
+mod replay;
+#[cfg(feature = "sql")]
+mod table;
+mod tasks;
+
+pub(crate) use address::Address;
+pub(crate) use contract::{Ending, Source};
+pub(crate) use intake::Intake;
+pub(crate) use job::{Consumer, Content, Feed, Job, ObjectJob, Sent};
+pub(crate) use listing::{Lister, ListingSource};
+pub(crate) use own_files::OwnFiles;
+pub(crate) use pushed::{Inbox, Pushed};
+pub(crate) use reading::{Reading, Replay};
+#[cfg(feature = "sql")]
+pub(crate) use table::TableSource;

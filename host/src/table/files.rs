@@ -9,7 +9,7 @@ use super::{Tables, unread};
 use crate::aws::S3Path;
 use crate::error::{Error, Result, printable};
 use crate::format::{Decoder, Format, Step, compression_of};
-use crate::objects::{Location, ObjectRef, ObjectStore, is_hidden, read_range};
+use crate::objects::{ObjectRef, ObjectStore, is_hidden, read_range, refuse_table_format};
 use crate::pool::Lane;
 use crate::record::Packed;
 
@@ -26,27 +26,6 @@ pub(super) struct Head {
     pub compression: Option<&'static str>,
     /// Only whole ones, decompressed.
     pub lines: Packed,
-}
-
-/// A table format whose files must not be read as they lie, by a path below its location.
-pub(super) fn refuse_table_format(location: &str, below: &str) -> Result<()> {
-    let kind = match below
-        .rsplit_once('/')
-        .map(|(folders, name)| (folders.split('/').collect::<Vec<_>>(), name))
-    {
-        Some((folders, _)) if folders.contains(&"_delta_log") => "a Delta",
-        Some((folders, _)) if folders.contains(&".hoodie") => "a Hudi",
-        Some((folders, name))
-            if folders.contains(&"metadata") && name.ends_with(".metadata.json") =>
-        {
-            "an Iceberg"
-        }
-        _ => return Ok(()),
-    };
-    Err(Error::Failed(printable(&format!(
-        "{location} holds {kind} table, whose files include rows that were deleted or never committed; \
-         use an engine made for it"
-    ))))
 }
 
 impl Tables {
@@ -114,12 +93,7 @@ async fn list(store: &ObjectStore, folder: &S3Path, token: Option<&str>) -> Resu
         refuse_table_format(&location, below)?;
         if object.size > 0 && !is_hidden(below) && !object.key.ends_with('/') {
             bytes += size_of::<ObjectRef>() + object.key.len() + 96;
-            let location = Location::S3(folder.with_key(object.key));
-            objects.push(ObjectRef {
-                size: Some(object.size),
-                etag: object.etag,
-                ..location.into()
-            });
+            objects.push(ObjectRef::listed(folder, object));
         }
     }
     Ok((Page { objects: objects.into(), next }, bytes))

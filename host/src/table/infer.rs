@@ -11,14 +11,15 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde_json::value::RawValue;
 
 use super::conform::position_of;
-use super::files::refuse_table_format;
 use super::source::{Files, Part, Parts, Source};
 use super::text::LINE_COLUMN;
 use super::{Subject, Tables, failed, unread};
 use crate::catalog::{Layout, NULL_PARTITION, Serialization, list_of, map_of, unescape_value};
 use crate::error::{Error, Result};
 use crate::format::{Decoded, Decoder, each_member};
-use crate::objects::{ObjectRef, ObjectStore, Reader, list_folder, list_prefix, read_range};
+use crate::objects::{
+    Listing, ObjectRef, ObjectStore, Reader, list_folder, list_prefix, read_range,
+};
 
 /// For each object that may be sampled. Where there are fewer, those are read further.
 const SAMPLE_BYTES: usize = 128 << 10;
@@ -88,7 +89,8 @@ impl Tables {
             Subject::Prefix(path) => {
                 let mut objects = self.all_objects(store, &Files::Under(path.as_folder())).await?;
                 if objects.is_empty() {
-                    objects = list_prefix(store, path).await?.try_collect().await?;
+                    objects =
+                        list_prefix(store, path, Listing::default()).await?.try_collect().await?;
                 }
                 (path.to_string(), objects)
             }
@@ -99,21 +101,10 @@ impl Tables {
                 let path =
                     path.metadata().and_then(|_| std::path::absolute(path)).map_err(unreadable)?;
                 let name = format!("file://{}", path.display());
-                for log in
-                    ["_delta_log/", ".hoodie/"].into_iter().filter(|log| path.join(log).exists())
-                {
-                    refuse_table_format(&name, log)?;
-                }
-                (name, list_folder(store, &path, Vec::new()).await?)
+                (name, list_folder(store, &path, Listing::default()).await?)
             }
         };
         objects.retain(|object| object.size != Some(0));
-        for object in &objects {
-            refuse_table_format(
-                &name,
-                object.location.to_string().strip_prefix(&name).unwrap_or_default(),
-            )?;
-        }
         Ok((name, objects))
     }
 

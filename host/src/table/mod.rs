@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use cache::Cache;
 pub(crate) use s3_select::Raw;
-pub(crate) use scan::Scanned;
+pub(crate) use scan::{MAX_READS, Scanned, TableObject};
 
 use crate::aws::{S3Path, TableName};
 use crate::error::{Error, printable};

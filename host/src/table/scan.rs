@@ -14,6 +14,7 @@ use futures::stream::{self, BoxStream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::files::Page;
 use super::source::{Files, Source};
@@ -22,9 +23,9 @@ use super::{Engine, Raw, Tables, failed};
 use crate::catalog::{Layout, Serialization};
 use crate::error::Result;
 use crate::objects::{ObjectRef, ObjectStore};
-use crate::sync::joined;
+use crate::sync::{joined, spawn};
 
-const MAX_READS: usize = 64;
+pub(crate) const MAX_READS: usize = 64;
 const MAX_LISTINGS: usize = 32;
 /// No more is listed while this many objects wait.
 const BACKLOG: usize = 1000;
@@ -97,6 +98,41 @@ enum Done {
     Read(Task, Vec<Piece>),
 }
 
+type Rows = BoxStream<'static, Result<Scanned>>;
+
+/// An object of a table, whose rows are read once they are asked for.
+pub(crate) struct TableObject {
+    pub object: ObjectRef,
+    /// Spells out what tells its rows from those of another partition with the same location.
+    pub partition: String,
+    pub header_lines: u64,
+    pub rows: Rows,
+}
+
+/// Runs `read` as a task for as long as its rows are wanted.
+fn rows_of<F>(read: impl FnOnce(mpsc::Sender<Result<Scanned>>) -> F + Send + 'static) -> Rows
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let begin = async move {
+        let (sender, receiver) = mpsc::channel(1);
+        let driver = spawn(async move {
+            if let Err(error) = read(sender.clone()).await {
+                drop(sender.send(Err(error)).await);
+            }
+        });
+        stream::unfold((receiver, AbortOnDropHandle::new(driver)), |(mut receiver, driver)| async {
+            let Some(rows) = receiver.recv().await else {
+                // A panic must not pass for the end of the table.
+                joined(driver.await);
+                return None;
+            };
+            Some((rows, (receiver, driver)))
+        })
+    };
+    stream::once(begin).flatten().fuse().boxed()
+}
+
 impl Scan {
     /// The columns that come from the files.
     pub fn file_columns(&self) -> Fields {
@@ -106,29 +142,23 @@ impl Scan {
     }
 
     /// It starts at the first poll, and dropping it stops every listing and read.
-    pub fn start(self: Arc<Self>) -> BoxStream<'static, Result<Scanned>> {
-        let begin = async move {
-            let (sender, receiver) = mpsc::channel(1);
-            let driver = tokio::spawn(async move {
-                if let Err(error) = self.clone().drive(&sender).await {
-                    // What was cached may be the cause.
-                    self.tables.refresh();
-                    drop(sender.send(Err(error)).await);
-                }
-            });
-            stream::unfold(
-                (receiver, AbortOnDropHandle::new(driver)),
-                |(mut receiver, driver)| async {
-                    let Some(rows) = receiver.recv().await else {
-                        // A panic must not pass for the end of the table.
-                        joined(driver.await);
-                        return None;
-                    };
-                    Some((rows, (receiver, driver)))
-                },
-            )
-        };
-        stream::once(begin).flatten().fuse().boxed()
+    pub fn start(self: Arc<Self>) -> Rows {
+        rows_of(|sender| async move {
+            // What was cached may be the cause.
+            self.clone().drive(&sender).await.inspect_err(|_| self.tables.refresh())
+        })
+    }
+
+    /// The rows of one object, in their order. It too starts at the first poll.
+    pub fn read_object(self: &Arc<Self>, part: &Arc<Kept>, object: ObjectRef) -> Rows {
+        let (scan, part, object) = (self.clone(), part.clone(), Arc::new(object));
+        rows_of(|sender| async move {
+            let task = Task { scan, part, object, piece: Piece::Whole };
+            let left = task.read(&mut RowSender { sender, sent: 0, to_skip: 0 }).await?;
+            assert!(left.is_empty(), "a scan that keeps its order splits no object");
+            task.scan.store.context.stats.objects_read.add(1);
+            Ok(())
+        })
     }
 
     async fn drive(self: Arc<Self>, sender: &mpsc::Sender<Result<Scanned>>) -> Result<()> {
@@ -151,20 +181,27 @@ impl Scan {
                 let Some((part, token)) = unlisted.pop_front() else { break };
                 let scan = self.clone();
                 listing += 1;
-                tasks.spawn(async move {
-                    let page = scan.tables.page(&scan.store, &part.files, token.as_deref()).await?;
-                    Ok(Done::Listed(part, page))
-                });
+                tasks.spawn(
+                    async move {
+                        let page =
+                            scan.tables.page(&scan.store, &part.files, token.as_deref()).await?;
+                        Ok(Done::Listed(part, page))
+                    }
+                    .in_current_span(),
+                );
             }
             while reading < width
                 && let Some(task) = unread.pop_front()
             {
                 let mut row_sender = RowSender { sender: sender.clone(), sent: 0, to_skip: 0 };
                 reading += 1;
-                tasks.spawn(async move {
-                    let pieces = task.read(&mut row_sender).await?;
-                    Ok(Done::Read(task, pieces))
-                });
+                tasks.spawn(
+                    async move {
+                        let pieces = task.read(&mut row_sender).await?;
+                        Ok(Done::Read(task, pieces))
+                    }
+                    .in_current_span(),
+                );
             }
             let Some(done) = tasks.join_next().await else { return Ok(()) };
             match joined(done)? {

@@ -16,6 +16,8 @@ const PAGE_KEYS: usize = 1_000;
 #[derive(Default)]
 pub struct Bucket {
     pub is_versioned: bool,
+    /// As some other stores do on a write.
+    pub ignores_conditions: bool,
     /// If not the default one.
     pub region: Option<&'static str>,
     /// Each key's versions, the newest last.
@@ -99,6 +101,7 @@ impl<'a> Request<'a> {
             Method::POST if self.query.contains_key("uploads") => "CreateMultipartUpload",
             Method::POST => "CompleteMultipartUpload",
             Method::DELETE if self.query.contains_key("uploadId") => "AbortMultipartUpload",
+            Method::DELETE => "DeleteObject",
             _ => "Unknown",
         }
     }
@@ -127,7 +130,22 @@ impl<'a> Request<'a> {
         match self.operation() {
             "ListObjectsV2" => self.list(bucket),
             "GetObject" => self.get(bucket),
+            "DeleteObject" => {
+                bucket.objects.remove(&self.key);
+                Response::builder().status(204).body(Bytes::new()).unwrap()
+            }
             "PutObject" => {
+                let stored = bucket.objects.get(&self.key).and_then(|versions| versions.last());
+                let etag = stored.map(|stored| format!("\"{}\"", stored.etag));
+                match (self.header("if-match"), self.header("if-none-match"), etag) {
+                    _ if bucket.ignores_conditions => {}
+                    (Some(_), _, None) => return error(404, "NoSuchKey"),
+                    (Some(expected), _, Some(etag)) if expected != etag => {
+                        return error(412, "PreconditionFailed");
+                    }
+                    (_, Some(_), Some(_)) => return error(412, "PreconditionFailed"),
+                    _ => {}
+                }
                 let etag = bucket.put(&self.key, self.body.clone()).etag;
                 Response::builder()
                     .header("etag", format!("\"{etag}\""))
@@ -184,7 +202,9 @@ impl<'a> Request<'a> {
         if self.header("if-match").is_some_and(|expected| expected != etag) {
             return error(412, "PreconditionFailed");
         }
-        let mut response = Response::builder().header("etag", etag);
+        let modified = format!("Fri, 02 Jan 2026 03:04:{:02} GMT", stored.sequence % 60);
+        let mut response =
+            Response::builder().header("etag", etag).header("last-modified", modified);
         if let Some(version) = &stored.version {
             response = response.header("x-amz-version-id", version);
         }
@@ -225,11 +245,12 @@ impl<'a> Request<'a> {
         }
         let mut xml = String::from("<ListBucketResult><EncodingType>url</EncodingType>");
         for (key, versions) in &page {
-            let Stored { content, etag, .. } = versions.last().unwrap();
+            let Stored { content, etag, sequence, .. } = versions.last().unwrap();
             xml += &format!(
-                "<Contents><Key>{}</Key><Size>{}</Size><ETag>&quot;{etag}&quot;</ETag></Contents>",
+                "<Contents><Key>{}</Key><Size>{}</Size><ETag>&quot;{etag}&quot;</ETag><LastModified>2026-01-02T03:04:{:02}.123Z</LastModified></Contents>",
                 form_encode(key),
-                content.len()
+                content.len(),
+                sequence % 60
             );
         }
         if let Some(((last, _), _)) = page.last().zip(matching.next()) {

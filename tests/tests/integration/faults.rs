@@ -140,7 +140,10 @@ fn an_unreachable_endpoint_is_an_error_whichever_service_it_is() {
     let runs = [
         (all.start(DRAIN), "sqs://events"),
         (s3_only.start(DRAIN), "s3://logs/"),
-        (s3_only.start("run --from input --to s3://logs/out"), "s3://logs/out/"),
+        (
+            s3_only.start("run --from input --to s3://logs/out --delivery-deadline 1s"),
+            "s3://logs/out/",
+        ),
     ];
     for (running, resource) in runs {
         running.wait().exits(1).says(&[resource, "Connection refused", "AWS_ENDPOINT_URL"]);

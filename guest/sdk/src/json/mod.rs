@@ -1,13 +1,7 @@
 //! Reads and changes a few fields of a JSON record without building a tree.
 
-#[doc(hidden)]
-pub mod keys;
-mod lanes;
 mod object;
 mod paths;
-mod plain;
-#[doc(hidden)]
-pub mod scan;
 
 pub use object::Json;
 pub use paths::{Found, Paths};

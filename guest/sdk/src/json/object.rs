@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use penstock_json::scan;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{fault, scan};
+use super::fault;
 use crate::Reject;
 
 /// A JSON object. Paths are dotted, such as `user.ip`, and don't enter arrays. Its `to_string` keeps

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use penstock_json::keys::{Cursor, Keys};
+use penstock_json::scan::{self, Key};
 use serde::Deserialize;
 
-use super::keys::{Cursor, Keys};
-use super::scan::Key;
-use super::{fault, scan};
+use super::fault;
 use crate::{Record, Reject};
 
 /// Bounds the stack. It matches the host's default limit on nesting.

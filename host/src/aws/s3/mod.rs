@@ -140,6 +140,8 @@ pub(crate) struct Download {
     pub call: Call,
     pub etag: Option<String>,
     pub version: Option<String>,
+    /// In seconds since 1970.
+    pub modified: Option<i64>,
     /// Where the body starts in the object.
     pub start: u64,
     /// Of the whole object.
@@ -152,6 +154,15 @@ pub(crate) struct Listed {
     pub key: String,
     pub size: u64,
     pub etag: Option<String>,
+    /// In seconds since 1970.
+    pub modified: Option<i64>,
+}
+
+/// What must be true of a key for a write to it to happen.
+#[derive(Clone, Debug)]
+pub(crate) enum Condition {
+    Absent,
+    HasEtag(String),
 }
 
 impl S3 {
@@ -257,6 +268,7 @@ impl S3 {
             call,
             etag: reply.e_tag.map(unquote),
             version,
+            modified: reply.last_modified.map(|time| time.secs()),
             start,
             size,
             body: reply.body,
@@ -291,18 +303,43 @@ impl S3 {
             key: decode(object.key.unwrap_or_default()),
             size: object.size.unwrap_or(0) as u64,
             etag: object.e_tag.map(unquote),
+            modified: object.last_modified.map(|time| time.secs()),
         });
         Ok((objects.collect(), reply.next_continuation_token.filter(|token| !token.is_empty())))
     }
 
     pub async fn put(&self, path: &S3Path, body: Bytes) -> Result<(), CallError> {
+        self.put_if(path, body, None).await.map(drop)
+    }
+
+    /// Returns the new ETag. A condition that is not met fails with the status 412.
+    pub async fn put_if(
+        &self,
+        path: &S3Path,
+        body: Bytes,
+        condition: Option<&Condition>,
+    ) -> Result<String, CallError> {
         let call = path.call("PutObject", "s3:PutObject");
         let timeout = upload_timeout(&body);
         let send = |client: Client| {
-            call.send(
-                timeout,
-                on_object!(client.put_object(), path, self.access).body(body.clone().into()).send(),
-            )
+            let request =
+                on_object!(client.put_object(), path, self.access).body(body.clone().into());
+            let request = match condition {
+                Some(Condition::Absent) => request.if_none_match("*"),
+                Some(Condition::HasEtag(etag)) => request.if_match(format!("\"{etag}\"")),
+                None => request,
+            };
+            call.send(timeout, request.send())
+        };
+        let reply = self.in_region(&path.bucket, None, send).await?;
+        Ok(reply.e_tag.map(unquote).unwrap_or_default())
+    }
+
+    pub async fn delete(&self, path: &S3Path) -> Result<(), CallError> {
+        let call = path.call("DeleteObject", "s3:DeleteObject");
+        let send = |client: Client| {
+            let request = in_bucket!(client.delete_object(), path, self.access).key(&path.key);
+            call.send(TIMEOUT, request.send())
         };
         self.in_region(&path.bucket, None, send).await.map(drop)
     }

@@ -11,8 +11,9 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::{Subcommand, ValueEnum};
 
+use crate::config::{HostSettings, LimitSettings, PluginEntry};
 use crate::error::{Result, printable};
-use crate::pipeline::settings::{HostArgs, LimitArgs, parse};
+use crate::runtime::Host;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -73,9 +74,9 @@ pub(super) async fn run(command: Command) -> Result<u8> {
 }
 
 async fn inspect(file: &str) -> Result<()> {
-    let (limits, _) = parse::<LimitArgs>(&[]).ok().expect("each limit has a default");
-    let outline =
-        HostArgs::default().start()?.inspect_plugin(&limits.config(file, None, None)?).await?;
+    let config = LimitSettings::default()
+        .config(&PluginEntry { source: file.into(), ..PluginEntry::default() })?;
+    let outline = Host::start(&HostSettings::default())?.inspect_plugin(&config).await?;
     let (hooks, versions): (Vec<_>, BTreeSet<_>) = outline.hooks.into_iter().unzip();
     let mut lines = vec![
         ("hooks", hooks.join(", ")),

@@ -42,9 +42,11 @@ fn files(language: Language, hook: Hook) -> Vec<(&'static str, &'static str)> {
                 (".gitignore", "/target\n*.wasm\n"),
                 ("src/lib.rs", by_hook!("kit/rust/", ".rs")[hook]),
                 ("penstock-guest/Cargo.toml", kit!("kit/rust/sdk.toml")),
+                ("penstock-guest/json/Cargo.toml", kit!("kit/rust/json.toml")),
             ][..],
+            &copies!("kit/json/" => "penstock-guest/json/src/": "keys.rs", "lanes.rs", "lib.rs", "plain.rs", "scan.rs"),
             &copies!("wit/" => "penstock-guest/wit/": "hooks.wit", "types.wit", "worlds.wit"),
-            &copies!("kit/sdk/" => "penstock-guest/src/": "bindings.rs", "export.rs", "json/keys.rs", "json/lanes.rs", "json/mod.rs", "json/object.rs", "json/paths.rs", "json/plain.rs", "json/scan.rs", "lib.rs", "log.rs", "output.rs", "outputs.rs", "packed.rs", "policy.rs", "record.rs", "reject.rs", "testing.rs", "transform.rs"),
+            &copies!("kit/sdk/" => "penstock-guest/src/": "bindings.rs", "export.rs", "json/mod.rs", "json/object.rs", "json/paths.rs", "lib.rs", "log.rs", "output.rs", "outputs.rs", "packed.rs", "policy.rs", "record.rs", "reject.rs", "testing.rs", "transform.rs"),
         ]
         .concat(),
         Language::Python => [
@@ -85,8 +87,16 @@ pub(super) fn run(folder: &Path, language: Language, hook: Hook) -> Result<()> {
                 .into(),
         )
     })?;
-    let is_taken = ["penstock-guest", "serde", "serde-json", "simdutf8", "wide", "wit-bindgen"]
-        .contains(&&*name.replace('_', "-"));
+    let is_taken = [
+        "penstock-guest",
+        "penstock-json",
+        "serde",
+        "serde-json",
+        "simdutf8",
+        "wide",
+        "wit-bindgen",
+    ]
+    .contains(&&*name.replace('_', "-"));
     if is_taken && language == Language::Rust {
         return Err(Error::Config(format!(
             "the plugin will depend on a crate named `{name}`; choose another name"

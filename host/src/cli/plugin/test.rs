@@ -12,15 +12,16 @@ use futures::TryStreamExt;
 use super::{Hook, test_policy};
 use crate::cli::report::{Report, say};
 use crate::cli::{FAILED, INCOMPLETE, print};
+use crate::config::{DecodeSettings, HostSettings, KeySettings, LimitSettings, PluginEntry};
 use crate::error::{Error, Result, printable};
 use crate::format::{Decoder, text_of};
-use crate::objects::{Location, ObjectRef, ObjectStore, Reader, list_folder, list_prefix};
-use crate::pipeline::settings::{DecodeArgs, HostArgs, LimitArgs, PipelineArgs};
-use crate::pipeline::{Reading, Source};
+use crate::objects::{Listing, Location, ObjectRef, ObjectStore, Reader, list_folder, list_prefix};
 use crate::plugin::{Chain, Plugin};
 use crate::policy::HookError;
 use crate::record::{self, Batch, Origin};
+use crate::runtime::Host;
 use crate::sink::as_line;
+use crate::source::{Address, Reading};
 
 #[derive(Args)]
 pub(in crate::cli) struct TestArgs {
@@ -28,7 +29,7 @@ pub(in crate::cli) struct TestArgs {
     file: String,
     /// For a transform: a file, a folder, `s3://…` or `-`. For a classifier: a file with a message
     /// body or a failure on each line. A drain policy needs none
-    input: Option<Source>,
+    input: Option<Address>,
     /// The hook to try [default: the first of these that it has]
     #[arg(long)]
     hook: Option<Hook>,
@@ -42,9 +43,9 @@ pub(in crate::cli) struct TestArgs {
     #[arg(long, value_name = "N", default_value_t = 0)]
     repeat: u32,
     #[command(flatten)]
-    limits: LimitArgs,
+    limits: LimitSettings,
     #[command(flatten)]
-    decode: DecodeArgs,
+    decode: DecodeSettings,
     #[command(flatten)]
     queue: test_policy::QueueArgs,
 }
@@ -64,10 +65,11 @@ pub(super) async fn run(args: TestArgs) -> Result<u8> {
         std::fs::read(path)
             .map_err(|error| Error::Config(format!("{} can't be read: {error}", path.display())))
     };
-    let (expected, host) = (args.expect.as_ref().map(read).transpose()?, HostArgs::default());
+    let (expected, host) = (args.expect.as_ref().map(read).transpose()?, HostSettings::default());
     Report::start(&host, None)?;
-    let (host, config) =
-        (host.start()?, args.limits.config(&args.file, args.plugin_config.as_deref(), None)?);
+    let entry =
+        PluginEntry { source: args.file.clone(), config: args.plugin_config.clone(), sha256: None };
+    let (host, config) = (Host::start(&host)?, args.limits.config(&entry)?);
     let store = host.plain_store();
     let plugin = host.load_plugin(&store, &config, "test").await?;
     let mut hooks = Hook::value_variants()
@@ -92,13 +94,13 @@ pub(super) async fn run(args: TestArgs) -> Result<u8> {
             return Err(wrong("this hook needs sample input; give a file after the component"));
         }
         (Some(Hook::Transform), Some(input)) => {
-            let reading = PipelineArgs::defaults().keys.reading(&args.decode)?;
+            let reading = KeySettings::default().reading(&args.decode)?;
             transform(&plugin, &store, input, &reading, args.repeat, &mut output).await?
         }
-        (Some(Hook::Classify), Some(Source::Path(path))) => {
+        (Some(Hook::Classify), Some(Address::Path(path))) => {
             test_policy::messages(&plugin, &text_of(&read(path)?), &mut output).await?
         }
-        (Some(Hook::ClassifyFailure), Some(Source::Path(path))) => {
+        (Some(Hook::ClassifyFailure), Some(Address::Path(path))) => {
             test_policy::failures(&plugin, &text_of(&read(path)?), &mut output).await?
         }
         _ => return Err(wrong("a classifier's samples come from a file")),
@@ -177,15 +179,15 @@ async fn repeat(
 async fn transform(
     plugin: &Arc<Plugin>,
     store: &ObjectStore,
-    input: &Source,
+    input: &Address,
     reading: &Reading,
     repeats: u32,
     output: &mut Output,
 ) -> Result<bool> {
     let objects: Vec<ObjectRef> = match input {
-        Source::Path(path) => list_folder(store, path, Vec::new()).await?,
-        Source::Prefix(path) => list_prefix(store, path).await?.try_collect().await?,
-        Source::Stdin => vec![Location::Stdin.into()],
+        Address::Path(path) => list_folder(store, path, Listing::default()).await?,
+        Address::Prefix(path) => list_prefix(store, path, Listing::default()).await?.try_collect().await?,
+        Address::Stdin => vec![Location::Stdin.into()],
         _ => return Err(Error::Config("a test reads a file, a folder, `s3://…` or `-`; save some records with `penstock run` first".into())),
     };
     let (chain, mut tally) = (Chain::default(), Tally::default());

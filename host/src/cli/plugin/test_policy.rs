@@ -1,15 +1,15 @@
 //! Tries the three policy hooks. Each function returns whether the plugin never failed.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use clap::Args;
 use serde_json::{Value, json};
 
 use super::test::Output;
 use crate::cli::report::say;
+use crate::config::QueueSettings;
+use crate::config::values::Time;
 use crate::error::{Error, Result};
-use crate::pipeline::settings::{PipelineArgs, values};
 use crate::plugin::Plugin;
 use crate::policy::{DrainSettings, Failure, HookError, Hooks, Message, MessageAction, Policy};
 use crate::source::queue::simulation::{Scenario, Simulation, simulate};
@@ -21,8 +21,8 @@ pub(super) struct QueueArgs {
     #[arg(long, value_name = "N", default_value_t = 10_000)]
     messages: u32,
     /// The mean time of a call
-    #[arg(long, value_name = "TIME", default_value = "20ms", value_parser = values::duration)]
-    latency: Duration,
+    #[arg(long, value_name = "TIME", default_value = "20ms")]
+    latency: Time,
     /// Throttle receives beyond this many in flight
     #[arg(long, value_name = "N")]
     throttle_above: Option<u32>,
@@ -144,10 +144,10 @@ pub(super) async fn drain(
         settings: DrainSettings {
             until_drained: true,
             wait_seconds: 1,
-            ..PipelineArgs::defaults().queue.options().drain
+            ..QueueSettings::default().options(false).drain
         },
         messages: args.messages.into(),
-        latency_millis: args.latency.as_millis().max(1) as u64,
+        latency_millis: args.latency.0.as_millis().max(1) as u64,
         capacity: args.throttle_above.unwrap_or(u32::MAX),
     };
     let (own, standard) = (Policy::new(false), Policy::new(false));

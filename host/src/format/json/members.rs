@@ -1,6 +1,6 @@
 //! The members of an object in their order, with their values left as text.
 
-use penstock_guest::json::scan;
+use penstock_json::scan;
 use std::borrow::Cow;
 
 /// `None` if it is not one object.

@@ -6,7 +6,7 @@ pub(super) mod members;
 pub(super) mod scan;
 mod shape;
 
-use penstock_guest::json::keys::Keys;
+use penstock_json::keys::Keys;
 use scan::{
     Nesting, Scan, after, is_deeper_than, is_space, is_utf8, object_line, scan, skip_space,
     write_line,
@@ -14,6 +14,7 @@ use scan::{
 use shape::{CLOUDTRAIL, Shape};
 
 use super::framer::{Decoded, Framer};
+use super::options::Limits;
 use super::sniff::Head;
 use super::{DecodeError, DecodeOptions, Format};
 
@@ -27,6 +28,7 @@ pub(super) struct Json {
     keys: Keys<()>,
     max_bytes: usize,
     max_depth: usize,
+    earlier_limits: Option<Limits>,
     /// How many objects on the way to the array are open.
     level: usize,
     in_array: bool,
@@ -61,6 +63,7 @@ impl Json {
             keys: Keys::default(),
             max_bytes: options.max_record_bytes,
             max_depth: options.max_depth,
+            earlier_limits: options.earlier_limits,
             level: 0,
             in_array: false,
             has_found_array: false,
@@ -308,10 +311,17 @@ impl Json {
             let reason =
                 format!("it is nested deeper than {} levels (raise `--max-depth`)", self.max_depth);
             output.reject(reason, value);
-        } else if !(self.shape.has_log_batches && cloudwatch::unpack(value, self.max_bytes, output))
-        {
+        } else if !(self.shape.has_log_batches && self.unpack(value, output)) {
             output.push_with(|line| write_line(line, value));
         }
+    }
+
+    /// Returns false if the value is no batch of log events.
+    fn unpack(&self, value: &[u8], output: &mut Decoded) -> bool {
+        let shares_an_index = self.earlier_limits.is_some_and(|limits| {
+            value.len() > limits.record_bytes || is_deeper_than(value, limits.depth)
+        });
+        cloudwatch::unpack(value, self.max_bytes, shares_an_index, output)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finds where JSON values end, and what is wrong with the broken ones.
 
-use penstock_guest::json::keys::Keys;
-use penstock_guest::json::scan as quick;
+use penstock_json::keys::Keys;
+use penstock_json::scan as quick;
 use serde::de::IgnoredAny;
 
 pub(super) enum Scan {

@@ -1,7 +1,7 @@
 //! The SDK's JSON scanner beside serde_json.
 
-use penstock_guest::json::keys::Keys;
-use penstock_guest::json::scan;
+use penstock_json::keys::Keys;
+use penstock_json::scan;
 use serde::de::IgnoredAny;
 
 use crate::format::json::scan::object_line;

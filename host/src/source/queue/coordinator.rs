@@ -7,15 +7,18 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
-use super::Drain;
+use super::keeper::Keeper;
 use super::leases::Leases;
-use super::work::Received;
-use crate::aws::{CallError, Receive};
+use super::work::{Drain, QueueOptions, Received};
+use crate::aws::{AwsContext, CallError, QueueInfo, Receive, Sqs};
 use crate::error::printable;
 use crate::policy::{DrainEvent, DrainSnapshot, DrainStates, DrainStep, FailureClass, Queue};
 use crate::pool::Lane;
-use crate::sync::{joined, sleep_until};
+use crate::source::Intake;
+use crate::sync::{joined, sleep_until, spawn};
 
 const MAX_WAIT_SECONDS: u32 = 20;
 const MAX_PAUSE: Duration = Duration::from_secs(15 * 60);
@@ -71,8 +74,43 @@ pub(super) struct Coordinator {
     unanswered_ids: Vec<String>,
 }
 
+/// Returns once `work` has, and every message has been deleted or handed back.
+pub(super) async fn with_coordinator<F: Future>(
+    sqs: Arc<Sqs>,
+    info: &QueueInfo,
+    options: QueueOptions,
+    context: Arc<AwsContext>,
+    intake: Arc<Intake>,
+    work: impl FnOnce(Coordinator) -> F,
+) -> F::Output {
+    let (visibility, settings) = (options.visibility.unwrap_or(info.lease()), options.drain);
+    let keeper = Arc::new(Keeper::new(
+        sqs.clone(),
+        context.clone(),
+        visibility,
+        settings.parallelism as usize,
+    ));
+    // After a panic, leases must run out rather than be renewed for nobody.
+    let keeping = AbortOnDropHandle::new(spawn(keeper.clone().run()));
+    let drain = Drain {
+        sqs,
+        context,
+        intake,
+        keeper: keeper.clone(),
+        settings,
+        visibility,
+        is_fifo: info.is_fifo,
+        is_dry_run: options.is_dry_run,
+        unread: 0.into(),
+    };
+    let output = work(Coordinator::new(Arc::new(drain))).await;
+    keeper.update(|leases, now| leases.close(now));
+    joined(keeping.await);
+    output
+}
+
 impl Coordinator {
-    pub fn new(drain: Arc<Drain>) -> Self {
+    fn new(drain: Arc<Drain>) -> Self {
         let started_at = Instant::now();
         Self {
             queue: Queue {
@@ -283,10 +321,13 @@ impl Coordinator {
             };
             let (drain, attempt) =
                 (drain.clone(), self.cycle.failures_since_reply / in_flight as u32 + 1);
-            self.receives.spawn(async move {
-                let received = drain.receive(&request, attempt).await;
-                (request, received)
-            });
+            self.receives.spawn(
+                async move {
+                    let received = drain.receive(&request, attempt).await;
+                    (request, received)
+                }
+                .in_current_span(),
+            );
         }
     }
 
@@ -336,7 +377,7 @@ impl Coordinator {
                 cycle.messages += u64::from(count);
                 self.total_messages += u64::from(count);
                 if count > 0 {
-                    self.work.spawn(self.drain.clone().work(messages));
+                    self.work.spawn(self.drain.clone().work(messages).in_current_span());
                 }
                 Some(DrainEvent::Reply(count))
             }
@@ -364,6 +405,6 @@ impl Coordinator {
     fn flush(&mut self) {
         // Read first: a message that is finished after this look gets its own flush.
         self.owes_flush = self.drain.unread.load(Ordering::Relaxed) > 0;
-        self.drain.consumer.flush();
+        self.drain.intake.consumer.flush();
     }
 }

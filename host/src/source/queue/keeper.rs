@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::leases::{Entry, LeaseCall, Leases, Reply};
 use crate::aws::{AwsContext, CallError, Sqs};
@@ -80,7 +81,7 @@ impl Keeper {
                         && let Some(entries) = leases.take(Instant::now(), kind)
                     {
                         free[kind as usize] -= 1;
-                        calls.spawn(self.clone().call(kind, entries));
+                        calls.spawn(self.clone().call(kind, entries).in_current_span());
                     }
                 }
                 LEASE_CALLS

@@ -5,24 +5,48 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use tracing::Instrument;
 
-use super::{Consumer, Coordinator, QueueOptions, with_coordinator};
-use crate::aws::{Aws, AwsContext, QueueInfo, Sqs};
+use super::coordinator::{Coordinator, with_coordinator};
+use super::work::QueueOptions;
+use crate::aws::{AwsContext, QueueInfo, Sqs};
 use crate::error::{Error, Result};
 use crate::pool::Lane;
 use crate::retry::Backoff;
+use crate::source::{Ending, Intake, Source};
 use crate::sync::{joined, sleep_until};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 
+pub(crate) struct QueuesSource {
+    pub prefix: String,
+    /// The name or URL of the queue for dead letters, which is never read.
+    pub dead_letters: Option<String>,
+    pub options: QueueOptions,
+}
+
+#[async_trait]
+impl Source for QueuesSource {
+    /// Any of them may be a FIFO queue.
+    fn keeps_order(&self) -> bool {
+        true
+    }
+
+    async fn run(self: Box<Self>, intake: Arc<Intake>) -> Result<Ending> {
+        let failed = &intake.context().stats.messages_failed;
+        let failed_before = failed.get();
+        let reason = rotate(&self, intake.clone()).await?;
+        Ok(Ending { reason, is_complete: failed.get() == failed_before })
+    }
+}
+
 struct Rotation {
-    aws: Arc<Aws>,
-    context: Arc<AwsContext>,
-    consumer: Arc<dyn Consumer>,
+    intake: Arc<Intake>,
     options: QueueOptions,
 }
 
@@ -36,15 +60,10 @@ struct Known {
 }
 
 /// Returns the reason for stopping.
-pub(crate) async fn rotate(
-    prefix: &str,
-    aws: Arc<Aws>,
-    options: QueueOptions,
-    context: Arc<AwsContext>,
-    consumer: Arc<dyn Consumer>,
-) -> Result<String> {
-    let rotation = Arc::new(Rotation { aws, context: context.clone(), consumer, options });
-    let list = || Sqs::list(&rotation.aws, &context, prefix);
+async fn rotate(source: &QueuesSource, intake: Arc<Intake>) -> Result<String> {
+    let (prefix, options, context) = (&source.prefix, source.options, intake.context().clone());
+    let rotation = Arc::new(Rotation { intake, options });
+    let list = || Sqs::list(&rotation.intake.store.aws, &context, prefix);
     let (mut listed, until_drained) = (HashSet::<String>::new(), options.drain.until_drained);
     // Those that are being visited are `None`.
     let mut queues = HashMap::<String, Option<Known>>::new();
@@ -59,7 +78,10 @@ pub(crate) async fn rotate(
     let mut list_at = Instant::now();
     while !context.halt.is_stopped() {
         if let Some(urls) = news.take() {
-            listed = urls.into_iter().collect();
+            let is_for_letters = |url: &String| {
+                source.dead_letters.iter().any(|queue| Sqs::name_of(queue) == Sqs::name_of(url))
+            };
+            listed = urls.into_iter().filter(|url| !is_for_letters(url)).collect();
             for url in
                 listed.iter().filter(|&url| !queues.contains_key(url)).cloned().collect::<Vec<_>>()
             {
@@ -82,7 +104,7 @@ pub(crate) async fn rotate(
                 if listed.contains(&url) {
                     // Long polls only while there is a slot for each, and half are left for others.
                     let has_room = queues.len() * 2 <= context.share.long_poll_slots();
-                    visits.spawn(rotation.clone().visit(url, known, has_room, turn));
+                    visits.spawn(rotation.clone().visit(url, known, has_room, turn).in_current_span());
                 } else {
                     context.stats.backlog.shift(known.loaded.map_or(0, |(_, info)| info.visible), 0);
                     queues.remove(&url);
@@ -122,8 +144,8 @@ impl Rotation {
         turn: OwnedSemaphorePermit,
     ) -> (String, Known, Option<Error>) {
         let context = Arc::new(AwsContext {
-            halt: self.context.halt.child(),
-            ..self.context.as_ref().clone()
+            halt: self.intake.context().halt.child(),
+            ..self.intake.context().as_ref().clone()
         });
         let mut options = self.options;
         options.drain.wait_seconds *= u32::from(has_room);
@@ -152,7 +174,7 @@ impl Rotation {
         let (sqs, info) = match &mut known.loaded {
             Some(loaded) => loaded,
             empty => {
-                let sqs = Arc::new(Sqs::connect(&self.aws, context, url).await?);
+                let sqs = Arc::new(Sqs::connect(&self.intake.store.aws, context, url).await?);
                 let info = context.call(Lane::Intake, || sqs.info()).await?;
                 context.stats.backlog.shift(0, info.visible);
                 empty.insert((sqs, info))
@@ -174,7 +196,7 @@ impl Rotation {
             info,
             options,
             context.clone(),
-            self.consumer.clone(),
+            self.intake.clone(),
             work,
         )
         .await;

@@ -1,28 +1,57 @@
 //! One receive, and the way of its messages from there to their fate.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::future::{OptionFuture, join_all};
 use penstock_guest::attribute;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use tracing::Instrument;
 
-use super::Drain;
+use super::fates::{Verdict, verdicts};
+use super::keeper::Keeper;
 use super::leases::{Fate, MessageId};
-use crate::aws::{CallError, Delivered, Receive};
-use crate::policy::{FailureClass, HookError, Message, MessageAction};
-use crate::pool::{Lane, Permit};
-use crate::record::Outcome;
+use crate::aws::{AwsContext, CallError, Delivered, Receive, Sqs};
+use crate::ledger::Group;
+use crate::policy::{DrainSettings, FailureClass, HookError, Message, MessageAction};
+use crate::pool::{Budget, Lane, Permit};
+use crate::source::messages::Classified;
+use crate::source::{Intake, replay};
 use crate::sync::joined;
 
 /// Reserved for a message before its size is known. An S3 event takes about a quarter of it.
 const EXPECTED_BYTES: usize = 4 << 10;
 /// A receipt handle, a lease and a waiting task.
 const HELD_BYTES: usize = 2 << 10;
-const FIRST_REDELIVERY: Duration = Duration::from_secs(2);
-const LATEST_REDELIVERY: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct QueueOptions {
+    pub drain: DrainSettings,
+    /// By default the queue's own.
+    pub visibility: Option<Duration>,
+    /// Whether to ask now and then how many messages wait.
+    pub watches_backlog: bool,
+    /// How often the queues of a prefix are listed.
+    pub discovery_interval: Duration,
+    /// Whether every message is handed back at the end.
+    pub is_dry_run: bool,
+}
+
+/// What the coordinator and its tasks share.
+pub(super) struct Drain {
+    pub sqs: Arc<Sqs>,
+    pub context: Arc<AwsContext>,
+    pub intake: Arc<Intake>,
+    pub keeper: Arc<Keeper>,
+    pub settings: DrainSettings,
+    pub visibility: Duration,
+    pub is_fifo: bool,
+    pub is_dry_run: bool,
+    /// Messages whose objects are still to be read.
+    pub unread: AtomicUsize,
+}
 
 pub(super) struct Held {
     message: Message,
@@ -49,7 +78,9 @@ impl Drain {
     pub(super) async fn receive(&self, request: &Receive, attempt: u32) -> Received {
         let share = &self.context.share;
         let reserve = async {
-            let memory = share.message_bytes(request.max_messages as usize * EXPECTED_BYTES).await;
+            let memory = share
+                .reserve(Budget::Messages, request.max_messages as usize * EXPECTED_BYTES)
+                .await;
             (
                 memory,
                 share
@@ -126,66 +157,71 @@ impl Drain {
                 None => groups.push(vec![(held, action)]),
             }
         }
-        let mut tasks: JoinSet<_> =
-            groups.into_iter().map(|group| self.clone().work_in_order(group)).collect();
+        let mut tasks: JoinSet<_> = groups
+            .into_iter()
+            .map(|group| self.clone().work_in_order(group).in_current_span())
+            .collect();
         while let Some(task) = tasks.join_next().await {
             joined(task);
         }
     }
 
-    async fn work_in_order(self: Arc<Self>, group: Vec<(Held, Result<MessageAction, HookError>)>) {
-        let mut pending: Vec<(Ticket, Option<BoxFuture<Outcome>>)> = Vec::new();
-        let mut is_blocked = false;
-        for (Held { message, mut ticket }, action) in group {
-            let consume = self.consumer.consume(message, action, self.is_fifo);
-            let consumed =
-                if is_blocked { None } else { self.context.halt.unless_stopped(consume).await };
-            is_blocked = consumed.as_ref().is_none_or(|consumed| consumed.has_failed);
+    async fn work_in_order(
+        self: Arc<Self>,
+        messages: Vec<(Held, Result<MessageAction, HookError>)>,
+    ) {
+        let (intake, group) = (&*self.intake, self.is_fifo.then(Group::default));
+        let (mut tickets, mut answers, mut is_blocked) = (Vec::new(), Vec::new(), false);
+        for (Held { message, mut ticket }, action) in messages {
+            let send = async {
+                match intake.reading.replay {
+                    Some(_) => replay::message(intake, &message, group.as_ref()).await,
+                    None => {
+                        Classified { intake, message: &message, group: group.as_ref() }
+                            .carry_out(action)
+                            .await
+                    }
+                }
+            };
+            let sent = if is_blocked {
+                None
+            } else {
+                self.context.halt.unless_stopped(Box::pin(send)).await
+            };
+            is_blocked = sent.as_ref().is_none_or(|sent| sent.has_failed);
             ticket.memory.correct(HELD_BYTES);
-            pending.push((ticket, consumed.map(|consumed| consumed.outcome)));
+            tickets.push(ticket);
+            answers.push(OptionFuture::from(sent.map(|sent| sent.done)));
             self.unread.fetch_sub(1, Ordering::Relaxed);
             self.keeper.progress.notify_one();
         }
         if self.is_fifo {
             // The service holds back the rest of the group until these are deleted.
-            self.consumer.flush();
+            intake.consumer.flush();
         }
-
-        let mut is_in_order = true;
-        for (ticket, outcome) in pending {
-            let outcome = match outcome {
-                Some(outcome) if is_in_order => Some(outcome.await),
-                _ => None,
-            };
-            is_in_order = outcome == Some(Outcome::Done);
-            self.settle(&ticket, outcome);
-        }
+        // All of them first, or a message could come back while a later one is still being written.
+        let answers = join_all(answers).await;
+        let answers: Vec<_> =
+            tickets.iter().map(|ticket| ticket.receive_count).zip(answers).collect();
+        tickets
+            .iter()
+            .zip(verdicts(&answers))
+            .for_each(|(ticket, verdict)| self.settle(&ticket.id, verdict));
     }
 
-    /// `None` is for a message that did not get its turn.
-    fn settle(&self, ticket: &Ticket, outcome: Option<Outcome>) {
+    fn settle(&self, id: &MessageId, verdict: Verdict) {
         // Released now, it would only come back to one of our own receives.
         let is_stopped = self.context.halt.is_stopped();
-        let after = |delay| {
-            if is_stopped || self.settings.until_drained {
-                Fate::SetAside
-            } else {
-                Fate::Release(delay)
-            }
-        };
-        match outcome {
-            Some(Outcome::Done) => {
-                self.keeper.update(|leases, now| leases.settle(now, &ticket.id, Fate::Delete))
-            }
-            None => self.hand_back(&ticket.id, after(Duration::ZERO)),
-            Some(Outcome::Undelivered) if is_stopped => self.hand_back(&ticket.id, Fate::SetAside),
-            Some(Outcome::Stays | Outcome::Undelivered) => {
+        let is_ending = is_stopped || self.settings.until_drained;
+        let after = |delay| if is_ending { Fate::SetAside } else { Fate::Release(delay) };
+        match verdict {
+            Verdict::Done if self.is_dry_run => self.hand_back(id, Fate::SetAside),
+            Verdict::Done => self.keeper.update(|leases, now| leases.settle(now, id, Fate::Delete)),
+            Verdict::Failed(delay) if !is_stopped => {
                 self.context.stats.messages_failed.add(1);
-                let delay = (FIRST_REDELIVERY
-                    * (1 << ticket.receive_count.saturating_sub(1).min(16)))
-                .min(LATEST_REDELIVERY);
-                self.keeper.update(|leases, now| leases.settle(now, &ticket.id, after(delay)));
+                self.keeper.update(|leases, now| leases.settle(now, id, after(delay)));
             }
+            Verdict::Failed(_) | Verdict::HandedBack => self.hand_back(id, after(Duration::ZERO)),
         }
     }
 

@@ -32,10 +32,10 @@ use futures::{StreamExt, TryStreamExt};
 use provider::{Planned, Provider, Setting};
 
 use super::source::Source;
-use super::{Engine, Raw, Scanned, Subject, Tables};
+use super::{Engine, Raw, Scanned, Subject, TableObject, Tables};
 use crate::aws::TableName;
 use crate::error::{Error, Result, printable};
-use crate::objects::{ObjectRef, ObjectStore};
+use crate::objects::ObjectStore;
 
 const CATALOG: &str = "awsdatacatalog";
 const SUBJECT: &str = "s3object";
@@ -121,11 +121,21 @@ impl Tables {
     pub async fn objects(
         &self,
         store: &ObjectStore,
-    ) -> Result<BoxStream<'static, Result<ObjectRef>>> {
-        let (tables, store, parts) = (self.clone(), store.clone(), self.whole(store).await?.parts);
-        let listings = futures::stream::iter(parts).map(move |part| {
-            let (tables, store) = (tables.clone(), store.clone());
-            async move { tables.all_objects(&store, &part.files).await }
+    ) -> Result<BoxStream<'static, Result<TableObject>>> {
+        let mut scan = self.whole(store).await?;
+        (scan.may_split_text, scan.keeps_order) = (false, true);
+        let scan = Arc::new(scan);
+        let listings = futures::stream::iter(scan.parts.clone()).map(move |part| {
+            let scan = scan.clone();
+            async move {
+                let objects = scan.tables.all_objects(&scan.store, &part.files).await?;
+                Result::<_>::Ok(objects.into_iter().map(move |object| TableObject {
+                    rows: scan.read_object(&part, object.clone()),
+                    object,
+                    partition: serde_json::Value::from(part.texts.clone()).to_string(),
+                    header_lines: part.serialization.header_lines,
+                }))
+            }
         });
         Ok(listings
             .buffered(8)

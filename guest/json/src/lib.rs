@@ -1,0 +1,7 @@
+//! The JSON scanner that penstock's host and its plugin SDK share. It finds a record's members
+//! without parsing their values. It is no part of either's API, and may change in any release.
+
+pub mod keys;
+mod lanes;
+mod plain;
+pub mod scan;

@@ -1,0 +1,9 @@
+//! A ledger that is stored in a folder or in S3, so that a later run goes on where this one ends.
+
+mod format;
+mod owner;
+mod saver;
+mod storage;
+
+pub(crate) use format::{Purpose, is_own_name};
+pub(crate) use saver::{Checkpoint, Mode};

@@ -1,0 +1,69 @@
+//! The `replay` command.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::report::{Report, say};
+use super::{INCOMPLETE, signals};
+use crate::config::file::{self, ConfigFile};
+use crate::error::{Error, Result, printable};
+use crate::runtime::{Host, Tenant};
+use crate::source::Address;
+
+#[derive(Args)]
+pub(super) struct ReplayArgs {
+    /// A configuration file, as `run --config` takes it
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// The pipeline whose letters are meant. It can be left out if the file has only one
+    #[arg(long, value_name = "NAME")]
+    pipeline: Option<String>,
+    /// Print what would be delivered, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Write the counters to this file as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+}
+
+pub(super) async fn run(args: ReplayArgs) -> Result<u8> {
+    let ConfigFile { host, pipelines } =
+        file::read(&args.config, |settings| settings.dry_run |= args.dry_run)?;
+    let is_meant = |name: &String| {
+        args.pipeline.as_ref().map_or(pipelines.len() == 1, |wanted| wanted == name)
+    };
+    let Some((settings, config)) = pipelines.iter().find(|(_, config)| is_meant(&config.name))
+    else {
+        let names: Vec<_> =
+            pipelines.iter().map(|(_, config)| format!("`{}`", config.name)).collect();
+        return Err(Error::Config(printable(&format!(
+            "give `--pipeline` one of the file's pipelines: {}",
+            names.join(", ")
+        ))));
+    };
+    let config = settings.replay_config(&config.name)?;
+    let report = Report::start(&host, args.summary.as_deref())?;
+    if let Address::Path(folder) = &config.from
+        && !folder.exists()
+    {
+        return Err(Error::Failed(format!(
+            "there is no folder {} with dead letters; replay from where the pipeline runs",
+            folder.display()
+        )));
+    }
+    report.make_way_for(&config);
+    let tenant = Tenant::new(&Host::start(&host)?, config);
+    let stopped = tenant.clone();
+    signals::on_stop(async move { stopped.stop() })?;
+    let result =
+        report.with_progress(|| vec![tenant.clone()], tenant.run_once(&tenant.config, None)).await;
+    report.finish(std::slice::from_ref(&tenant), false, &result)?;
+    if result?.is_complete {
+        return Ok(0);
+    }
+    say(
+        "some letters were not delivered; they stay where they are, and the next replay tries only those",
+    );
+    Ok(INCOMPLETE)
+}

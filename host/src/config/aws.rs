@@ -1,0 +1,101 @@
+//! Who a pipeline is to AWS, and what goes with its object calls.
+
+use clap::Args;
+use serde::Deserialize;
+
+use super::values::{self, needs, secret};
+use crate::aws::{CustomerKey, Identity, ObjectAccess};
+use crate::error::{Error, Result, Secret};
+
+#[derive(Args, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[command(next_help_heading = "AWS")]
+pub(crate) struct AwsSettings {
+    /// [default: as the AWS CLI finds it]
+    #[arg(long, value_name = "NAME")]
+    region: Option<String>,
+    /// A profile of the AWS configuration files
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+    /// A role to assume
+    #[arg(long, value_name = "ARN")]
+    role_arn: Option<String>,
+    /// What the role's trust policy asks for
+    #[arg(long, value_name = "ID")]
+    external_id: Option<String>,
+    /// The environment variable that holds an access key's id
+    #[arg(long, value_name = "NAME")]
+    access_key_env: Option<String>,
+    /// The environment variable that holds its secret
+    #[arg(long, value_name = "NAME")]
+    secret_key_env: Option<String>,
+    /// In place of AWS's own, for every service
+    #[arg(long, value_name = "URL")]
+    endpoint_url: Option<String>,
+    /// Read only from these buckets. `*` matches any text
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    allow_buckets: Vec<String>,
+    /// Refuse buckets that this account does not own
+    #[arg(long, value_name = "ACCOUNT")]
+    expected_bucket_owner: Option<String>,
+    /// Agree to pay for requests to requester-pays buckets
+    #[arg(long)]
+    requester_pays: bool,
+    /// The environment variable that holds an SSE-C key in base64
+    #[arg(long, value_name = "NAME")]
+    sse_c_key_env: Option<String>,
+}
+
+impl AwsSettings {
+    pub fn identity(&self) -> Result<Identity> {
+        let (id, key) = (
+            ("access-key-env", self.access_key_env.is_some()),
+            ("secret-key-env", self.secret_key_env.is_some()),
+        );
+        needs(id, key).and(needs(key, id))?;
+        needs(("external-id", self.external_id.is_some()), ("role-arn", self.role_arn.is_some()))?;
+        let is_url = |text: &String| {
+            url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+        };
+        if !self.endpoint_url.iter().all(is_url) {
+            return Err(Error::Config(
+                "`--endpoint-url` must start with `https://` or `http://`".into(),
+            ));
+        } else if !self.role_arn.iter().all(|arn| arn.starts_with("arn:") && arn.contains(":role/"))
+        {
+            return Err(Error::Config(
+                "`--role-arn` must look like `arn:aws:iam::111122223333:role/NAME`".into(),
+            ));
+        }
+        let keys = self.access_key_env.as_ref().zip(self.secret_key_env.as_ref());
+        let keys = keys.map(|(id, key)| {
+            Result::<_>::Ok((secret("--access-key-env", id)?, secret("--secret-key-env", key)?))
+        });
+        Ok(Identity {
+            config: None,
+            profile: self.profile.clone(),
+            region: self.region.clone(),
+            endpoint: self.endpoint_url.clone().map(Secret),
+            keys: keys.transpose()?,
+            role: self.role_arn.clone(),
+            external_id: self.external_id.clone().map(Secret),
+        })
+    }
+
+    pub fn access(&self) -> Result<ObjectAccess> {
+        let key = |name: &String| {
+            CustomerKey::from_base64(&secret("--sse-c-key-env", name)?.0).ok_or_else(|| {
+                Error::Config(
+                    "the variable of `--sse-c-key-env` must hold a 256-bit key in base64".into(),
+                )
+            })
+        };
+        let allowed = values::glob_set("--allow-buckets", &self.allow_buckets)?;
+        Ok(ObjectAccess {
+            expected_owner: self.expected_bucket_owner.clone(),
+            requester_pays: self.requester_pays,
+            customer_key: self.sse_c_key_env.as_ref().map(key).transpose()?,
+            allowed_buckets: allowed.map(|allowed| (self.allow_buckets.clone(), allowed)),
+        })
+    }
+}

@@ -1,0 +1,216 @@
+//! The configuration file. Errors give a line but never quote one, since it may hold a secret.
+
+use std::ops::Range;
+use std::path::Path;
+
+use clap::{Args, Command};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::checks::find_clash;
+use super::host::HostSettings;
+use super::keys::{Keys, command, unknown};
+use super::outputs::OutputSettings;
+use super::pipeline::PipelineConfig;
+use super::plugins::PluginEntry;
+use super::settings::PipelineSettings;
+use crate::error::{Error, Result, printable};
+use crate::format::text_of;
+
+pub(crate) struct ConfigFile {
+    pub host: HostSettings,
+    pub pipelines: Vec<(PipelineSettings, PipelineConfig)>,
+}
+
+/// What is wrong, and where.
+type Fault = (Range<usize>, String);
+
+/// `adjust` changes each pipeline before it is checked.
+pub(crate) fn read(path: &Path, adjust: impl Fn(&mut PipelineSettings)) -> Result<ConfigFile> {
+    let bytes = std::fs::read(path)
+        .map_err(|error| Error::Config(format!("{} can't be read: {error}", path.display())))?;
+    let text = match encoding_rs::Encoding::for_bom(&bytes) {
+        Some((encoding, _)) => encoding.decode(&bytes).0,
+        None => text_of(&bytes),
+    };
+    interpret(&text, adjust).map_err(|(span, what)| {
+        let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
+        Error::Config(printable(&format!("{}, line {line}: {what}", path.display())))
+    })
+}
+
+fn interpret(text: &str, adjust: impl Fn(&mut PipelineSettings)) -> Result<ConfigFile, Fault> {
+    let root = DeTable::parse(text).map_err(|error| {
+        (error.span().unwrap_or_default(), format!("it is not TOML: {}", error.message()))
+    })?;
+    let (mut host, mut all, mut configs, mut spans) =
+        (HostSettings::default(), Vec::new(), Vec::new(), Vec::new());
+    for (key, value) in root.get_ref() {
+        if let Some(what) = unknown(key.get_ref(), ["host", "pipelines"]) {
+            return Err((
+                key.span(),
+                format!("{what}, since settings belong under `[host]` or `[pipelines.NAME]`"),
+            ));
+        } else if key.get_ref() == "host" {
+            host = fill(value, &[])?.0;
+            continue;
+        }
+        for (name, value) in table(value)? {
+            let mut settings = pipeline(value)?;
+            if settings.from.is_none() {
+                return Err((name.span(), format!("pipeline `{}` has no `from`", name.get_ref())));
+            }
+            adjust(&mut settings);
+            configs.push(
+                settings
+                    .config(name.get_ref())
+                    .map_err(|error| locate(&error, value, name.span()))?,
+            );
+            all.push(settings);
+            spans.push(name.span());
+        }
+    }
+    if configs.is_empty() {
+        return Err((0..0, "there is no pipeline; add `[pipelines.NAME]` with a `from`".into()));
+    } else if let Some((position, what)) = find_clash(&configs) {
+        return Err((spans[position].clone(), what));
+    }
+    Ok(ConfigFile { host, pipelines: all.into_iter().zip(configs).collect() })
+}
+
+fn pipeline(value: &Spanned<DeValue<'_>>) -> Result<PipelineSettings, Fault> {
+    let (mut settings, _) = fill::<PipelineSettings>(value, &["plugins", "outputs"])?;
+    settings.plugins = plugins(value)?;
+    for value in table(value)?.get("outputs").into_iter().flat_map(items) {
+        let Some(keys) = value.get_ref().as_table() else {
+            return Err((
+                value.span(),
+                "each output is a table, as under `[[pipelines.NAME.outputs]]`".into(),
+            ));
+        };
+        let (own, shared) = (Keys::<OutputSettings>::new(), Keys::<PipelineSettings>::new());
+        let is_misplaced =
+            |key: &str| own.check_key(key, &[]).is_err() && shared.check_key(key, &[]).is_ok();
+        if let Some(key) = keys.keys().find(|key| is_misplaced(key.get_ref())) {
+            return Err((
+                key.span(),
+                format!("`{}` is a key of the pipeline; move it above the outputs", key.get_ref()),
+            ));
+        }
+        let (mut output, turned_off) = fill::<OutputSettings>(value, &["plugins"])?;
+        (output.plugins, output.turned_off) = (plugins(value)?, turned_off);
+        // Here, while its own lines are known.
+        output
+            .config(&settings.destinations, &settings.limits)
+            .map_err(|error| locate(&error, value, value.span()))?;
+        settings.destinations.outputs.push(output);
+    }
+    Ok(settings)
+}
+
+/// With the switches that are set to false. The keys in `left_out` are for the caller to read.
+fn fill<S: Args + DeserializeOwned>(
+    value: &Spanned<DeValue<'_>>,
+    left_out: &[&str],
+) -> Result<(S, Vec<String>), Fault> {
+    let mut keys = Keys::<S>::new();
+    for (key, value) in table(value)? {
+        let (name, here) = (key.get_ref().as_ref(), |what| (key.span(), what));
+        keys.check_key(name, left_out).map_err(here)?;
+        // Read as no restriction, an empty list would allow everything.
+        if items(value).is_empty()
+            && ["allow_buckets", "include", "routes", "outputs"].contains(&name)
+        {
+            return Err(here(format!("`{name}` is empty; name something, or remove it")));
+        }
+        for item in items(value).iter().filter(|_| !left_out.contains(&name)) {
+            keys.set(name, json(item)?).map_err(here)?;
+        }
+    }
+    Ok((keys.settings().map_err(|what| (value.span(), what))?, keys.turned_off))
+}
+
+/// At the first key that the error names, or else at `fallback`.
+fn locate(error: &Error, table: &Spanned<DeValue<'_>>, fallback: Range<usize>) -> Fault {
+    let what = with_keys(error.to_string());
+    let keys = table.get_ref().as_table().into_iter().flat_map(DeTable::keys);
+    let named =
+        keys.filter_map(|key| Some((what.find(&format!("`{}`", key.get_ref()))?, key.span())));
+    (named.min_by_key(|(position, _)| *position).map_or(fallback, |(_, span)| span), what)
+}
+
+/// Spells each flag that an error names as the file does.
+fn with_keys(what: String) -> String {
+    let mut what =
+        what.replace("`--plugin-config`", "`config`").replace("`--plugin-sha256`", "`sha256`");
+    for flag in [command::<PipelineSettings>(), command::<HostSettings>()]
+        .iter()
+        .flat_map(Command::get_arguments)
+    {
+        let key = flag.get_id().as_str();
+        what = what.replace(&format!("`--{}`", key.replace('_', "-")), &format!("`{key}`"));
+    }
+    what
+}
+
+fn table<'a, 'b>(value: &'a Spanned<DeValue<'b>>) -> Result<&'a DeTable<'b>, Fault> {
+    value
+        .get_ref()
+        .as_table()
+        .ok_or_else(|| (value.span(), "a table is needed here, as under `[pipelines.NAME]`".into()))
+}
+
+fn items<'a, 'b>(value: &'a Spanned<DeValue<'b>>) -> &'a [Spanned<DeValue<'b>>] {
+    value.get_ref().as_array().map_or(std::slice::from_ref(value), |array| &array[..])
+}
+
+fn plugins(owner: &Spanned<DeValue<'_>>) -> Result<Vec<PluginEntry>, Fault> {
+    table(owner)?.get("plugins").into_iter().flat_map(items).map(plugin).collect()
+}
+
+/// A path, or a table.
+fn plugin(value: &Spanned<DeValue<'_>>) -> Result<PluginEntry, Fault> {
+    let text = |value| {
+        json(value).map(|value| match value {
+            Value::String(text) => text,
+            other => other.to_string(),
+        })
+    };
+    let Some(table) = value.get_ref().as_table() else {
+        return Ok(PluginEntry { source: text(value)?, ..PluginEntry::default() });
+    };
+    if let Some(fault) = table.keys().find_map(|key| {
+        Some((key.span(), unknown(key.get_ref(), ["path", "url", "config", "sha256"])?))
+    }) {
+        return Err(fault);
+    }
+    let Some(source) = table.get("path").xor(table.get("url")) else {
+        return Err((value.span(), "a plugin needs either `path` or `url`".into()));
+    };
+    let [config, sha256] = ["config", "sha256"].map(|key| table.get(key).map(text).transpose());
+    Ok(PluginEntry { source: text(source)?, config: config?, sha256: sha256? })
+}
+
+fn json(value: &Spanned<DeValue<'_>>) -> Result<Value, Fault> {
+    let converted = match value.get_ref() {
+        DeValue::String(text) => Some(text.as_ref().into()),
+        DeValue::Integer(number) => {
+            i64::from_str_radix(number.as_str(), number.radix()).ok().map(Value::from)
+        }
+        DeValue::Float(number) => {
+            number.as_str().parse().ok().and_then(serde_json::Number::from_f64).map(Value::Number)
+        }
+        DeValue::Boolean(is_on) => Some((*is_on).into()),
+        DeValue::Datetime(time) => Some(time.to_string().into()),
+        DeValue::Array(items) => Some(items.iter().map(json).collect::<Result<_, _>>()?),
+        DeValue::Table(members) => Some(
+            members
+                .iter()
+                .map(|(key, value)| Ok((key.get_ref().to_string(), json(value)?)))
+                .collect::<Result<_, _>>()?,
+        ),
+    };
+    converted.ok_or_else(|| (value.span(), "the number is out of range".into()))
+}

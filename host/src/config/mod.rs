@@ -1,0 +1,27 @@
+//! The one model of settings. Flags fill it through clap, and a file's keys and a program's calls
+//! through serde, so all three have the same names, defaults and errors.
+
+mod aws;
+mod checks;
+mod delivery;
+pub(crate) mod file;
+mod host;
+pub(crate) mod iam;
+mod keys;
+mod outputs;
+mod pipeline;
+mod plugins;
+mod queue;
+mod reading;
+mod settings;
+pub(crate) mod values;
+
+pub(crate) use aws::AwsSettings;
+pub(crate) use host::HostSettings;
+pub(crate) use keys::{Keys, command};
+pub(crate) use outputs::{DestinationSettings, OutputSettings};
+pub(crate) use pipeline::{OutputConfig, PipelineConfig};
+pub(crate) use plugins::{LimitSettings, PluginEntry, PluginFlags};
+pub(crate) use queue::QueueSettings;
+pub(crate) use reading::{DecodeSettings, KeySettings};
+pub(crate) use settings::PipelineSettings;

@@ -1,0 +1,109 @@
+//! A pipeline as it runs: its settings with every default filled in, and every secret read.
+
+use std::time::Duration;
+
+use globset::GlobSet;
+
+use crate::aws::{Identity, ObjectAccess};
+use crate::checkpoint::Purpose;
+use crate::plugin::PluginConfig;
+use crate::pool::Quota;
+use crate::sink::{Destination, SendOptions, SinkOptions};
+use crate::source::queue::QueueOptions;
+use crate::source::{Address, Reading};
+
+#[derive(Clone)]
+pub(crate) struct PipelineConfig {
+    pub name: String,
+    pub from: Address,
+    /// There is at least one.
+    pub outputs: Vec<OutputConfig>,
+    pub plugins: Vec<PluginConfig>,
+    pub queue: QueueOptions,
+    /// Whether message bodies are the records.
+    pub bodies: bool,
+    pub reading: Reading,
+    pub dead_letter: Option<LetterConfig>,
+    /// A folder, or a place in S3.
+    pub checkpoint: Option<Destination>,
+    /// Set if the source is listed again and again.
+    pub follow_interval: Option<Duration>,
+    pub is_dry_run: bool,
+    pub access: ObjectAccess,
+    pub identity: Identity,
+    pub quota: Quota,
+}
+
+#[derive(Clone)]
+pub(crate) struct OutputConfig {
+    pub name: String,
+    /// Whether the user chose the name.
+    pub is_named: bool,
+    /// Its place and its routes. What is done for one output is done for any with the same.
+    pub identity: String,
+    pub to: Destination,
+    pub routes: Option<GlobSet>,
+    pub plugins: Vec<PluginConfig>,
+    pub send: SendOptions,
+    pub sink: SinkOptions,
+}
+
+#[derive(Clone)]
+pub(crate) struct LetterConfig {
+    pub to: Destination,
+    pub origins_only: bool,
+    pub send: SendOptions,
+    pub sink: SinkOptions,
+}
+
+impl PipelineConfig {
+    /// Of the outputs and the dead letters.
+    pub fn destinations(&self) -> impl Iterator<Item = &Destination> {
+        self.outputs
+            .iter()
+            .map(|output| &output.to)
+            .chain(self.dead_letter.as_ref().map(|letters| &letters.to))
+    }
+
+    /// The pipeline's own, and those of its outputs.
+    pub fn all_plugins(&self) -> impl Iterator<Item = &PluginConfig> {
+        self.plugins.iter().chain(self.outputs.iter().flat_map(|output| &output.plugins))
+    }
+
+    pub fn purpose(&self) -> Purpose {
+        let outputs = self.outputs.iter().map(|output| output.identity.clone()).collect();
+        Purpose { source: self.from.identity().unwrap_or_default(), outputs }
+    }
+
+    /// Whether its source offers again what was not delivered.
+    pub fn redelivers(&self) -> bool {
+        self.from.is_queue()
+            || self.follow_interval.is_some()
+            || matches!(self.from, Address::Custom(_))
+    }
+
+    /// Whether only a stop or a failure ends it.
+    pub fn is_endless(&self) -> bool {
+        let drain = &self.queue.drain;
+        self.follow_interval.is_some()
+            || self.from.is_queue() && !drain.until_drained && drain.max_messages.is_none()
+    }
+
+    /// Whether `penstock replay` has made it of a pipeline.
+    pub fn replays_own_letters(&self) -> bool {
+        self.reading.replay.as_ref().is_some_and(|replay| replay.pipeline.is_some())
+    }
+
+    #[cfg(feature = "sql")]
+    pub fn tables(&self, name: &crate::aws::TableName) -> crate::table::Tables {
+        use crate::table::{Subject, TableOptions, Tables};
+        let subject = Some(Subject::Glue(name.clone()));
+        let options = TableOptions {
+            subject,
+            decode: self.reading.decode.clone(),
+            ..TableOptions::default()
+        };
+        // Nothing is asked twice.
+        Tables::new(options, 0, Tables::CACHE_EXPIRY)
+    }
+}

@@ -1,0 +1,184 @@
+//! One pipeline's settings, as its user gave them.
+
+use std::time::Duration;
+
+use clap::Args;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+
+use super::aws::AwsSettings;
+use super::checks::check;
+use super::outputs::DestinationSettings;
+use super::pipeline::PipelineConfig;
+use super::plugins::{LimitSettings, PluginEntry};
+use super::queue::QueueSettings;
+use super::reading::{DecodeSettings, KeySettings};
+use super::values::{Count, Size, Time, needs, parsed};
+use crate::error::{Error, Result};
+use crate::pool::Quota;
+use crate::sink::Destination;
+use crate::source::{Address, Replay};
+
+#[derive(Args, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct PipelineSettings {
+    /// `sqs://NAME`, `sqs://PREFIX*`, a queue URL, `s3://bucket/prefix`, `glue://db/table`, a file, a
+    /// folder, or `-` for standard input
+    #[arg(long, value_name = "SOURCE")]
+    #[serde(deserialize_with = "parsed")]
+    pub from: Option<Address>,
+    /// Print what would be delivered. Write and delete nothing, and hand messages back
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub destinations: DestinationSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub resume: ResumeSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub queue: QueueSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub keys: KeySettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub decode: DecodeSettings,
+    #[arg(skip)]
+    #[serde(skip)]
+    pub plugins: Vec<PluginEntry>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub limits: LimitSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub aws: AwsSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub quota: QuotaSettings,
+}
+
+#[derive(Args, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[command(next_help_heading = "Prefix, folder or table")]
+pub(crate) struct ResumeSettings {
+    /// Remember what is done in this folder or `s3://bucket/prefix/`, and go on from there next time
+    #[arg(long, value_name = "DIR_OR_S3_URL")]
+    pub checkpoint: Option<String>,
+    /// List the prefix or folder again and again, and deliver what is new
+    #[arg(long)]
+    follow: bool,
+    /// The pause between two listings [default: 30s]
+    #[arg(long, value_name = "TIME")]
+    follow_interval: Option<Time>,
+}
+
+#[derive(Args, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[command(next_help_heading = "Beside other pipelines")]
+pub(crate) struct QuotaSettings {
+    /// Its share of slots, memory and cores while others want them too [default: 1]
+    #[arg(long, value_name = "N")]
+    weight: Option<Count<1, 65_535>>,
+    /// The most of --concurrency that it may use
+    #[arg(long, value_name = "N")]
+    max_slots: Option<Count<0, { u64::MAX }>>,
+    /// The most of --memory that it may use
+    #[arg(long, value_name = "SIZE")]
+    max_memory: Option<Size>,
+}
+
+fn checkpoint(text: &str) -> Result<Destination> {
+    let cure = match text.parse() {
+        Ok(place @ (Destination::Folder(_) | Destination::S3(_))) => return Ok(place),
+        Err(cure) if !text.is_empty() && !text.contains("://") => cure,
+        _ => "give a folder or `s3://bucket/prefix/`".into(),
+    };
+    Err(Error::Config(format!("`--checkpoint` names no place for one; {cure}")))
+}
+
+impl PipelineSettings {
+    /// Checks them, with no network.
+    pub fn config(&self, name: &str) -> Result<PipelineConfig> {
+        let from = self.from.clone().ok_or_else(|| {
+            Error::Config("there is no source; give `--from`, or `--config`".into())
+        })?;
+        let (ResumeSettings { checkpoint: place, follow, follow_interval }, quota) =
+            (&self.resume, &self.quota);
+        needs(("follow-interval", follow_interval.is_some()), ("follow", *follow))?;
+        if *follow && !matches!(from, Address::Prefix(_) | Address::Path(_)) {
+            return Err(Error::Config("`--follow` needs a prefix or a folder as `--from`".into()));
+        }
+        let queue = self.queue.options(self.dry_run);
+        let interval = follow_interval
+            .map_or(Duration::from_secs(30), |time| time.0.max(Duration::from_millis(100)));
+        let config = PipelineConfig {
+            name: name.into(),
+            from,
+            outputs: self.destinations.outputs(&self.limits)?,
+            plugins: self.limits.configs(&self.plugins)?,
+            queue,
+            bodies: self.queue.bodies,
+            reading: self.keys.reading(&self.decode)?,
+            dead_letter: self.destinations.dead_letters()?,
+            checkpoint: place.as_deref().map(checkpoint).transpose()?,
+            follow_interval: (*follow && !queue.drain.until_drained).then_some(interval),
+            is_dry_run: self.dry_run,
+            access: self.aws.access()?,
+            identity: self.aws.identity()?,
+            quota: Quota {
+                weight: quota.weight.map_or(1, |count| count.0 as u16),
+                max_slots: quota.max_slots.map(|count| count.0 as usize),
+                max_bytes: quota.max_memory.map(|size| size.0),
+            },
+        };
+        check(&config).map(|()| config)
+    }
+
+    /// The pipeline with its own dead letters as its source. What is rejected again stays there.
+    pub fn replay_config(&self, name: &str) -> Result<PipelineConfig> {
+        let mut config = self.config(name)?;
+        let wrong = |what: &str| Error::Config(format!("pipeline `{name}` {what}"));
+        let letters = config
+            .dead_letter
+            .take()
+            .ok_or_else(|| wrong("has no `dead_letter`, so there is nothing to replay"))?;
+        // Listings pass over names that start with `_`.
+        let below = format!("_replayed/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
+        (config.from, config.checkpoint) = match letters.to {
+            Destination::Folder(path) => {
+                (Address::Path(path.clone()), Some(Destination::Folder(path.join(below))))
+            }
+            Destination::S3(path) => {
+                let folder = path.as_folder();
+                (
+                    Address::Prefix(folder.clone()),
+                    Some(Destination::S3(folder.with_key(folder.key.clone() + &below))),
+                )
+            }
+            Destination::Queue(queue) => (Address::Queue(queue), None),
+            _ => {
+                return Err(wrong(
+                    "sends its dead letters where they can't be read back; save them, and use `run --format dead-letter`",
+                ));
+            }
+        };
+        let mut queue = self.queue.clone();
+        (queue.until_drained, queue.max_messages) = (true, None);
+        (config.queue, config.follow_interval) = (queue.options(self.dry_run), None);
+        config.reading.replay = Some(Replay { pipeline: Some(name.into()) });
+        Ok(config)
+    }
+
+    /// Whether the two differ in nothing but their plugins, which can be swapped while it runs.
+    pub fn differ_only_in_plugins(&self, other: &Self) -> bool {
+        let bare = |settings: &Self| {
+            let mut bare =
+                Self { plugins: Vec::new(), limits: LimitSettings::default(), ..settings.clone() };
+            bare.destinations.outputs.iter_mut().for_each(|output| output.plugins.clear());
+            bare
+        };
+        bare(self) == bare(other)
+    }
+}

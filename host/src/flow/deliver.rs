@@ -1,0 +1,231 @@
+//! Takes one job from its source to the outputs, and says what a failure on the way means.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+
+use super::fan_out::FanOut;
+use super::fetch::{Fetcher, is_lasting};
+use super::outputs::Outputs;
+use super::pump::{Failure, Steps, pump};
+use crate::aws::ObjectAccess;
+use crate::deadletter::Kind;
+use crate::error::printable;
+use crate::format::Numbering;
+use crate::ledger::{Done, Spans, Tracker, Turn, Unit};
+use crate::objects::{Location, ObjectStore, ReadError, Revision};
+use crate::record::{Origin, Rejected};
+use crate::sink::ReadAs;
+use crate::source::{Consumer, Content, Job, ObjectJob, Sent};
+
+/// How often an object that keeps being overwritten is read anew.
+const MAX_RESTARTS: usize = 3;
+
+pub(crate) struct Flow {
+    outputs: Arc<Outputs>,
+    tracker: Tracker,
+    fetcher: Fetcher,
+    access: ObjectAccess,
+    is_replay: bool,
+}
+
+/// A job without its content.
+struct Envelope {
+    origin: Origin,
+    default_key: Option<Vec<u8>>,
+    turn: Option<Turn>,
+    output: Option<String>,
+}
+
+#[async_trait]
+impl Consumer for Flow {
+    async fn deliver(&self, Job { content, origin, default_key, turn, output }: Job) -> Sent {
+        if let Some(letters) = &self.outputs.dead_letters {
+            letters.is_flushed.store(false, Ordering::Relaxed);
+        }
+        if self.outputs.ask(output.as_deref(), &Spans::default()).is_none() {
+            let (source, name) =
+                (printable(&origin.source), printable(&output.unwrap_or_default()));
+            tracing::warn!(
+                "{source}: its dead letter is for the output `{name}`, and stays; give an output that `name`"
+            );
+            return Sent::failed();
+        }
+        let job = Envelope { origin, default_key, turn, output };
+        let (unit, asked, read_as, feed, ends_the_run) = match content {
+            Content::Object(object) => return self.object(object, job).await,
+            Content::Rejected { unit, reason, body } => {
+                let (fan_out, done) = self.open(unit, &Spans::all(), None, &job);
+                let Some(mut fan_out) = fan_out else { return Sent { has_failed: false, done } };
+                fan_out
+                    .dead_letter_the_rest(
+                        Kind::Message,
+                        ("classify", &reason),
+                        &job.origin,
+                        Some(&body),
+                    )
+                    .await;
+                return Sent { has_failed: fan_out.finish(&job.origin.source), done };
+            }
+            Content::Records { unit, decoded, asked, read_as } => (
+                unit,
+                asked,
+                read_as,
+                stream::iter([Ok((decoded, job.origin.clone()))]).boxed(),
+                false,
+            ),
+            Content::Feed { unit, feed } => (unit, Spans::all(), None, feed, true),
+        };
+        let (fan_out, done) = self.open(unit, &asked, read_as, &job);
+        let Some(mut fan_out) = fan_out else {
+            self.outputs.context.stats.objects_repeated.add(usize::from(ends_the_run));
+            return Sent { has_failed: false, done };
+        };
+        let result = pump(Steps::Feed(feed), &mut fan_out, &job.default_key).await;
+        if let Some(failure) = result.as_ref().err().filter(|_| ends_the_run) {
+            self.outputs.context.halt.fail(failure);
+        }
+        Sent { has_failed: self.conclude(fan_out, result, &job.origin).await, done }
+    }
+
+    fn flush(&self) {
+        self.outputs.flush();
+    }
+}
+
+impl Flow {
+    pub fn new(
+        store: ObjectStore,
+        outputs: Arc<Outputs>,
+        tracker: Tracker,
+        access: ObjectAccess,
+        is_replay: bool,
+    ) -> Self {
+        Self { outputs, tracker, fetcher: Fetcher::new(store), access, is_replay }
+    }
+
+    /// There is no fan-out if all that is asked for is done or on its way.
+    fn open(
+        &self,
+        unit: Unit,
+        asked: &Spans,
+        read_as: Option<Arc<ReadAs>>,
+        job: &Envelope,
+    ) -> (Option<FanOut>, Done) {
+        let asked =
+            self.outputs.ask(job.output.as_deref(), asked).expect("its output was looked for");
+        let (unit, done) = self.tracker.open(unit, asked, job.turn.clone());
+        if unit.as_ref().is_some_and(|unit| unit.is_renumbered) {
+            tracing::warn!(
+                "{} is sent again from its start, since the settings for reading it have changed",
+                printable(&job.origin.source)
+            );
+        }
+        (unit.map(|unit| FanOut::new(self.outputs.clone(), unit, read_as, self.is_replay)), done)
+    }
+
+    async fn object(&self, mut object: ObjectJob, mut job: Envelope) -> Sent {
+        let stats = &self.outputs.context.stats;
+        if matches!(&object.object.location, Location::S3(path) if !self.access.allows(&path.bucket))
+        {
+            let source = printable(&job.origin.source);
+            tracing::warn!("{source} is not read, since its bucket is not among `--allow-buckets`");
+            stats.objects_failed.add(1);
+            return Sent::failed();
+        }
+        let mut restarts = 0;
+        loop {
+            let reader = self.fetcher.open(&mut object, &mut job.origin).await;
+            // For an object that can't be fetched, what its source said is all that is known.
+            let announced = || Revision {
+                etag: job.origin.etag.clone(),
+                version: job.origin.version.clone(),
+                modified: None,
+            };
+            let revision = reader.as_ref().map_or_else(|_| announced(), |reader| reader.revision());
+            let read_as = ReadAs {
+                format: object.format.clone(),
+                numbering: Numbering::of(&object.decode),
+                modified: revision.modified,
+            };
+            // Whatever their name, bytes that a program has handed over can't be read again.
+            let is_in_memory = matches!(object.object.location, Location::Memory(..));
+            let read_as = (!is_in_memory).then(|| Arc::new(read_as));
+            let (fan_out, done) =
+                self.open(object.unit(&revision), &object.asked_of(&revision), read_as, &job);
+            let Some(mut fan_out) = fan_out else {
+                stats.objects_repeated.add(1);
+                return Sent { has_failed: false, done };
+            };
+            job.origin.etag = revision.etag;
+            if !is_in_memory {
+                job.origin.version = revision.version;
+            }
+            let result = match reader {
+                Ok(mut reader) => {
+                    pump(
+                        Steps::Object(&mut reader, &mut job.origin),
+                        &mut fan_out,
+                        &job.default_key,
+                    )
+                    .await
+                }
+                Err(error) => Err(error.into()),
+            };
+            match &result {
+                Err(Failure::Read(ReadError::Overwritten)) if restarts < MAX_RESTARTS => {
+                    let source = printable(&job.origin.source);
+                    tracing::warn!(
+                        "{source} was overwritten while it was read; reading it as it now stands"
+                    );
+                    restarts += 1;
+                    continue;
+                }
+                Err(Failure::Read(ReadError::Refused(failed_call))) => {
+                    self.fetcher.judge(&job.origin.source, failed_call)
+                }
+                _ => {}
+            }
+            (if result.is_ok() { &stats.objects_read } else { &stats.objects_failed }).add(1);
+            return Sent { has_failed: self.conclude(fan_out, result, &job.origin).await, done };
+        }
+    }
+
+    /// Returns whether it is clear already that the unit won't be done.
+    async fn conclude(
+        &self,
+        mut fan_out: FanOut,
+        result: Result<(), Failure>,
+        origin: &Origin,
+    ) -> bool {
+        match result {
+            Ok(()) => fan_out.reach_end(&origin.source),
+            Err(_) if self.outputs.context.halt.is_stopped() => fan_out.break_off(),
+            Err(failure) => {
+                let reason = failure.to_string();
+                let stage = match &failure {
+                    Failure::Read(ReadError::Refused(failed_call)) => {
+                        tracing::warn!("{failed_call}");
+                        is_lasting(failed_call).then_some("fetch")
+                    }
+                    _ => {
+                        tracing::warn!("{}: {}", printable(&origin.source), printable(&reason));
+                        matches!(failure, Failure::Read(ReadError::Undecodable(_)))
+                            .then_some(Rejected::DECODE)
+                    }
+                };
+                match stage {
+                    Some(stage) => {
+                        fan_out
+                            .dead_letter_the_rest(Kind::Object, (stage, &reason), origin, None)
+                            .await
+                    }
+                    None => fan_out.break_off(),
+                }
+            }
+        }
+        fan_out.finish(&origin.source)
+    }
+}

@@ -1,0 +1,63 @@
+//! The open outputs of a run, and its dead letters.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use globset::GlobSet;
+
+use crate::aws::AwsContext;
+use crate::deadletter::DeadLetters;
+use crate::ledger::Spans;
+use crate::plugin::Chain;
+use crate::setup_check::SetupCheck;
+use crate::sink::Sender;
+use crate::stats::OutputStats;
+
+/// What an output keeps from one run to the next.
+#[derive(Default)]
+pub(crate) struct OutputState {
+    /// Its own plugins, which follow the pipeline's.
+    pub chain: Chain,
+    /// Whether any record has passed the plugins.
+    pub transforms: SetupCheck,
+    /// Whether the destination has taken any.
+    pub writes: Arc<SetupCheck>,
+}
+
+pub(crate) struct Output {
+    pub name: String,
+    /// What a record's route must match. By default any will do.
+    pub routes: Option<GlobSet>,
+    pub state: Arc<OutputState>,
+    pub sender: Sender,
+    pub stats: Arc<OutputStats>,
+}
+
+pub(crate) struct Outputs {
+    pub context: Arc<AwsContext>,
+    /// The pipeline's own plugins.
+    pub chain: Arc<Chain>,
+    pub all: Vec<Output>,
+    /// Whether letters name their output. One that stands alone needs no name.
+    pub are_named: bool,
+    pub dead_letters: Option<Arc<DeadLetters>>,
+}
+
+impl Outputs {
+    /// `spans` of the output with this name, or of all, and nothing of the others. `None` if there
+    /// is no such output.
+    pub(super) fn ask(&self, name: Option<&str>, spans: &Spans) -> Option<Vec<Spans>> {
+        let is_meant =
+            |output: &Output| !self.are_named || name.is_none_or(|name| name == output.name);
+        let of = |output| if is_meant(output) { spans.clone() } else { Spans::default() };
+        self.all.iter().any(is_meant).then(|| self.all.iter().map(of).collect())
+    }
+
+    pub(super) fn flush(&self) {
+        self.all.iter().for_each(|output| output.sender.flush());
+        if let Some(letters) = &self.dead_letters {
+            letters.is_flushed.store(true, Ordering::Relaxed);
+            letters.sender.flush();
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! All that happens to a batch between its decoder and its senders. It needs no order, so batches
+//! pass it side by side.
+
+use std::sync::Arc;
+
+use super::outputs::{Output, Outputs};
+use crate::format::Decoded;
+use crate::ledger::Spans;
+use crate::plugin::Transformed;
+use crate::policy::HookError;
+use crate::record::{Batch, Origin, Rejected};
+
+/// What has become of one step's records.
+pub(super) struct Prepared {
+    pub origin: Origin,
+    /// The index after the last of them.
+    pub end: u64,
+    /// By the decoder or the pipeline's plugins, in order.
+    pub rejects: Vec<Rejected>,
+    /// Whether any record has come through the pipeline's plugins without a reject.
+    pub has_passed: bool,
+    pub unrouted: usize,
+    /// For each output, with the rejects of its own plugins and its destination.
+    pub shares: Vec<Transformed>,
+    /// The outputs whose own plugins have failed. The others go on.
+    pub failures: Vec<(usize, HookError)>,
+}
+
+fn takes(output: &Output, batch: &Batch, position: usize) -> bool {
+    output.routes.as_ref().is_none_or(|routes| {
+        routes.is_match(&*String::from_utf8_lossy(batch.routes.get(position).unwrap_or_default()))
+    })
+}
+
+/// `wanted` has the records that each output lacks. `default_key` is for those that no plugin
+/// gives one.
+pub(super) async fn prepare(
+    outputs: &Outputs,
+    wanted: &[Spans],
+    Decoded { mut batch, mut rejects, next_index, .. }: Decoded,
+    origin: Origin,
+    default_key: Option<&[u8]>,
+) -> Result<Prepared, HookError> {
+    if !wanted.iter().any(Spans::is_all) {
+        let is_wanted = |index| wanted.iter().any(|spans| spans.contains(index));
+        batch.retain(is_wanted);
+        rejects.retain(|reject| is_wanted(reject.index));
+    }
+    let stats = &outputs.context.stats;
+    stats.records_read.add(batch.len() + rejects.len());
+    let Transformed { mut batch, rejects: more, dropped, mut original } =
+        outputs.chain.transform(&origin, batch).await?;
+    stats.records_dropped.add(dropped);
+    rejects.extend(more);
+    rejects.sort_by_key(|reject| reject.index);
+    let has_passed = dropped + batch.len() > 0;
+    let mut unrouted = 0;
+    if outputs.all.iter().all(|output| output.routes.is_some()) {
+        unrouted = (0..batch.len())
+            .filter(|&at| !outputs.all.iter().any(|output| takes(output, &batch, at)))
+            .count();
+    }
+    let (mut shares, mut failures) = (Vec::new(), Vec::new());
+    for (number, (output, wanted)) in outputs.all.iter().zip(wanted).enumerate() {
+        let is_last = number + 1 == outputs.all.len();
+        let own = match wanted.is_all() && output.routes.is_none() {
+            true if is_last => std::mem::take(&mut batch),
+            true => batch.clone(),
+            false => {
+                batch.filtered(|at| wanted.contains(batch.indexes[at]) && takes(output, &batch, at))
+            }
+        };
+        let original = if is_last { original.take() } else { original.clone() };
+        let share = share(outputs, output, own, original, &origin, default_key).await;
+        shares.push(share.map_err(|error| failures.push((number, error))).unwrap_or_default());
+    }
+    if failures.len() == shares.len() {
+        return Err(failures.swap_remove(0).1);
+    }
+    Ok(Prepared { origin, end: next_index, rejects, has_passed, unrouted, shares, failures })
+}
+
+/// Passes one output's records through its own plugins, and lets its sink screen them.
+async fn share(
+    outputs: &Outputs,
+    output: &Output,
+    batch: Batch,
+    original: Option<Arc<Batch>>,
+    origin: &Origin,
+    default_key: Option<&[u8]>,
+) -> Result<Transformed, HookError> {
+    let mut share = output.state.chain.transform(origin, batch).await?;
+    if let Some(original) = original {
+        // Its plugins have seen only what the pipeline's made of the records.
+        for reject in &mut share.rejects {
+            reject.original = original.only_record(reject.index).map(Vec::from);
+        }
+        share.original = Some(original);
+    }
+    if let Some(key) = default_key {
+        share.batch.keys.fill(share.batch.len(), key);
+    }
+    if output.sender.sink().profile().screens && !share.batch.is_empty() {
+        let (sink, source) = (output.sender.sink().clone(), origin.source.clone());
+        let screen = move || {
+            let faults = sink.screen(&mut share.batch, &source).into_iter();
+            let faults =
+                faults.map(|(at, reason)| (share.batch.indexes[at], "sink".into(), reason));
+            share.reject(faults.collect::<Vec<_>>());
+            share
+        };
+        share = outputs.context.share.cpu.run(screen).await;
+    }
+    share.rejects.sort_by_key(|reject| reject.index);
+    Ok(share)
+}

@@ -1,0 +1,31 @@
+//! What reading needs, and how it can fail.
+
+use std::sync::Arc;
+
+use crate::aws::{Aws, AwsContext, FailedCall};
+use crate::format::DecodeError;
+use crate::pool::Claims;
+
+#[derive(Clone)]
+pub(crate) struct ObjectStore {
+    pub aws: Arc<Aws>,
+    pub context: Arc<AwsContext>,
+    pub reads: Arc<Claims>,
+}
+
+impl ObjectStore {
+    pub fn new(aws: Arc<Aws>, context: Arc<AwsContext>) -> Self {
+        Self { aws, reads: context.share.reads(), context }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum ReadError {
+    #[error(transparent)]
+    Refused(#[from] FailedCall),
+    /// What has been read belongs to an object that no longer exists.
+    #[error("it was overwritten while it was read")]
+    Overwritten,
+    #[error(transparent)]
+    Undecodable(#[from] DecodeError),
+}

@@ -1,0 +1,205 @@
+//! Opens what a pipeline's settings name: its source, its outputs and its dead letters.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use crate::aws::AwsContext;
+use crate::config::{OutputConfig, PipelineConfig};
+use crate::deadletter::DeadLetters;
+use crate::error::{Error, Result, printable};
+use crate::flow::{Output, OutputState, Outputs};
+use crate::objects::ObjectStore;
+use crate::plugin::Chain;
+use crate::sink::{
+    Destination, OnFailure, Role, RunId, SendOptions, Sender, Sink, SinkOptions, Writer,
+};
+use crate::source::queue::{QueueSource, QueuesSource};
+use crate::source::{Address, Lister, ListingSource, OwnFiles, Source};
+use crate::sync::{joined, spawn};
+
+pub(super) fn own_files(config: &PipelineConfig) -> OwnFiles {
+    OwnFiles {
+        run: RunId::random(),
+        destinations: config.destinations().cloned().collect(),
+        checkpoint: config.checkpoint.clone(),
+    }
+}
+
+pub(super) async fn source(
+    config: &PipelineConfig,
+    store: &ObjectStore,
+    own_files: &OwnFiles,
+) -> Result<Box<dyn Source>> {
+    let share = &store.context.share;
+    let width = |wide| if config.queue.drain.parallelism == 1 { 1 } else { wide };
+    Ok(match &config.from {
+        Address::Queue(queue) => {
+            let needs_redrive =
+                config.dead_letter.is_none() && !config.is_dry_run && !config.replays_own_letters();
+            Box::new(QueueSource::open(store, queue, config.queue, needs_redrive).await?)
+        }
+        Address::Queues(prefix) => {
+            let dead_letters = config.dead_letter.as_ref().and_then(|letters| match &letters.to {
+                Destination::Queue(queue) => Some(queue.clone()),
+                _ => None,
+            });
+            Box::new(QueuesSource { prefix: prefix.clone(), dead_letters, options: config.queue })
+        }
+        #[cfg(feature = "sql")]
+        Address::Table(name) => Box::new(crate::source::TableSource {
+            objects: config.tables(name).objects(store).await?,
+            width: width(share.intake_slots().min(crate::table::MAX_READS)),
+        }),
+        Address::Custom(inbox) => inbox.source(width(share.intake_slots()))?,
+        from @ (Address::Prefix(_) | Address::Path(_) | Address::Stdin) => {
+            let wide = if matches!(from, Address::Prefix(_)) {
+                share.intake_slots()
+            } else {
+                2 * share.cpu.cores()
+            };
+            let lister = Lister {
+                from: from.clone(),
+                store: store.clone(),
+                own_files: own_files.clone(),
+                reading: config.reading.clone(),
+            };
+            Box::new(ListingSource::open(lister, width(wide), config.follow_interval).await?)
+        }
+    })
+}
+
+/// A destination that is down is tried until its delivery deadline, as a write would be.
+async fn sink(
+    store: &ObjectStore,
+    to: &Destination,
+    options: &SinkOptions,
+    send: &SendOptions,
+) -> Result<Arc<dyn Sink>> {
+    let patient = AwsContext {
+        retries_until: Some(Instant::now() + send.deadline),
+        ..store.context.as_ref().clone()
+    };
+    to.open(&store.aws, &Arc::new(patient), options).await
+}
+
+async fn output_sink(
+    config: &PipelineConfig,
+    store: &ObjectStore,
+    output: &OutputConfig,
+) -> Result<Arc<dyn Sink>> {
+    if !config.is_dry_run {
+        return sink(store, &output.to, &output.sink, &output.send).await;
+    }
+    let prefix =
+        if config.outputs.len() > 1 { printable(&output.name) + ": " } else { String::new() };
+    output.to.preview(&store.aws, &store.context, &output.sink, prefix).await
+}
+
+/// A run's outputs, and the tasks that carry what they refuse to the dead letters.
+pub(super) struct Opened {
+    pub outputs: Arc<Outputs>,
+    refusals: Vec<JoinHandle<()>>,
+    shortening: Option<JoinHandle<Option<Error>>>,
+}
+
+pub(super) async fn outputs(
+    config: &PipelineConfig,
+    store: &ObjectStore,
+    (chain, states): (&Arc<Chain>, &[Arc<OutputState>]),
+    run: &RunId,
+    keeps_order: bool,
+) -> Result<Opened> {
+    let context = &store.context;
+    let on_failure = match config.redelivers() {
+        true if config.is_endless() && config.outputs.len() > 1 => OnFailure::KeepTrying,
+        true => OnFailure::Redeliver,
+        false => OnFailure::Fail,
+    };
+    let start = |sink, role, send: SendOptions, on_failure| {
+        let writer = Writer::new(sink, context.clone(), role, send.deadline, on_failure);
+        Sender::start(writer, run.clone(), SendOptions { keeps_order, ..send })
+    };
+    let mut sinks = Vec::new();
+    for output in &config.outputs {
+        sinks.push(output_sink(config, store, output).await?);
+    }
+    let (mut dead_letters, mut shortening) = (None, None);
+    if let Some(letters) = config.dead_letter.as_ref().filter(|_| !config.is_dry_run) {
+        let sink = sink(store, &letters.to, &letters.sink, &letters.send).await?;
+        let on_failure = if config.redelivers() { OnFailure::Redeliver } else { OnFailure::Fail };
+        let (sender, refusals) = start(sink.clone(), Role::DeadLetters, letters.send, on_failure);
+        let (again, _) = start(sink, Role::DeadLetters, letters.send, on_failure);
+        shortening = Some(spawn(async move {
+            DeadLetters::shorten_refused(refusals, &again).await;
+            again.close().await;
+            again.failure()
+        }));
+        let (origins_only, pipeline) = (letters.origins_only, config.name.clone());
+        dead_letters = Some(Arc::new(DeadLetters {
+            sender,
+            origins_only,
+            pipeline,
+            is_flushed: false.into(),
+        }));
+    }
+    let are_named = config.outputs.len() > 1 || config.outputs[0].is_named;
+    let (working, mut all, mut tasks) =
+        (Arc::new(AtomicUsize::new(sinks.len())), Vec::new(), Vec::new());
+    for ((output, state), sink) in config.outputs.iter().zip(states).zip(sinks) {
+        let (name, stats) = (output.name.clone(), context.stats.output(&output.name));
+        let role = Role::Output {
+            stats: stats.clone(),
+            check: state.writes.clone(),
+            working: working.clone(),
+        };
+        // A preview is printed as it comes.
+        let send = if config.is_dry_run {
+            SendOptions { linger: None, ..output.send }
+        } else {
+            output.send
+        };
+        let (sender, refusals) = start(sink, role, send, on_failure);
+        if let Some(letters) = dead_letters.clone() {
+            let name = are_named.then(|| name.clone());
+            tasks.push(spawn(async move { letters.take_refusals(refusals, name).await }));
+        }
+        all.push(Output {
+            name,
+            routes: output.routes.clone(),
+            state: state.clone(),
+            sender,
+            stats,
+        });
+    }
+    // A pipeline's own letters must not go to an output that they were not meant for.
+    let are_named = are_named || config.replays_own_letters();
+    let outputs = Arc::new(Outputs {
+        context: context.clone(),
+        chain: chain.clone(),
+        all,
+        are_named,
+        dead_letters,
+    });
+    Ok(Opened { outputs, refusals: tasks, shortening })
+}
+
+impl Opened {
+    /// Returns once all is written or given up. Fails if an output has.
+    pub async fn close(self) -> Result<()> {
+        let senders = || self.outputs.all.iter().map(|output| &output.sender);
+        futures::future::join_all(senders().map(Sender::close)).await;
+        // In turn, since what a sink refuses becomes a letter.
+        for task in self.refusals {
+            joined(task.await);
+        }
+        if let Some(letters) = &self.outputs.dead_letters {
+            letters.sender.close().await;
+        }
+        let shortening =
+            futures::future::OptionFuture::from(self.shortening).await.and_then(joined);
+        senders().find_map(Sender::failure).or(shortening).map_or(Ok(()), Err)
+    }
+}

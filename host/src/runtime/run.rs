@@ -1,0 +1,119 @@
+//! One run of a pipeline, from opening its source to closing its outputs.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::open;
+use crate::checkpoint::{Checkpoint, Mode};
+use crate::config::PipelineConfig;
+use crate::error::Result;
+use crate::flow::{Flow, OutputState};
+use crate::ledger::Tracker;
+use crate::objects::ObjectStore;
+use crate::plugin::Chain;
+use crate::source::feeds::FeedSource;
+use crate::source::{Ending, Feed, Intake, Source};
+use crate::sync::{joined, spawn};
+
+pub(super) struct Run<'a> {
+    pub config: &'a PipelineConfig,
+    pub store: ObjectStore,
+    pub chain: &'a Arc<Chain>,
+    pub outputs: &'a [Arc<OutputState>],
+    /// For a pipeline without a checkpoint.
+    pub tracker: Tracker,
+}
+
+impl Run<'_> {
+    /// Opens everything, and reads and claims nothing.
+    pub async fn try_out(self) -> Result<()> {
+        let (config, own_files) = (self.config, open::own_files(self.config));
+        open::source(config, &self.store, &own_files).await?;
+        self.checkpoint(Mode::ReadOnly).await?;
+        for output in config.outputs.iter().filter(|_| !config.is_dry_run) {
+            output.to.open(&self.store.aws, &self.store.context, &output.sink).await?;
+        }
+        Ok(())
+    }
+
+    async fn checkpoint(&self, mode: Mode) -> Result<Option<(Checkpoint, Tracker)>> {
+        let (config, Some(place)) = (self.config, &self.config.checkpoint) else { return Ok(None) };
+        let (checkpoint, ledger) = Checkpoint::open(
+            &self.store,
+            place,
+            &config.purpose(),
+            mode,
+            config.replays_own_letters(),
+        )
+        .await?;
+        Ok(Some((checkpoint, Tracker::new(ledger))))
+    }
+
+    /// `feed` stands in for the source. `opened` is called once reading is about to begin.
+    pub async fn run(self, feed: Option<Feed>, opened: impl FnOnce() + Send) -> Result<Ending> {
+        let (config, halt) = (self.config, self.store.context.halt.clone());
+        // A queue keeps what is left, and a followed source has no end to fall short of.
+        let is_open_ended = config.from.is_queue() && !config.replays_own_letters()
+            || config.follow_interval.is_some();
+        let (own_files, mode) =
+            (open::own_files(config), if config.is_dry_run { Mode::ReadOnly } else { Mode::Owned });
+        let open_source = async {
+            // The source comes first, so that a mistake in it leaves nothing behind.
+            let source: Box<dyn Source> = match feed {
+                Some(feed) => Box::new(FeedSource(feed)),
+                None => open::source(config, &self.store, &own_files).await?,
+            };
+            Result::<_>::Ok((source, self.checkpoint(mode).await?))
+        };
+        let Some((source, checkpoint)) = halt.unless_stopped(open_source).await.transpose()? else {
+            return Ok(Ending::stopped(is_open_ended));
+        };
+        let (checkpoint, tracker) = checkpoint.unzip();
+        let (tracker, end) =
+            (tracker.unwrap_or_else(|| self.tracker.clone()), CancellationToken::new());
+        let saving = checkpoint.filter(|_| mode == Mode::Owned).map(|checkpoint| {
+            let (tracker, halt, end) = (tracker.clone(), halt.clone(), end.clone());
+            AbortOnDropHandle::new(spawn(async move { checkpoint.keep(tracker, &halt, end).await }))
+        });
+        let deliver = async {
+            let open = open::outputs(
+                config,
+                &self.store,
+                (self.chain, self.outputs),
+                &own_files.run,
+                source.keeps_order(),
+            );
+            let Some(open) = halt.unless_stopped(open).await.transpose()? else {
+                return Ok(Ending::stopped(false));
+            };
+            let is_replay = config.reading.replay.is_some();
+            let flow = Flow::new(
+                self.store.clone(),
+                open.outputs.clone(),
+                tracker.clone(),
+                config.access.clone(),
+                is_replay,
+            );
+            let (store, reading) = (self.store.clone(), config.reading.clone());
+            opened();
+            let ending = source
+                .run(Arc::new(Intake {
+                    store,
+                    reading,
+                    own_files,
+                    tracker,
+                    consumer: Arc::new(flow),
+                }))
+                .await;
+            open.close().await.and(ending)
+        };
+        let ending = deliver.await;
+        end.cancel();
+        let saved = futures::future::OptionFuture::from(saving).await.map_or(Ok(()), joined);
+        let ending = ending.and_then(|ending| saved.map(|()| ending))?;
+        let has_all = ending.is_complete && !config.from.is_queue();
+        Ok(if halt.is_stopped() { Ending::stopped(is_open_ended || has_all) } else { ending })
+    }
+}

@@ -1,0 +1,188 @@
+//! The task behind a sender. It starts each batch's write when the accumulator says so, and passes
+//! on what the destination has refused.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::delivery::Piece;
+use super::names::DeliveryIds;
+use super::plan::{Plan, Refused};
+use super::split::Target;
+use super::writer::{Role, Writer};
+use crate::batch::{Accumulator, Closed, PartitionKey, Size};
+use crate::error::printable;
+use crate::ledger::Receipt;
+use crate::pool::Permit;
+use crate::setup_check::SetupCheck;
+use crate::sync::{joined, sleep_until};
+
+/// Batches that are cut short go only while the sink is this idle. The others keep filling.
+const URGENT_WRITES: usize = 256;
+/// How long refusals that are in doubt wait for some other record to be taken.
+const DOUBT_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) struct Item {
+    pub target: Target,
+    pub piece: Piece,
+    pub receipt: Receipt,
+    pub memory: Permit,
+}
+
+pub(super) enum Command {
+    Append(Box<Item>),
+    Flush,
+    /// Its sender learns of the end when this is dropped.
+    Close(oneshot::Sender<()>),
+}
+
+/// Records for the dead letters.
+#[derive(Default)]
+pub(crate) struct Refusals {
+    pub records: Vec<Refused>,
+    /// Of the batches that they keep alive.
+    memory: Vec<Permit>,
+}
+
+pub(super) struct Driver {
+    pub batches: Accumulator<Item>,
+    pub writer: Arc<Writer>,
+    pub ids: DeliveryIds,
+    pub refusals: mpsc::UnboundedSender<Refusals>,
+}
+
+impl Driver {
+    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
+        let mut starved = self.writer.context.share.starved();
+        let (backing_off, mut back_offs) = mpsc::unbounded_channel();
+        let (mut writes, mut closing) = (JoinSet::new(), None);
+        // Refusals from a destination that has yet to take a record, and when they are given up.
+        let (mut doubts, mut doubts_end) = (Refusals::default(), None);
+        while closing.is_none() || !self.batches.is_empty() {
+            let is_urgent = closing.is_some() || *starved.borrow_and_update() > 0;
+            while let Some(batch) =
+                self.batches.take(Instant::now(), is_urgent && writes.len() < URGENT_WRITES)
+            {
+                let write = write(self.writer.clone(), batch, self.ids.next(), backing_off.clone());
+                writes.spawn(write.in_current_span());
+            }
+            let deadline = self.batches.next_deadline();
+            tokio::select! {
+                command = inbox.recv(), if closing.is_none() => {
+                    let Some(first) = command else { return };
+                    // All that has arrived, so that an urgent batch is as large as it can be.
+                    for command in std::iter::once(first).chain(std::iter::from_fn(|| inbox.try_recv().ok())) {
+                        match command {
+                            Command::Append(item) => self.append(*item),
+                            Command::Flush => self.batches.flush(Instant::now()),
+                            Command::Close(done) => closing = Some(done),
+                        }
+                    }
+                }
+                Some(write) = writes.join_next() => {
+                    let (key, is_written, refusals) = joined(write);
+                    if is_written {
+                        self.batches.complete(&key);
+                    } else {
+                        self.batches.fail(&key).into_iter().for_each(|item| item.piece.give_up(item.receipt));
+                    }
+                    self.judge(refusals, &mut doubts);
+                    doubts_end = (!doubts.records.is_empty()).then(|| Instant::now() + DOUBT_WAIT);
+                }
+                Some((key, until)) = back_offs.recv() => self.batches.back_off(&key, until),
+                () = sleep_until(deadline) => {}
+                () = sleep_until(doubts_end), if self.batches.is_empty() => {
+                    give_up(std::mem::take(&mut doubts));
+                    doubts_end = None;
+                }
+                _ = starved.changed(), if deadline.is_some() => {}
+            }
+        }
+        give_up(doubts);
+    }
+
+    fn append(&mut self, item: Item) {
+        let (now, batch) = (Instant::now(), &item.piece.batch);
+        let size = Size { bytes: batch.records.data().len(), records: batch.len() };
+        match item.target.clone() {
+            Target::Partition(key) => self.batches.append(now, &key, item, size),
+            Target::Any { route, partitions } => {
+                self.batches.append_unkeyed(now, &route, partitions, fastrand::f64(), item, size);
+            }
+        }
+    }
+
+    /// Passes refusals on, unless the destination itself may be at fault.
+    fn judge(&self, Refusals { records, memory }: Refusals, doubts: &mut Refusals) {
+        let context = &self.writer.context;
+        if let Some(Refused { piece, position, reason, .. }) = records.first() {
+            let (source, index) =
+                (printable(&piece.provenance.origin.source), piece.batch.indexes[*position]);
+            let others = (records.len() > 1)
+                .then(|| format!(", and {} more of its batch", records.len() - 1));
+            let others = others.unwrap_or_default();
+            tracing::warn!(
+                "{source}: record {} is rejected{others}: {}",
+                index + 1,
+                printable(reason)
+            );
+        }
+        let mut is_in_doubt = false;
+        if let Role::Output { stats, check, .. } = &self.writer.role {
+            context.stats.records_rejected.add(records.len());
+            stats.records_rejected.add(records.len());
+            let trips =
+                |refused: &&Refused| refused.untried_unit.is_some_and(|unit| check.fail(unit));
+            if let Some(last) = records.iter().find(trips) {
+                return context.halt.fail(format!(
+                    "the destination has refused every record of {} objects or messages and taken none, so the set-up is the likely cause; the last: {}",
+                    SetupCheck::UNITS,
+                    printable(&last.reason),
+                ));
+            }
+            is_in_doubt = !check.has_succeeded();
+        }
+        doubts.records.extend(records.into_iter().filter(|refused| refused.receipt.is_some()));
+        doubts.memory.extend(memory);
+        let is_doubtful = |refused: &Refused| refused.is_doubtful && refused.untried_unit.is_some();
+        if !(is_in_doubt && doubts.records.iter().any(is_doubtful)) {
+            let refusals = std::mem::take(doubts);
+            if !refusals.records.is_empty() {
+                drop(self.refusals.send(refusals));
+            }
+        }
+    }
+}
+
+/// Their records fail, since their receipts are dropped.
+fn give_up(doubts: Refusals) {
+    if !doubts.records.is_empty() {
+        tracing::warn!(
+            "the destination has taken no record yet, so it may be at fault itself, and the {} that it refused are not dead-lettered",
+            doubts.records.len()
+        );
+    }
+}
+
+/// Returns whether the batch was not given up.
+async fn write(
+    writer: Arc<Writer>,
+    Closed { key, items, .. }: Closed<Item>,
+    id: String,
+    backing_off: mpsc::UnboundedSender<(PartitionKey, Instant)>,
+) -> (PartitionKey, bool, Refusals) {
+    let (pieces, memory) =
+        items.into_iter().map(|item| ((item.piece, item.receipt), item.memory)).unzip();
+    let mut plan = Plan::new(key.clone(), id, pieces);
+    let is_written =
+        writer.write(&mut plan, |until| drop(backing_off.send((key.clone(), until)))).await;
+    let records = plan.finish();
+    // A letter that is refused is sent again from the budget that it came from.
+    let keeps_memory = !records.is_empty() && matches!(writer.role, Role::Output { .. });
+    let memory = if keeps_memory { memory } else { Vec::new() };
+    (key, is_written, Refusals { records, memory })
+}

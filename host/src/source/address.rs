@@ -1,0 +1,88 @@
+//! What `--from` names.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use super::pushed::Inbox;
+#[cfg(feature = "sql")]
+use crate::aws::TableName;
+use crate::aws::{S3Path, Sqs};
+use crate::objects::refuse_mistyped_url;
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Address {
+    /// By name or URL.
+    Queue(String),
+    /// All whose names start with this.
+    Queues(String),
+    #[cfg(feature = "sql")]
+    Table(TableName),
+    Prefix(S3Path),
+    Path(PathBuf),
+    Stdin,
+    /// An embedding program's own.
+    Custom(Inbox),
+}
+
+impl Address {
+    pub fn is_queue(&self) -> bool {
+        matches!(self, Self::Queue(_) | Self::Queues(_))
+    }
+
+    /// Whether it takes the messages of this queue, which is a name or a URL.
+    pub fn drains(&self, queue: &str) -> bool {
+        match self {
+            Self::Queue(own) => Sqs::may_be_same(own, queue),
+            Self::Queues(prefix) => Sqs::name_of(queue).starts_with(prefix),
+            _ => false,
+        }
+    }
+
+    /// As a checkpoint stores it, so its form can never change. `None` if it can have none.
+    pub fn identity(&self) -> Option<String> {
+        Some(match self {
+            Self::Queue(_) | Self::Queues(_) | Self::Stdin => return None,
+            #[cfg(feature = "sql")]
+            Self::Table(name) => name.to_string(),
+            Self::Prefix(path) => path.as_folder().to_string(),
+            // Links are not followed, since files are known by the path that they were found under.
+            Self::Path(path) => {
+                let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
+                format!("file://{}", PathBuf::from_iter(path.components()).display())
+            }
+            Self::Custom(_) => "the program's source".into(),
+        })
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once("://") {
+            None if text == "-" => Ok(Self::Stdin),
+            None if text.starts_with("arn:") => {
+                Err("give a queue as `sqs://NAME` or by its URL, not by its ARN".into())
+            }
+            None if !text.is_empty() => refuse_mistyped_url(text).map(|()| Self::Path(text.into())),
+            Some(("file", path)) => Ok(Self::Path(path.into())),
+            _ if let Some(queue) = Sqs::parse(text) => Ok(Self::Queue(queue.into())),
+            Some(("sqs", name)) if let Some(prefix) = name.strip_suffix('*') && Sqs::parse(&format!("sqs://{prefix}x")).is_some() => {
+                Ok(Self::Queues(prefix.into()))
+            }
+            #[cfg(feature = "sql")]
+            Some(("glue", _)) => TableName::parse(text).map(Self::Table).ok_or_else(|| "give a table as `glue://db/table`".into()),
+            #[cfg(not(feature = "sql"))]
+            Some(("glue", _)) => Err("this build can't read tables; install one with the `sql` feature".into()),
+            Some(("sqs", _)) => {
+                Err("a queue's name has only letters, digits, `-` and `_`, and may end in `.fifo`"
+                    .into())
+            }
+
+            _ => (S3Path::parse(text).map(Self::Prefix)).ok_or_else(|| {
+                "give `sqs://NAME`, `sqs://PREFIX*`, a queue URL, `s3://bucket/prefix`, `glue://db/table`, a file, a folder or `-`"
+                    .into()
+            }),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! What a running source works with.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+
+use super::job::{Consumer, ObjectJob, Sent};
+use super::own_files::OwnFiles;
+use super::reading::Reading;
+use crate::aws::AwsContext;
+use crate::format::Format;
+use crate::ledger::{Tracker, UnitId};
+use crate::objects::{ObjectRef, ObjectStore};
+
+pub(crate) struct Intake {
+    pub store: ObjectStore,
+    pub reading: Reading,
+    pub own_files: OwnFiles,
+    pub tracker: Tracker,
+    pub consumer: Arc<dyn Consumer>,
+}
+
+impl Intake {
+    pub(super) fn context(&self) -> &Arc<AwsContext> {
+        &self.store.context
+    }
+
+    /// For the whole object.
+    pub(super) fn object_job(
+        &self,
+        object: ObjectRef,
+        format: Option<Format>,
+        notice: String,
+    ) -> ObjectJob {
+        let format = format.unwrap_or_else(|| self.reading.format_of(&object.location));
+        ObjectJob { object, format, decode: self.reading.decode.clone(), notice, asked: None }
+    }
+
+    /// Skips `send` if the ledger has `id`, and else enters `id` once all that it sent is done.
+    /// That spares the fetch which would tell what its units are.
+    pub(super) async fn once(&self, id: Option<UnitId>, send: impl Future<Output = Sent>) -> Sent {
+        let Some(id) = id else { return send.await };
+        if self.tracker.with_ledger(|ledger| ledger.is_whole(id)) {
+            self.context().stats.objects_repeated.add(1);
+            return Sent::nothing();
+        }
+        let (Sent { has_failed, done }, tracker) = (send.await, self.tracker.clone());
+        let remember = move |&is_done: &bool| {
+            if is_done {
+                tracker.with_ledger(|ledger| ledger.add_whole(id));
+            }
+        };
+        Sent { has_failed, done: done.inspect(remember).boxed() }
+    }
+}

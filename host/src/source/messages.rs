@@ -1,0 +1,181 @@
+//! Turns what the policy said of a message into jobs.
+
+use futures::{StreamExt, stream};
+
+use super::intake::Intake;
+use super::job::{Content, Job, Sent};
+use crate::aws::S3Path;
+use crate::error::printable;
+use crate::format::Decoded;
+use crate::ledger::{Group, Spans, Unit, UnitId};
+use crate::objects::{Location, ObjectRef};
+use crate::policy::{HookError, Message, MessageAction, Object};
+use crate::record::{self, Origin};
+
+/// For a message that lists several files.
+const OBJECTS_AT_ONCE: usize = 8;
+
+pub(super) struct Classified<'a> {
+    pub intake: &'a Intake,
+    pub message: &'a Message,
+    /// Set for a message of a FIFO queue.
+    pub group: Option<&'a Group>,
+}
+
+/// The same for an event that S3 sends twice. `None` if a second upload of the same bytes would
+/// look the same too.
+fn event_of(object: &Object) -> Option<String> {
+    object.version.as_ref().or(object.sequencer.as_ref())?;
+    let content = object.version.as_ref().or(object.etag.as_ref())?;
+    // S3 and EventBridge spell one sequencer in different ways.
+    let sequencer = object.sequencer.as_deref().unwrap_or_default();
+    let sequencer = sequencer.trim_start_matches('0').to_ascii_lowercase();
+    Some(serde_json::json!(["event", content, sequencer]).to_string())
+}
+
+impl Classified<'_> {
+    pub async fn carry_out(&self, action: Result<MessageAction, HookError>) -> Sent {
+        match action {
+            Ok(MessageAction::Objects(objects)) if !objects.is_empty() => {
+                match objects.into_iter().map(|object| self.object_job(object)).collect() {
+                    Ok(jobs) => self.deliver_all(jobs).await,
+                    Err(reason) => self.reject(reason).await,
+                }
+            }
+            Ok(MessageAction::Objects(_) | MessageAction::NoOpinion) => {
+                self.reject("its classifier named no object".into()).await
+            }
+            Ok(MessageAction::Reject(reason)) => self.reject(reason).await,
+            Ok(MessageAction::Skip(reason)) => {
+                let id = printable(&self.message.id);
+                tracing::debug!("message {id} is skipped: {}", printable(&reason));
+                self.intake.context().stats.messages_skipped.add(1);
+                Sent::nothing()
+            }
+            Ok(MessageAction::Body) => {
+                let decoded = Decoded::of(0, [self.message.body.as_bytes()]);
+                let content = Content::Records {
+                    unit: self.unit("body"),
+                    decoded,
+                    asked: Spans::all(),
+                    read_as: None,
+                };
+                let origin = Origin { format: "body".into(), ..self.own_origin() };
+                self.intake.consumer.deliver(self.job(content, origin)).await
+            }
+            Err(error) => {
+                self.warn(&error.to_string());
+                Sent::failed()
+            }
+        }
+    }
+
+    /// Tells this message from every other. A letter that was edited may have no id.
+    fn notice(&self) -> String {
+        let Message { queue, id, body, .. } = self.message;
+        serde_json::json!(["message", queue, id, id.is_empty().then_some(body)]).to_string()
+    }
+
+    fn unit(&self, kind: &str) -> Unit {
+        UnitId::of(&[kind, &self.notice()]).numbered_by("")
+    }
+
+    fn job(&self, content: Content, origin: Origin) -> Job {
+        let key = self.message.group.as_ref().filter(|_| self.group.is_some());
+        let default_key = key.map(|key| key.clone().into_bytes());
+        Job { default_key, turn: self.group.map(Group::next_turn), ..Job::new(content, origin) }
+    }
+
+    fn origin(&self, source: String) -> Origin {
+        Origin {
+            message_id: Some(self.message.id.clone()),
+            message_group: self.message.group.clone(),
+            ..record::origin(source)
+        }
+    }
+
+    fn own_origin(&self) -> Origin {
+        self.origin(format!("sqs://{}", self.message.queue))
+    }
+
+    fn warn(&self, reason: &str) {
+        let Message { id, queue, .. } = self.message;
+        tracing::warn!("{}", printable(&format!("message {id} of sqs://{queue}: {reason}")));
+    }
+
+    async fn reject(&self, reason: String) -> Sent {
+        self.warn(&reason);
+        let origin =
+            Origin { attributes: self.message.message_attributes.clone(), ..self.own_origin() };
+        let content = Content::Rejected {
+            unit: self.unit("rejected"),
+            reason,
+            body: self.message.body.clone().into(),
+        };
+        self.intake.consumer.deliver(self.job(content, origin)).await
+    }
+
+    /// With an id that is known before the object is fetched. `None` if it is not wanted.
+    fn object_job(&self, object: Object) -> Result<Option<(UnitId, Job)>, String> {
+        let format = object.format.as_ref().map(|name| {
+            name.parse().map_err(|formats| {
+                format!("its classifier named the format `{name}`, but {formats}")
+            })
+        });
+        let (format, notice) =
+            (format.transpose()?, event_of(&object).unwrap_or_else(|| self.notice()));
+        let notice = notice + object.format.as_deref().unwrap_or_default();
+        let location = Location::S3(S3Path { bucket: object.bucket, key: object.key });
+        if self.intake.own_files.has(&location, None) {
+            tracing::warn!(
+                "{} is this pipeline's own output and is skipped; keep it out of the bucket's notifications",
+                printable(&location.to_string())
+            );
+            return Ok(None);
+        } else if !self.intake.reading.wants(&location) {
+            return Ok(None);
+        }
+        let origin = Origin {
+            version: object.version.clone(),
+            etag: object.etag,
+            event_time: object.event_time,
+            attributes: object.attributes,
+            ..self.origin(location.to_string())
+        };
+        let id = UnitId::of(&["announced", &notice, &origin.source]);
+        let object = ObjectRef {
+            version: object.version,
+            size: object.size,
+            region: object.region,
+            ..location.into()
+        };
+        Ok(Some((
+            id,
+            self.job(Content::Object(self.intake.object_job(object, format, notice)), origin),
+        )))
+    }
+
+    async fn deliver_all(&self, jobs: Vec<Option<(UnitId, Job)>>) -> Sent {
+        let intake = self.intake;
+        intake.context().stats.objects_skipped.add(jobs.iter().filter(|job| job.is_none()).count());
+        let deliveries: Vec<_> = jobs
+            .into_iter()
+            .flatten()
+            .map(|(id, job)| intake.once(Some(id), intake.consumer.deliver(job)))
+            .collect();
+        let mut deliveries = stream::iter(deliveries).buffered(if self.group.is_some() {
+            1
+        } else {
+            OBJECTS_AT_ONCE
+        });
+        let mut all = Vec::new();
+        while let Some(sent) = deliveries.next().await {
+            let blocks_the_rest = sent.has_failed && self.group.is_some();
+            all.push(sent);
+            if blocks_the_rest {
+                break;
+            }
+        }
+        Sent::all(all)
+    }
+}

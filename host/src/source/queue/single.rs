@@ -1,0 +1,80 @@
+//! One queue as a source.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::coordinator::{Coordinator, with_coordinator};
+use super::work::QueueOptions;
+use crate::aws::{QueueInfo, Sqs};
+use crate::error::Result;
+use crate::objects::ObjectStore;
+use crate::pool::Lane;
+use crate::source::{Ending, Intake, Source};
+
+/// The queue's own count lags by about a minute anyway.
+const BACKLOG_INTERVAL: Duration = Duration::from_secs(15);
+
+pub(crate) struct QueueSource {
+    sqs: Arc<Sqs>,
+    info: QueueInfo,
+    options: QueueOptions,
+}
+
+impl QueueSource {
+    /// `queue` is a name or a URL.
+    pub async fn open(
+        store: &ObjectStore,
+        queue: &str,
+        options: QueueOptions,
+        needs_redrive: bool,
+    ) -> Result<Self> {
+        let sqs = Arc::new(Sqs::connect(&store.aws, &store.context, queue).await?);
+        let info = store.context.call(Lane::Intake, || sqs.info()).await?;
+        if needs_redrive && !info.has_redrive {
+            tracing::warn!(
+                "sqs://{} has no redrive policy and there is no `--dead-letter`, so a message that can't be delivered comes back until its retention ends",
+                sqs.name
+            );
+        }
+        Ok(Self { sqs, info, options })
+    }
+}
+
+#[async_trait]
+impl Source for QueueSource {
+    fn keeps_order(&self) -> bool {
+        self.info.is_fifo
+    }
+
+    async fn run(self: Box<Self>, intake: Arc<Intake>) -> Result<Ending> {
+        let (Self { sqs, info, options }, context) = (*self, intake.context());
+        let (stats, failed_before) = (&context.stats, context.stats.messages_failed.get());
+        let watch = async {
+            stats.backlog.set(info.visible as i64);
+            if !options.watches_backlog {
+                return std::future::pending().await;
+            }
+            loop {
+                tokio::time::sleep(BACKLOG_INTERVAL).await;
+                if let Ok(info) = context.call(Lane::Intake, || sqs.info()).await {
+                    stats.backlog.set(info.visible as i64);
+                }
+            }
+        };
+        let drain = with_coordinator(
+            sqs.clone(),
+            &info,
+            options,
+            context.clone(),
+            intake.clone(),
+            Coordinator::run,
+        );
+        let reason = tokio::select! {
+            reason = drain => reason,
+            never = watch => never,
+        };
+        Ok(Ending { reason, is_complete: stats.messages_failed.get() == failed_before })
+    }
+}

@@ -1,0 +1,68 @@
+//! Reads a Glue table's rows. Each of its objects is a unit.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
+
+use super::contract::{Ending, Source};
+use super::feeds::rows;
+use super::intake::Intake;
+use super::job::{Content, Job, listed_revision, object_id};
+use super::tasks::Tasks;
+use crate::error::Result;
+use crate::ledger::UnitId;
+use crate::record;
+use crate::table::TableObject;
+
+/// The rows of a larger object are held in several batches at once, so it takes more turns.
+const SMALL_BYTES: u64 = 256 << 10;
+const LARGE_WEIGHT: u32 = 8;
+
+pub(crate) struct TableSource {
+    pub objects: BoxStream<'static, Result<TableObject>>,
+    /// How many small objects are read at once.
+    pub width: usize,
+}
+
+#[async_trait]
+impl Source for TableSource {
+    async fn run(self: Box<Self>, intake: Arc<Intake>) -> Result<Ending> {
+        let Self { mut objects, width } = *self;
+        let (context, mut tasks) = (intake.context(), Tasks::new(&intake, width));
+        let start_all = async {
+            while let Some(TableObject { object, partition, header_lines, rows }) =
+                objects.try_next().await?
+            {
+                if !intake.reading.wants(&object.location) {
+                    context.stats.objects_skipped.add(1);
+                    continue;
+                }
+                let id =
+                    object_id(&object, &listed_revision(&object), &format!("table {partition}"));
+                let unit = id
+                    .unwrap_or_else(UnitId::random)
+                    .numbered_by(&format!("rows after {header_lines}"));
+                let feed = rows::of_table(
+                    rows,
+                    context.share.cpu.clone(),
+                    intake.reading.decode.max_record_bytes,
+                );
+                let job = Job::new(
+                    Content::Feed { unit, feed },
+                    record::origin(object.location.to_string()),
+                );
+                let weight = if object.size > Some(SMALL_BYTES) { LARGE_WEIGHT } else { 1 };
+                let consumer = intake.consumer.clone();
+                tasks.start(weight, async move { consumer.deliver(job).await }).await;
+            }
+            Result::<_>::Ok(())
+        };
+        let listed = context.halt.unless_stopped(start_all).await;
+        if let Some(Err(error)) = &listed {
+            context.halt.fail(error);
+        }
+        Ok(tasks.finish(matches!(listed, Some(Ok(())))).await)
+    }
+}

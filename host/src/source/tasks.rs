@@ -1,0 +1,66 @@
+//! Runs a source's jobs side by side. A job that waits for its commit holds up no other.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::contract::Ending;
+use super::intake::Intake;
+use super::job::Sent;
+use crate::sync::joined;
+
+pub(super) struct Tasks {
+    intake: Arc<Intake>,
+    /// Held while a job is read.
+    turns: Arc<Semaphore>,
+    width: u32,
+    running: JoinSet<bool>,
+    is_complete: bool,
+}
+
+impl Tasks {
+    pub fn new(intake: &Arc<Intake>, width: usize) -> Self {
+        let turns = Arc::new(Semaphore::new(width));
+        Self {
+            intake: intake.clone(),
+            turns,
+            width: width as u32,
+            running: JoinSet::new(),
+            is_complete: true,
+        }
+    }
+
+    /// Waits until it has `weight` turns. A stop cuts the reading short.
+    pub async fn start(&mut self, weight: u32, send: impl Future<Output = Sent> + Send + 'static) {
+        let turn = self.turns.clone().acquire_many_owned(weight.min(self.width)).await;
+        while let Some(task) = self.running.try_join_next() {
+            self.is_complete &= joined(task);
+        }
+        // Boxed, so that its memory is free during the wait for the commit.
+        let (halt, send) = (self.intake.context().halt.clone(), send.boxed());
+        let task = async move {
+            let sent = halt.unless_stopped(send).await.unwrap_or_else(Sent::failed);
+            drop(turn);
+            sent.done.await
+        };
+        self.running.spawn(task.in_current_span());
+    }
+
+    /// Waits until every job has been read.
+    pub async fn all_read(&self) {
+        drop(self.turns.acquire_many(self.width).await);
+    }
+
+    /// `has_ended` if no input is left that was not started.
+    pub async fn finish(mut self, has_ended: bool) -> Ending {
+        self.all_read().await;
+        self.intake.consumer.flush();
+        while let Some(task) = self.running.join_next().await {
+            self.is_complete &= joined(task);
+        }
+        Ending::finished(self.is_complete && has_ended)
+    }
+}
