@@ -35,6 +35,12 @@ pub fn ids(lines: &[String]) -> Vec<usize> {
         .collect()
 }
 
+/// The id of a line that is one whole [`record`]. It is far quicker than parsing.
+pub fn id_of(line: &str) -> Option<usize> {
+    let (id, rest) = line.strip_prefix(r#"{"id":"#)?.split_once(',')?;
+    id.parse().ok().filter(|_| rest.ends_with('}') && !rest.contains('{'))
+}
+
 pub fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
     items.sort();
     items

@@ -28,6 +28,13 @@ pub struct HttpServer {
 }
 
 impl HttpServer {
+    /// It answers each body at once, with the status that `status` gives.
+    pub fn answering(status: impl Fn(&str) -> u16 + Send + Sync + 'static) -> Self {
+        Self::start("".into(), move |_, body| {
+            (status(&String::from_utf8_lossy(body)), Duration::ZERO)
+        })
+    }
+
     /// `answer` gets each request's number and body. Each reply has `content`, and a 429 asks for a
     /// second's wait.
     pub fn start(
@@ -80,6 +87,12 @@ impl HttpServer {
             }
         });
         Self { url, received, _runtime: runtime }
+    }
+
+    /// The lines of the requests that got a 200, in the order of their arrival.
+    pub fn accepted(&self) -> Vec<String> {
+        let accepted = self.requests().into_iter().filter(|request| request.status == 200);
+        accepted.flat_map(|request| crate::data::lines_of(&request.body)).collect()
     }
 
     pub fn requests(&self) -> Vec<Received> {

@@ -3,6 +3,7 @@
 pub mod chaos;
 pub mod data;
 pub mod http;
+pub mod kafka;
 pub mod kit;
 pub mod process;
 pub mod servers;

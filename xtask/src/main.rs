@@ -17,7 +17,8 @@ usage: cargo xtask COMMAND
   bench [NAME]...    run benchmarks on a release build
   chaos [--release] [COUNT [FIRST_SEED]]
                      run seeded schedules of faults
-  chaos --mutant     show that those catch a build that deletes before the commit
+  chaos --mutant [NAME]...
+                     show that those catch builds that were broken on purpose
   dist [--minimal]   leave an archive in target/dist/; the minimal one has no SQL and no Kafka";
 
 /// The folders of guest crates, and where in `target/` their components go.
@@ -34,7 +35,7 @@ fn main() -> ExitCode {
         ["build"] | ["build", "--release"] => build(&args[1..]),
         ["test", ..] => test(&args[1..]),
         ["lint"] => lint::all(),
-        ["chaos", "--mutant"] => chaos::mutant(),
+        ["chaos", "--mutant", ..] => chaos::mutants(&args[2..]),
         ["chaos", ..] => chaos::schedules(&args[1..]),
         ["dist"] | ["dist", "--minimal"] => dist::make(args.len() == 2),
         ["bench", ..] => bench(&args[1..]),

@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Sqs {
     client: Client,
-    url: String,
+    pub url: String,
     pub name: String,
     resource: Arc<str>,
 }
@@ -103,12 +103,10 @@ impl Sqs {
         queue.trim_end_matches('/').rsplit('/').next().unwrap_or(queue)
     }
 
-    /// Whether two names or URLs may lead to one queue. A name leaves the account open.
-    pub fn may_be_same(first: &str, second: &str) -> bool {
-        if first.contains('/') && second.contains('/') {
-            return first.trim_end_matches('/') == second.trim_end_matches('/');
-        }
-        Self::name_of(first) == Self::name_of(second)
+    /// Whether two names or two URLs are alike. A name and a URL never are, since the name leaves
+    /// the account open.
+    pub fn is_same(first: &str, second: &str) -> bool {
+        first.trim_end_matches('/') == second.trim_end_matches('/')
     }
 
     /// `queue` is a name or a URL.

@@ -77,8 +77,7 @@ impl Checkpoint {
         if mode == Mode::Owned {
             owner.claim(&mut head).await?;
         }
-        let mut checkpoint =
-            Self { owner, head, unsaved: Vec::new(), is_dirty: false, replaced: Vec::new() };
+        let mut checkpoint = Self::new(owner, head);
         let ledger = checkpoint.load(wanted.outputs, &earlier).await;
         if mode == Mode::Owned {
             match &ledger {
@@ -87,6 +86,10 @@ impl Checkpoint {
             }
         }
         Ok((checkpoint, ledger?))
+    }
+
+    fn new(owner: Owner, head: Head) -> Self {
+        Self { owner, head, unsaved: Vec::new(), is_dirty: false, replaced: Vec::new() }
     }
 
     async fn load(&mut self, outputs: Vec<String>, earlier: &[Option<usize>]) -> Result<Ledger> {
@@ -220,5 +223,62 @@ impl Checkpoint {
             drop(self.owner.storage.delete(&name).await);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+    use crate::ledger::UnitId;
+
+    /// It writes real files, and counts the bytes of each that is new.
+    #[tokio::test]
+    async fn a_million_objects_take_little_room_and_a_save_costs_what_is_new() {
+        const OBJECTS: u64 = 1_000_000;
+        const SAVES: u64 = 100;
+        let folder = tempfile::tempdir().unwrap();
+        let open = async || {
+            let mut owner = Owner::new(Storage::Folder(folder.path().into()), String::new());
+            owner.lock_folder().await.unwrap();
+            let new = Head::new(&Purpose {
+                source: "source".into(),
+                outputs: vec!["a".into(), "b".into()],
+            });
+            let head = owner.read_head().await.unwrap().unwrap_or(new);
+            let (outputs, mut checkpoint) = (head.outputs.clone(), Checkpoint::new(owner, head));
+            let ledger = checkpoint.load(outputs, &[Some(0), Some(1)]).await.unwrap();
+            (checkpoint, Tracker::new(ledger))
+        };
+        let sizes = || {
+            let files = folder.path().read_dir().unwrap().map(Result::unwrap);
+            files.map(|file| (file.file_name(), file.metadata().unwrap().len()))
+        };
+        let id = |object: u64| UnitId((u128::from(object) * 0x9e37_79b9_7f4a_7c15).to_le_bytes());
+        let ((mut checkpoint, tracker), mut written) = (open().await, HashMap::new());
+        for save in 0..SAVES {
+            let objects = save * OBJECTS / SAVES..(save + 1) * OBJECTS / SAVES;
+            tracker.with_ledger(|ledger| objects.for_each(|object| ledger.add_whole(id(object))));
+            checkpoint.save(&tracker).await.unwrap();
+            written.extend(sizes());
+        }
+        let stored: u64 = sizes().map(|(_, size)| size).sum();
+        let all: u64 = written.values().sum();
+        println!("{stored} bytes are stored, and {all} were written");
+        assert!(stored <= 64 * OBJECTS && all <= 3 * stored);
+
+        tracker.with_ledger(|ledger| ledger.add_whole(id(OBJECTS)));
+        checkpoint.save(&tracker).await.unwrap();
+        let new: Vec<_> =
+            sizes().filter(|(name, _)| !written.contains_key(name)).map(|(_, size)| size).collect();
+        assert_eq!(new, [17]);
+        drop(checkpoint);
+        let (_, tracker) = open().await;
+        tracker.with_ledger(|ledger| {
+            assert!(
+                (0..=OBJECTS + 1).all(|object| ledger.is_whole(id(object)) == (object <= OBJECTS))
+            )
+        });
     }
 }

@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::report::Report;
 use super::{FAILED, INCOMPLETE, signals};
 use crate::config::{AwsSettings, HostSettings, KeySettings, PipelineSettings};
 use crate::error::{Error, Result};
-use crate::objects::{Listing, list_prefix};
+use crate::objects::{Listing, ObjectRef, list_prefix};
 use crate::runtime::{Host, Tenant};
 use crate::sink::Destination;
 use crate::source::{Address, feeds};
@@ -34,21 +35,7 @@ pub(super) struct EnqueueArgs {
     host: HostSettings,
 }
 
-pub(super) async fn run(args: EnqueueArgs) -> Result<u8> {
-    let queue = crate::aws::Sqs::parse(&args.to)
-        .ok_or_else(|| Error::Config("`--to` must be a queue, as in `sqs://NAME`".into()))?;
-    let settings = PipelineSettings {
-        from: Some(args.from),
-        keys: args.keys,
-        aws: args.aws,
-        ..PipelineSettings::default()
-    };
-    let mut config = settings.config("enqueue")?;
-    let output = &mut config.outputs[0];
-    output.to = Destination::Queue(queue.into());
-    output.name = output.to.to_string();
-    let report = Report::start(&args.host, args.summary.as_deref())?;
-    let tenant = Tenant::new(&Host::start(&args.host)?, config);
+async fn list(tenant: &Tenant) -> Result<BoxStream<'static, Result<ObjectRef>>> {
     let listing = Listing { exclude: tenant.config.reading.exclude.clone(), ..Listing::default() };
     let objects = match &tenant.config.from {
         Address::Prefix(path) => list_prefix(&tenant.store, path, listing).await?,
@@ -67,13 +54,37 @@ pub(super) async fn run(args: EnqueueArgs) -> Result<u8> {
             ));
         }
     };
-    let (config, stopped) = (tenant.config.clone(), tenant.clone());
+    Ok(objects)
+}
+
+pub(super) async fn run(args: EnqueueArgs) -> Result<u8> {
+    let queue = crate::aws::Sqs::parse(&args.to)
+        .ok_or_else(|| Error::Config("`--to` must be a queue, as in `sqs://NAME`".into()))?;
+    let settings = PipelineSettings {
+        from: Some(args.from),
+        keys: args.keys,
+        aws: args.aws,
+        ..PipelineSettings::default()
+    };
+    let mut config = settings.config("enqueue")?;
+    let output = &mut config.outputs[0];
+    output.to = Destination::Queue(queue.into());
+    output.name = output.to.to_string();
+    let report = Report::start(&args.host, args.summary.as_deref())?;
+    let tenant = Tenant::new(&Host::start(&args.host)?, config);
+    let stopped = tenant.clone();
     signals::on_stop(async move { stopped.stop() })?;
+    // A stop during the first calls leaves nothing listed, and the run then says that it was stopped.
+    let listed = tenant.store.context.halt.unless_stopped(list(&tenant)).await.transpose()?;
+    let objects = listed.unwrap_or_else(|| stream::empty().boxed());
+    let config = tenant.config.clone();
     let wanted = objects
         .try_filter(move |object| std::future::ready(config.reading.wants(&object.location)));
     let work = tenant.run_once(&tenant.config, Some(feeds::notifications(wanted.boxed())));
     let result = report.with_progress(|| vec![tenant.clone()], work).await;
-    if result.is_ok() && tenant.stats().records_read.get() == 0 {
+    if result.as_ref().is_ok_and(|ending| ending.is_complete)
+        && tenant.stats().records_read.get() == 0
+    {
         tracing::warn!(
             "no object was found to announce; check `--from`, `--include` and `--exclude`"
         );

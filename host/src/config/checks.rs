@@ -16,6 +16,7 @@ pub(super) fn check(config: &PipelineConfig) -> Result<()> {
     let letters = config.dead_letter.as_ref().map(|letters| &letters.to);
     let (has_limit, checkpoint) =
         (config.queue.drain.max_messages.is_some(), config.checkpoint.as_ref());
+    let may_be_one_object = matches!(from, Address::Prefix(path) if *path != path.as_folder());
     let problem = match from {
         _ if letters.is_some_and(|letters| outputs().any(|to| lies_within(letters, to))) => {
             "`--dead-letter` lies within `--to`, whose readers would see records that no plugin has redacted; choose another place"
@@ -47,7 +48,7 @@ pub(super) fn check(config: &PipelineConfig) -> Result<()> {
         Address::Prefix(path) if !config.access.allows(&path.bucket) => {
             "the bucket of `--from` is not among `--allow-buckets`"
         }
-        _ if outputs().any(|to| is_source(to, from)) => {
+        _ if !may_be_one_object && outputs().any(|to| is_source(to, from)) => {
             "`--from` and `--to` are the same folder or table, so the next run would read this one's output; choose another"
         }
         Address::Stdin if checkpoint.is_some() => {
@@ -163,5 +164,5 @@ fn share_a_queue(first: &PipelineConfig, second: &PipelineConfig) -> bool {
 /// A prefix leaves its own dead letters out.
 fn is_letter_queue(pipeline: &PipelineConfig, queue: &str) -> bool {
     let letters = pipeline.dead_letter.as_ref().map(|letters| &letters.to);
-    matches!(letters, Some(Destination::Queue(letters)) if Sqs::may_be_same(letters, queue))
+    matches!(letters, Some(Destination::Queue(letters)) if Sqs::is_same(letters, queue))
 }

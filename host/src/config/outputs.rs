@@ -89,16 +89,18 @@ impl OutputSettings {
         let (delivery, mut routes) =
             (self.delivery.or(&pipeline.delivery, &to, &self.turned_off), self.routes.clone());
         routes.sort();
+        // A query may choose an index, or hold a token that changes. A name can stand in for it.
+        let detail = match &to {
+            Destination::Http(url) => {
+                url.query().map(|query| self.name.as_deref().unwrap_or(query))
+            }
+            Destination::Custom(_) => self.name.as_deref(),
+            _ => None,
+        };
         Ok(OutputConfig {
             name: self.name.clone().unwrap_or_else(|| to.to_string()),
             is_named: self.name.is_some(),
-            // A program's sinks have only their names to tell them apart.
-            identity: serde_json::json!([
-                to.identity(),
-                routes,
-                self.sink.as_ref().and(self.name.as_ref())
-            ])
-            .to_string(),
+            identity: serde_json::json!([to.identity(), routes, detail]).to_string(),
             routes: glob_set("routes", &routes)?,
             plugins: limits.configs(&self.plugins)?,
             send: delivery.send_options(),
@@ -147,6 +149,13 @@ impl DestinationSettings {
                         output.to
                     ),
                 }));
+            }
+        }
+        // Outputs to one place may differ in their plugins or headers, and must not share progress.
+        let identities: Vec<_> = outputs.iter().map(|output| output.identity.clone()).collect();
+        for output in &mut outputs {
+            if identities.iter().filter(|identity| **identity == output.identity).count() > 1 {
+                output.identity += &output.name;
             }
         }
         Ok(outputs)

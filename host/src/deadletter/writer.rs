@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::letter::{Kind, Letter, Place};
 use crate::error::printable;
-use crate::ledger::Receipt;
+use crate::ledger::{Receipt, UnitId};
 use crate::objects::Location;
 use crate::record::{self, Batch};
 use crate::sink::{Originals, Provenance, Refusals, Refused, Sender};
@@ -58,6 +58,7 @@ impl DeadLetters {
     /// An origin of its own, so that no two letters pass for repeats.
     fn provenance(can_be_shortened: bool) -> Arc<Provenance> {
         Arc::new(Provenance {
+            unit: UnitId::random(),
             origin: record::origin(format!("dead-letter:{}", uuid::Uuid::new_v4())),
             read_as: None,
             originals: Originals::Unchanged,

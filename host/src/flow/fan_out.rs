@@ -83,6 +83,7 @@ impl FanOut {
             let may_dead_letter =
                 keeps_content || can_be_read_again && outputs.dead_letters.is_some();
             let provenance = Provenance {
+                unit: self.unit.id,
                 origin: origin.clone(),
                 read_as: self.read_as.clone(),
                 originals,

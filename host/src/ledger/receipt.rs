@@ -41,7 +41,7 @@ impl Receipt {
         &self.pending.unit
     }
 
-    /// Whether none of the unit was done at its output before. If some was, the set-up has worked.
+    /// Whether none of the unit was done at its output before.
     pub fn is_first_try(&self) -> bool {
         let Pending { unit, spans, .. } = &*self.pending;
         lock(spans).iter().all(|(output, _)| unit.wanted[*output].is_all())

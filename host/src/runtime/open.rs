@@ -6,11 +6,12 @@ use std::sync::atomic::AtomicUsize;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use crate::aws::AwsContext;
+use crate::aws::{AwsContext, Sqs};
 use crate::config::{OutputConfig, PipelineConfig};
 use crate::deadletter::DeadLetters;
 use crate::error::{Error, Result, printable};
 use crate::flow::{Output, OutputState, Outputs};
+use crate::ledger::{Tracker, UnitId};
 use crate::objects::ObjectStore;
 use crate::plugin::Chain;
 use crate::sink::{
@@ -28,6 +29,28 @@ pub(super) fn own_files(config: &PipelineConfig) -> OwnFiles {
     }
 }
 
+fn queues_written(config: &PipelineConfig) -> impl Iterator<Item = &String> {
+    config.destinations().filter_map(|to| match to {
+        Destination::Queue(queue) => Some(queue),
+        _ => None,
+    })
+}
+
+/// Only SQS can say whether a name and a URL are one queue.
+async fn refuse_own_queue(config: &PipelineConfig, store: &ObjectStore, from: &str) -> Result<()> {
+    let namesakes: Vec<_> =
+        queues_written(config).filter(|to| Sqs::name_of(to) == Sqs::name_of(from)).collect();
+    for to in namesakes {
+        let connect = |queue| Sqs::connect(&store.aws, &store.context, queue);
+        if Sqs::is_same(&connect(from).await?.url, &connect(to).await?.url) {
+            return Err(Error::Config(
+                "`--from` and a destination are the same queue; choose another".into(),
+            ));
+        }
+    }
+    Ok(())
+}
+
 pub(super) async fn source(
     config: &PipelineConfig,
     store: &ObjectStore,
@@ -37,16 +60,14 @@ pub(super) async fn source(
     let width = |wide| if config.queue.drain.parallelism == 1 { 1 } else { wide };
     Ok(match &config.from {
         Address::Queue(queue) => {
+            refuse_own_queue(config, store, queue).await?;
             let needs_redrive =
                 config.dead_letter.is_none() && !config.is_dry_run && !config.replays_own_letters();
             Box::new(QueueSource::open(store, queue, config.queue, needs_redrive).await?)
         }
         Address::Queues(prefix) => {
-            let dead_letters = config.dead_letter.as_ref().and_then(|letters| match &letters.to {
-                Destination::Queue(queue) => Some(queue.clone()),
-                _ => None,
-            });
-            Box::new(QueuesSource { prefix: prefix.clone(), dead_letters, options: config.queue })
+            let own_queues = queues_written(config).cloned().collect();
+            Box::new(QueuesSource { prefix: prefix.clone(), own_queues, options: config.queue })
         }
         #[cfg(feature = "sql")]
         Address::Table(name) => Box::new(crate::source::TableSource {
@@ -110,11 +131,13 @@ pub(super) async fn outputs(
     store: &ObjectStore,
     (chain, states): (&Arc<Chain>, &[Arc<OutputState>]),
     run: &RunId,
+    tracker: &Tracker,
     keeps_order: bool,
 ) -> Result<Opened> {
     let context = &store.context;
+    let goes_on = config.is_endless() || matches!(config.from, Address::Custom(_));
     let on_failure = match config.redelivers() {
-        true if config.is_endless() && config.outputs.len() > 1 => OnFailure::KeepTrying,
+        true if goes_on && config.outputs.len() > 1 => OnFailure::KeepTrying,
         true => OnFailure::Redeliver,
         false => OnFailure::Fail,
     };
@@ -154,6 +177,7 @@ pub(super) async fn outputs(
             stats: stats.clone(),
             check: state.writes.clone(),
             working: working.clone(),
+            proof: (tracker.clone(), UnitId::of(&["has taken a record", &output.identity])),
         };
         // A preview is printed as it comes.
         let send = if config.is_dry_run {

@@ -83,6 +83,7 @@ impl Run<'_> {
                 &self.store,
                 (self.chain, self.outputs),
                 &own_files.run,
+                &tracker,
                 source.keeps_order(),
             );
             let Some(open) = halt.unless_stopped(open).await.transpose()? else {

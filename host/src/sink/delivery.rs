@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use crate::batch::PartitionKey;
 use crate::format::{Format, Numbering};
-use crate::ledger::{Receipt, Spans};
+use crate::ledger::{Receipt, Spans, UnitId};
 use crate::record::{Batch, Origin};
 
 /// Where records came from, and what a dead letter for one of them would need.
 pub(crate) struct Provenance {
+    pub unit: UnitId,
     pub origin: Origin,
     /// Set if they can be read from their origin again.
     pub read_as: Option<Arc<ReadAs>>,

@@ -90,6 +90,7 @@ impl Destination {
             Self::Folder(path) => format!("file://{}", resolve(path).display()),
             Self::S3(path) => path.as_folder().to_string(),
             Self::Http(url) => format!("{self}{}", url.path()),
+            Self::Queue(queue) if queue.contains('/') => queue.trim_end_matches('/').into(),
             Self::Custom(_) => "custom".into(),
             _ => self.to_string(),
         }

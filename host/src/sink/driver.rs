@@ -131,8 +131,8 @@ impl Driver {
                 printable(reason)
             );
         }
-        let mut is_in_doubt = false;
-        if let Role::Output { stats, check, .. } = &self.writer.role {
+        let (mut is_in_doubt, mut has_worked_before) = (false, false);
+        if let Role::Output { stats, check, proof: (tracker, proof), .. } = &self.writer.role {
             context.stats.records_rejected.add(records.len());
             stats.records_rejected.add(records.len());
             let trips =
@@ -145,10 +145,14 @@ impl Driver {
                 ));
             }
             is_in_doubt = !check.has_succeeded();
+            has_worked_before =
+                is_in_doubt && tracker.with_ledger(|ledger| ledger.is_whole(*proof));
         }
         doubts.records.extend(records.into_iter().filter(|refused| refused.receipt.is_some()));
         doubts.memory.extend(memory);
-        let is_doubtful = |refused: &Refused| refused.is_doubtful && refused.untried_unit.is_some();
+        let is_doubtful = |refused: &Refused| {
+            refused.is_doubtful && (refused.untried_unit.is_some() || !has_worked_before)
+        };
         if !(is_in_doubt && doubts.records.iter().any(is_doubtful)) {
             let refusals = std::mem::take(doubts);
             if !refusals.records.is_empty() {

@@ -30,7 +30,7 @@ pub(crate) struct Refused {
     pub piece: Arc<Piece>,
     pub position: usize,
     pub reason: String,
-    /// Set if the destination has had nothing of the unit before.
+    /// Set if nothing of its unit was done before.
     pub untried_unit: Option<UnitId>,
     /// Whether the destination may refuse any record in that way.
     pub is_doubtful: bool,

@@ -8,10 +8,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::contract::Sink;
-use super::delivery::{Originals, Provenance};
+use super::delivery::{Originals, Piece, Provenance};
 use super::driver::{Command, Driver, Item, Refusals};
 use super::names::{DeliveryIds, RunId};
-use super::split::{routes_of, split};
+use super::split::{Target, routes_of, split};
 use super::writer::{Role, Writer};
 use crate::batch::{Accumulator, Rules, Size};
 use crate::error::Error;
@@ -107,7 +107,7 @@ impl Sender {
             return receipt.settle();
         }
         let (share, sink) = (&self.writer.context.share, &self.writer.sink);
-        let mut kept_bytes = match &provenance.originals {
+        let kept_bytes = match &provenance.originals {
             Originals::Kept(originals) => originals.records.data().len(),
             _ => 0,
         };
@@ -115,15 +115,13 @@ impl Sender {
         match &self.way {
             Way::Direct(commands) => {
                 let count_of = |route: &str| sink.known_partitions(route).unwrap_or(1);
-                for (target, mut piece) in
-                    split(batch, provenance, count_of, sink.profile().has_routes, self.limit)
-                {
-                    let bytes = piece.batch.shrink() + ITEM_BYTES + std::mem::take(&mut kept_bytes);
-                    let memory = share.reserve(self.budget, bytes).await;
-                    let item = Item { target, piece, receipt: receipt.fork(), memory };
-                    drop(commands.send(Command::Append(Box::new(item))));
-                }
-                receipt.settle();
+                let mut pieces =
+                    split(batch, provenance, count_of, sink.profile().has_routes, self.limit);
+                let bytes: usize =
+                    pieces.iter_mut().map(|(_, piece)| piece.batch.shrink() + ITEM_BYTES).sum();
+                // All at once, since a stop between two pieces would fail those that are then written.
+                let memory = share.reserve(self.budget, bytes + kept_bytes).await;
+                append(commands, pieces, receipt, memory);
             }
             Way::ThroughLookup(lookups) => {
                 let memory =
@@ -165,7 +163,7 @@ async fn look_up(
     // Records that have waited behind a route's failure share it, and don't each try for as long.
     let mut given_up = HashMap::<String, Instant>::new();
     while let Some(next) = waiting.recv().await {
-        let ((batch, provenance, receipt, mut memory), sent_at) = match next {
+        let ((batch, provenance, receipt, memory), sent_at) = match next {
             Waiting::Records(records, sent_at) => (*records, sent_at),
             Waiting::Command(command) => {
                 drop(commands.send(command));
@@ -190,13 +188,24 @@ async fn look_up(
         for (_, piece) in unknown {
             receipt.fail(&Spans::of(piece.batch.indexes));
         }
-        for (target, mut piece) in known {
-            let bytes = piece.batch.shrink() + ITEM_BYTES;
-            let mut memory = memory.split(bytes);
-            memory.correct(bytes);
-            let item = Item { target, piece, receipt: receipt.fork(), memory };
-            drop(commands.send(Command::Append(Box::new(item))));
-        }
-        receipt.settle();
+        append(&commands, known, receipt, memory);
     }
+}
+
+/// The last piece takes what is left of `memory`.
+fn append(
+    commands: &mpsc::UnboundedSender<Command>,
+    pieces: Vec<(Target, Piece)>,
+    receipt: Receipt,
+    mut memory: Permit,
+) {
+    let count = pieces.len();
+    for (number, (target, mut piece)) in pieces.into_iter().enumerate() {
+        let bytes = piece.batch.shrink() + ITEM_BYTES;
+        let mut memory = memory.split(if number + 1 == count { usize::MAX } else { bytes });
+        memory.correct(bytes.max(memory.amount()));
+        let item = Item { target, piece, receipt: receipt.fork(), memory };
+        drop(commands.send(Command::Append(Box::new(item))));
+    }
+    receipt.settle();
 }

@@ -24,8 +24,6 @@ pub(super) struct Queue {
     context: Arc<AwsContext>,
     is_fifo: bool,
     max_message_bytes: usize,
-    /// Tells this run's records from another's where their origin can't.
-    salt: String,
 }
 
 /// SQS takes 128 visible ASCII characters.
@@ -38,20 +36,20 @@ impl Queue {
     pub async fn open(queue: &str, aws: &Aws, context: &Arc<AwsContext>) -> Result<Self> {
         let sqs = Sqs::connect(aws, context, queue).await?;
         let info = context.call(Lane::Outflow, || sqs.info()).await?;
-        let salt = uuid::Uuid::new_v4().to_string();
         Ok(Self {
             sqs,
             context: context.clone(),
             is_fifo: info.is_fifo,
             max_message_bytes: info.max_message_bytes,
-            salt,
         })
     }
 
     /// The same for a record that is delivered again, and for no other.
     fn deduplication_id(&self, piece: &Piece, position: usize) -> String {
         let (origin, batch) = (&piece.provenance.origin, &piece.batch);
-        let content = origin.etag.as_ref().or(origin.message_id.as_ref()).unwrap_or(&self.salt);
+        // It tells equal records apart where their origin can't.
+        let unit = hex(&piece.provenance.unit.0);
+        let content = origin.etag.as_ref().or(origin.message_id.as_ref()).unwrap_or(&unit);
         let place =
             format!("{} {}", batch.indexes[position], piece.ordinals.get(position).unwrap_or(&0));
         let texts = [

@@ -12,6 +12,7 @@ use super::delivery::Delivery;
 use super::plan::Plan;
 use crate::aws::{AwsContext, CallError};
 use crate::error::Error;
+use crate::ledger::{Tracker, UnitId};
 use crate::policy::FailureClass;
 use crate::pool::Lane;
 use crate::retry::{Retries, TRIES_BEFORE_WARNING};
@@ -28,6 +29,9 @@ pub(crate) enum Role {
         check: Arc<SetupCheck>,
         /// How many of the pipeline's outputs have not failed. At 0 the run ends.
         working: Arc<AtomicUsize>,
+        /// A ledger, and the entry in it that says that the destination has taken a record in some
+        /// run. A checkpoint keeps that for a run that has only refused records left.
+        proof: (Tracker, UnitId),
     },
     DeadLetters,
 }
@@ -132,6 +136,12 @@ impl Writer {
             if let Some(blame) =
                 blame.filter(|&blame| blame == Blame::Size || class == FailureClass::Reject)
             {
+                // If it refuses everything, halving takes two requests a record, and a stop can't wait for that.
+                let has_taken_none =
+                    matches!(&self.role, Role::Output { check, .. } if !check.has_succeeded());
+                if has_taken_none && self.context.halt.is_stopped() {
+                    return false;
+                }
                 plan.halve(blame, &error);
                 retries = Retries::default();
                 continue;
@@ -167,11 +177,14 @@ impl Writer {
 
     fn count(&self, records: usize, bytes: usize) {
         let all = &self.context.stats;
-        let Role::Output { stats, check, .. } = &self.role else {
+        let Role::Output { stats, check, proof: (tracker, proof), .. } = &self.role else {
             all.dead_letters.add(records);
             return;
         };
-        check.succeed();
+        if !check.has_succeeded() {
+            check.succeed();
+            tracker.with_ledger(|ledger| ledger.add_whole(*proof));
+        }
         for (counter, amount) in [
             (&all.records_written, records),
             (&all.bytes_written, bytes),

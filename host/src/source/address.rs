@@ -29,11 +29,11 @@ impl Address {
         matches!(self, Self::Queue(_) | Self::Queues(_))
     }
 
-    /// Whether it takes the messages of this queue, which is a name or a URL.
+    /// Whether it plainly takes the messages of this queue, which is a name or a URL.
     pub fn drains(&self, queue: &str) -> bool {
         match self {
-            Self::Queue(own) => Sqs::may_be_same(own, queue),
-            Self::Queues(prefix) => Sqs::name_of(queue).starts_with(prefix),
+            Self::Queue(own) => Sqs::is_same(own, queue),
+            Self::Queues(prefix) => !queue.contains('/') && queue.starts_with(prefix),
             _ => false,
         }
     }

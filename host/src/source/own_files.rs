@@ -32,13 +32,13 @@ impl OwnFiles {
 
     /// Whether this pipeline has written it, in any run. `listed` is the prefix that it was found
     /// under. Deeper in a destination, a file may be another pipeline's that is meant as input, so
-    /// it counts only if the destination lies inside `listed`.
+    /// it counts only if the destination is `listed` or lies inside it.
     pub(super) fn has(&self, location: &Location, listed: Option<&S3Path>) -> bool {
         let Location::S3(path) = location else { return self.run.wrote(&location.name()) };
         let is_output = |destination| {
             below(path, destination).is_some_and(|rest| {
                 let is_inside = listed.is_some_and(|listed| {
-                    path.key.len() - rest.len() > listed.as_folder().key.len()
+                    path.key.len() - rest.len() >= listed.as_folder().key.len()
                 });
                 let (folders, name) = rest.rsplit_once('/').unwrap_or(("", rest));
                 is_delivery_name(name) && (folders.is_empty() || is_inside)

@@ -4,14 +4,14 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Schedules mostly wait.
-const AT_ONCE: usize = 12;
+const AT_ONCE: usize = 8;
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let number = |position: usize, default| {
         args.get(position).map_or(Ok(default), |text| text.parse::<u64>())
     };
-    let (Ok(count), Ok(first)) = (number(0, 24), number(1, 0)) else {
+    let (Ok(count), Ok(first)) = (number(0, 32), number(1, 0)) else {
         eprintln!("usage: cargo xtask chaos [--release] [COUNT [FIRST_SEED]]");
         return ExitCode::from(2);
     };

@@ -61,7 +61,7 @@ pub enum Fault {
 }
 
 type Faults = Box<dyn FnMut(&Call, &mut State) -> Option<Fault> + Send>;
-type DeleteObserver = Box<dyn FnMut(&str, &HashMap<String, Bucket>) + Send>;
+type DeleteObserver = Box<dyn FnMut(&str, &State) + Send>;
 
 pub struct State {
     pub queues: HashMap<String, Queue>,
@@ -184,13 +184,10 @@ impl Simulator {
 
     /// `observer` sees the body of each message at the moment of its delete.
     pub fn on_delete(&self, mut observer: impl FnMut(&str) + Send + 'static) {
-        self.on_delete_with_buckets(move |body, _| observer(body));
+        self.on_delete_with_state(move |body, _| observer(body));
     }
 
-    pub fn on_delete_with_buckets(
-        &self,
-        observer: impl FnMut(&str, &HashMap<String, Bucket>) + Send + 'static,
-    ) {
+    pub fn on_delete_with_state(&self, observer: impl FnMut(&str, &State) + Send + 'static) {
         self.state().on_delete = Some(Box::new(observer));
     }
 }

@@ -183,11 +183,16 @@ impl<'a> Request<'a> {
                     Ok(())
                 }
                 _ if self.operation == "DeleteMessageBatch" => {
+                    let deleted = queue.delete(handle);
                     let observe = |body: Option<String>| {
-                        body.zip(state.on_delete.as_mut())
-                            .map_or((), |(body, observer)| observer(&body, &state.buckets))
+                        if let Some(body) = body
+                            && let Some(mut observer) = state.on_delete.take()
+                        {
+                            observer(&body, state);
+                            state.on_delete = Some(observer);
+                        }
                     };
-                    queue.delete(handle).map(observe).map_err(|code| (code, true))
+                    deleted.map(observe).map_err(|code| (code, true))
                 }
                 _ => {
                     let visibility =

@@ -1,13 +1,13 @@
 //! The Kafka sink against librdkafka's mock cluster.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
 use penstock_tests::data::{ids, ndjson};
+use penstock_tests::kafka::Kafka;
 use penstock_tests::process::Workspace;
-use penstock_tests::servers::python_command;
 use penstock_tests::simulator::Simulator;
 use serde_json::Value;
 
@@ -20,19 +20,8 @@ fn with_kafka(
     topics: &str,
     produce: impl FnOnce(&str, &Path, &mut dyn FnMut() -> Vec<Value>),
 ) {
-    let workspace = Workspace::offline();
-    let script = include_str!("../../peers/kafka_cluster.py");
-    let Some(mut command) = python_command(&workspace, script) else { return };
-    let mut cluster =
-        command.arg(mode).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut output, mut brokers, mut input) =
-        (BufReader::new(cluster.stdout.take().unwrap()), String::new(), cluster.stdin.take());
-    output.read_line(&mut brokers).unwrap();
-    produce(brokers.trim(), &workspace.path(""), &mut || {
-        input.take().unwrap().write_all(topics.as_bytes()).unwrap();
-        output.by_ref().lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect()
-    });
-    assert!(cluster.wait().unwrap().success());
+    let Some(mut kafka) = Kafka::start(mode) else { return };
+    produce(&kafka.brokers.clone(), &kafka.workspace.path(""), &mut || kafka.consume(topics));
 }
 
 fn values(messages: &[Value]) -> Vec<String> {

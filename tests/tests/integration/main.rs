@@ -2,7 +2,9 @@
 //! that there is one link.
 
 mod buffers;
+mod checkpoints;
 mod dead_letters;
+mod delivery;
 mod drain;
 mod embedding;
 mod faults;
@@ -10,11 +12,15 @@ mod fifo;
 mod formats;
 mod kafka;
 mod kit;
+mod layers;
 mod network_sinks;
 mod objects;
 mod other_servers;
+mod outputs;
+mod own_files;
 mod plugins;
 mod released;
+mod replay;
 mod select;
 mod select_engines;
 mod sinks;

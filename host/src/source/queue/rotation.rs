@@ -25,8 +25,8 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 
 pub(crate) struct QueuesSource {
     pub prefix: String,
-    /// The name or URL of the queue for dead letters, which is never read.
-    pub dead_letters: Option<String>,
+    /// The names or URLs of those that the pipeline writes to, which are never read.
+    pub own_queues: Vec<String>,
     pub options: QueueOptions,
 }
 
@@ -78,10 +78,13 @@ async fn rotate(source: &QueuesSource, intake: Arc<Intake>) -> Result<String> {
     let mut list_at = Instant::now();
     while !context.halt.is_stopped() {
         if let Some(urls) = news.take() {
-            let is_for_letters = |url: &String| {
-                source.dead_letters.iter().any(|queue| Sqs::name_of(queue) == Sqs::name_of(url))
+            let is_own = |url: &str| {
+                source
+                    .own_queues
+                    .iter()
+                    .any(|own| own == Sqs::name_of(url) || Sqs::is_same(own, url))
             };
-            listed = urls.into_iter().filter(|url| !is_for_letters(url)).collect();
+            listed = urls.into_iter().filter(|url| !is_own(url)).collect();
             for url in
                 listed.iter().filter(|&url| !queues.contains_key(url)).cloned().collect::<Vec<_>>()
             {

@@ -286,6 +286,7 @@ impl World<'_> {
         let Some(unit) = unit else { return (false, done) };
         let origin = record::origin(source);
         let provenance = Arc::new(Provenance {
+            unit: unit.id,
             origin,
             read_as: None,
             originals: Originals::Gone,

@@ -1,0 +1,429 @@
+//! One schedule. Its seed picks the source and the first output in turn, so that 32 seeds in a row
+//! meet every pair, and picks the rest by chance.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::history::History;
+use super::outputs::{KINDS, Kind, Moods, Output};
+use super::syncs;
+use crate::data::{gzip, id_of, ndjson, record};
+use crate::kafka::Kafka;
+use crate::process::{Running, Signal, Workspace};
+use crate::simulator::{Call, Fault, Simulator};
+
+/// Only a run that makes no progress gets near this.
+const DEADLOCK: Duration = Duration::from_secs(240);
+/// The sizes of the pool, the first being the smallest there is.
+const POOLS: [(usize, &str); 3] = [(4, "4MiB"), (12, "8MiB"), (256, "512MiB")];
+const GROUPS: usize = 3;
+const NEIGHBOURS_RECORDS: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Source {
+    Queue,
+    Fifo,
+    /// Each message names two keys, and a reload changes the bucket that they are read from.
+    Classified,
+    Checkpointed,
+}
+
+struct Schedule {
+    random: Rng,
+    simulator: Simulator,
+    workspace: Workspace,
+    source: Source,
+    history: Arc<History>,
+    moods: Arc<Moods>,
+    /// Each with the ids that must be settled before its delete.
+    messages: Vec<(String, Range<usize>)>,
+    sent: usize,
+    records_each: usize,
+    slots: usize,
+    /// The file, with BUCKET and POISON still to be filled in.
+    config: String,
+    /// The id on which the plugin panics.
+    poison: usize,
+}
+
+fn fault(call: &Call, random: &mut Rng) -> Fault {
+    let pause = Duration::from_millis(random.u64(..300));
+    match (call.operation.as_str(), random.u8(..6)) {
+        ("GetObject", 0) => Fault::CutBody(random.usize(..400)),
+        ("GetObject", 1) => Fault::SlowBody(pause),
+        ("DeleteMessageBatch" | "ChangeMessageVisibilityBatch", 0 | 1) => {
+            Fault::FailEntries { chance: 0.5, code: "InternalError", sender_fault: false }
+        }
+        (_, 2) => Fault::LoseReply,
+        // It reorders replies too.
+        (_, 3) => Fault::Delay(pause),
+        (_, 4) => Fault::Error(503, "SlowDown"),
+        _ => Fault::Error(500, "InternalError"),
+    }
+}
+
+/// The error says which promise was broken. `binary` stands in for the usual one.
+pub fn run(seed: u64, binary: Option<PathBuf>) -> Result<(), String> {
+    let source =
+        [Source::Queue, Source::Fifo, Source::Classified, Source::Checkpointed][seed as usize % 4];
+    let first = KINDS[seed as usize / 4 % KINDS.len()];
+    let mut kafka = (first == Kind::Kafka).then(|| Kafka::start("plain")).flatten();
+    let first = if first == Kind::Kafka && kafka.is_none() { Kind::Folder } else { first };
+    let mut schedule =
+        Schedule::new(seed, source, first, kafka.as_ref().map_or("", |kafka| &kafka.brokers));
+    schedule.workspace.binary = binary.unwrap_or(schedule.workspace.binary);
+    let early = schedule.watch_deletes();
+    let result = schedule.play(kafka.as_mut());
+    let result = early.lock().unwrap().take().map_or(result, Err);
+    result.map_err(|broken| format!("{broken} ({source:?} to {first:?})"))
+}
+
+impl Schedule {
+    fn new(seed: u64, source: Source, first: Kind, brokers: &str) -> Self {
+        let (simulator, mut random) = (Simulator::start(seed), Rng::with_seed(seed));
+        let (workspace, (slots, memory)) =
+            (syncs::watched(simulator.workspace()), POOLS[random.usize(..3)]);
+        let is_per_record = matches!(first, Kind::Queue | Kind::FifoQueue);
+        // Large objects fill the smallest budget several times over.
+        let (count, records_each) = if slots == 4 && !is_per_record {
+            (10, 1000)
+        } else {
+            (random.usize(10..30), if is_per_record { 3 } else { 20 })
+        };
+        let (mut objects, mut messages) = (HashMap::new(), Vec::new());
+        let mut put = |bucket: &str, key: String, number: usize| {
+            let ids = number * records_each..(number + 1) * records_each;
+            let stored =
+                simulator.bucket(bucket, |bucket| bucket.put(&key, gzip(ndjson(ids.clone()))));
+            objects.insert(format!("s3://{bucket}/{key}"), ids.clone());
+            (crate::simulator::event(bucket, &key, &stored), ids)
+        };
+        for number in 0..count {
+            if source != Source::Classified {
+                messages.push(put("logs", format!("in/{number}"), number));
+            } else if number % 2 == 1 {
+                // The first bucket gives only the first key, so only the second can finish a message.
+                put("logs", format!("in/{number}"), count + number);
+                let start = put("other", format!("in/{number}"), number - 1).1.start;
+                let end = put("other", format!("denied/{number}"), number).1.end;
+                messages.push((format!("fetch in/{number} denied/{number}"), start..end));
+            }
+        }
+        let (moods, all) = (Arc::<Moods>::default(), count * records_each);
+        let second = [None, Some(Kind::Http), Some(Kind::Http), Some(Kind::S3), Some(Kind::Folder)]
+            [random.usize(..5)];
+        let kinds = [("first", Some(first)), ("second", second)].into_iter();
+        let outputs: Vec<_> = kinds
+            .filter_map(|(name, kind)| {
+                Some(Output::new(name, kind?, &simulator, brokers, &moods, random.usize(..all)))
+            })
+            .collect();
+        let from = match source {
+            Source::Checkpointed => format!(
+                "from = 's3://logs/in/'\ncheckpoint = '{}'",
+                ["done", "s3://logs/done/"][random.usize(..2)]
+            ),
+            Source::Fifo => "from = 'sqs://events.fifo'".into(),
+            _ => "from = 'sqs://events'".into(),
+        };
+        let (linger, deadline) = (random.u32(..300), ["300ms", "300ms", "2m"][random.usize(..3)]);
+        let mut config = format!(
+            r#"host = {{ concurrency = {slots}, memory = "{memory}" }}
+            pipelines.neighbour = {{ from = "sqs://neighbour", to = "neighbour", bodies = true, wait = 0, visibility = 2, linger = 0 }}
+            [pipelines.chaos]
+            {from}
+            dead_letter = "dead"
+            linger = "{linger}ms"
+            delivery_deadline = "{deadline}"
+            wait = 0
+            visibility = 2
+            plugins = [{{ path = "test-guests/scripted.wasm", config = {{ bucket = "BUCKET", records = {{ '"id":POISON,' = "panic" }} }} }}]"#
+        );
+        config.extend(
+            outputs.iter().map(|output| format!("\n[[pipelines.chaos.outputs]]\n{}", output.keys)),
+        );
+        simulator.queue("events.fifo", |_| ());
+        simulator.queue("neighbour", |queue| {
+            (0..NEIGHBOURS_RECORDS).for_each(|id| queue.send(&record(id), None))
+        });
+        workspace.write("stdout", "");
+        let (history, poison) = (
+            Arc::new(History { root: workspace.path(""), outputs, objects }),
+            random.usize(..2 * all),
+        );
+        Self {
+            random,
+            simulator,
+            workspace,
+            source,
+            history,
+            moods,
+            messages,
+            sent: 0,
+            records_each,
+            slots,
+            config,
+            poison,
+        }
+    }
+
+    /// Returns where the first delete that came too early is noted.
+    fn watch_deletes(&self) -> Arc<Mutex<Option<String>>> {
+        let (early, history, messages) =
+            (Arc::new(Mutex::new(None)), self.history.clone(), self.messages.clone());
+        let found = early.clone();
+        self.simulator.on_delete_with_state(move |body, state| {
+            let Some((_, ids)) = messages.iter().find(|(known, _)| known == body) else { return };
+            if let Some(unsettled) = history.unsettled(state, ids.clone()) {
+                found
+                    .lock()
+                    .unwrap()
+                    .get_or_insert(format!("a message was deleted before its commit: {unsettled}"));
+            }
+        });
+        early
+    }
+
+    fn configure(&self, bucket: &str, poison: usize) {
+        self.workspace.write(
+            "next",
+            self.config.replace("BUCKET", bucket).replace("POISON", &poison.to_string()),
+        );
+        std::fs::rename(self.workspace.path("next"), self.workspace.path("config")).unwrap();
+    }
+
+    fn set_faults(&self, chance: f64) {
+        self.simulator.set_faults(move |call, state| {
+            match call.resource.starts_with("logs/denied/") {
+                true => Some(Fault::Error(403, "AccessDenied")),
+                false => (state.random.f64() < chance).then(|| fault(call, &mut state.random)),
+            }
+        });
+    }
+
+    fn queue(&self) -> &'static str {
+        if self.source == Source::Fifo { "events.fifo" } else { "events" }
+    }
+
+    fn send(&self, number: usize) {
+        let group = (self.source == Source::Fifo).then(|| (number % GROUPS).to_string());
+        if self.source != Source::Checkpointed {
+            self.simulator.queue(self.queue(), |queue| {
+                queue.send(&self.messages[number].0, group.as_deref())
+            });
+        }
+    }
+
+    fn send_more(&mut self, count: usize) {
+        let end = self.messages.len().min(self.sent + count);
+        (std::mem::replace(&mut self.sent, end)..end).for_each(|number| self.send(number));
+    }
+
+    fn expire_leases(&self) {
+        [self.queue(), "neighbour"]
+            .iter()
+            .for_each(|name| self.simulator.queue(name, |queue| queue.expire_all()));
+    }
+
+    /// Returns once it makes calls, and so can take signals.
+    fn start(&self, command: &str) -> Result<Running, String> {
+        let first_call = self.simulator.state().calls.len();
+        let stdout = File::options().append(true).open(self.workspace.path("stdout")).unwrap();
+        let mut running = self.workspace.start_with(command, |command| command.stdout(stdout));
+        await_that(&mut running, |running| {
+            self.simulator.state().calls.len() > first_call || running.has_ended()
+        })?;
+        Ok(running)
+    }
+
+    fn end(
+        &self,
+        mut running: Running,
+        signal: Option<Signal>,
+    ) -> Result<(Option<i32>, String), String> {
+        if let Some(signal) = signal.filter(|_| !running.has_ended()) {
+            running.signal(signal);
+        }
+        await_that(&mut running, Running::has_ended)?;
+        let finished = running.wait();
+        // The calls of a killed process are not the next one's.
+        std::thread::sleep(Duration::from_millis(350));
+        Ok((finished.status, finished.stderr))
+    }
+
+    fn run_to_success(&self, command: &str) -> Result<(), String> {
+        let stdout = File::options().append(true).open(self.workspace.path("stdout")).unwrap();
+        match self
+            .end(self.workspace.start_with(command, |command| command.stdout(stdout)), None)?
+        {
+            (Some(0), _) => Ok(()),
+            (status, stderr) => Err(format!(
+                "`{command}` ends with {status:?} though the faults have ended:\n{stderr}"
+            )),
+        }
+    }
+
+    fn play(&mut self, kafka: Option<&mut Kafka>) -> Result<(), String> {
+        self.configure("logs", self.poison);
+        let chance = self.random.f64() * 0.3;
+        self.set_faults(chance);
+        self.simulator.state().latency = Duration::from_millis(self.random.u64(..10));
+        for _ in 0..self.random.usize(1..3) {
+            self.disturb()?;
+        }
+        self.recover()?;
+        self.check_history()?;
+        self.check_replay(kafka)
+    }
+
+    /// One run under faults, which a signal ends.
+    fn disturb(&mut self) -> Result<(), String> {
+        let mut running = self.start("run --config config")?;
+        for _ in 0..self.random.usize(2..10) {
+            let count = self.random.usize(..5);
+            self.send_more(count);
+            std::thread::sleep(Duration::from_millis(self.random.u64(..300)));
+            match self.random.u8(..12) {
+                0 | 1 => self.expire_leases(),
+                2 | 3 if self.sent > 0 => {
+                    let repeated = self.random.usize(..self.sent);
+                    self.send(repeated);
+                }
+                4 | 5 if !running.has_ended() => running.signal(Signal::HUP),
+                6 => running.limit_file_size(self.random.u64(..4000)),
+                7 | 8 => drop(self.moods.is_down.fetch_not(Ordering::Relaxed)),
+                _ => {}
+            }
+        }
+        // Under a long deadline, a finite run would wait for the server at its stop.
+        self.moods.is_down.store(false, Ordering::Relaxed);
+        let signal = if self.random.bool() { Signal::TERM } else { Signal::KILL };
+        self.end(running, Some(signal)).map(drop)
+    }
+
+    /// The faults end while it runs, and it must then finish all by itself, with no restart.
+    fn recover(&mut self) -> Result<(), String> {
+        self.send_more(usize::MAX / 2);
+        self.expire_leases();
+        self.moods.is_down.store(true, Ordering::Relaxed);
+        let (calls, mut running) =
+            (self.simulator.calls("GetObject").len(), self.start("run --config config")?);
+        let is_busy = || self.simulator.calls("GetObject").len() > calls + 2;
+        let start = Instant::now();
+        await_that(&mut running, |_| is_busy() || start.elapsed() > Duration::from_secs(20))?;
+        std::thread::sleep(Duration::from_secs(2));
+        self.moods.is_down.store(false, Ordering::Relaxed);
+        self.set_faults(0.0);
+        self.configure("other", self.poison);
+        running.signal(Signal::HUP);
+        if self.source == Source::Checkpointed {
+            self.end(running, Some(Signal::TERM))?;
+            self.expire_leases();
+            self.run_to_success("run --config config --until-drained")?;
+            let fetches = || {
+                self.simulator
+                    .calls("GetObject")
+                    .iter()
+                    .filter(|call| call.resource.starts_with("logs/in/"))
+                    .count()
+            };
+            let before = fetches();
+            self.run_to_success("run --config config --until-drained")?;
+            return if fetches() == before {
+                Ok(())
+            } else {
+                Err("it fetched what was done".into())
+            };
+        }
+        let mut expired_at = Instant::now();
+        await_that(&mut running, |_| {
+            // Spares the delays of redeliveries.
+            if expired_at.elapsed() > Duration::from_secs(5) {
+                expired_at = Instant::now();
+                self.expire_leases();
+            }
+            [self.queue(), "neighbour"]
+                .iter()
+                .all(|name| self.simulator.queue(name, |queue| queue.counts()) == (0, 0))
+        })?;
+        self.end(running, Some(Signal::TERM)).map(drop)
+    }
+
+    fn all_ids(&self) -> Range<usize> {
+        0..self.messages.last().map_or(0, |(_, ids)| ids.end)
+    }
+
+    fn check_history(&self) -> Result<(), String> {
+        let (state, slots) = (self.simulator.state(), self.slots);
+        let lost = self
+            .history
+            .unsettled(&state, self.all_ids())
+            .map(|unsettled| format!("at the end, {unsettled}"));
+        let disorder = (self.source == Source::Fifo)
+            .then(|| self.history.disorder(&state, |id| id / self.records_each % GROUPS));
+        let busiest = state.calls.iter().map(|call| call.all_in_flight).max().unwrap_or(0);
+        let overrun = (busiest > slots)
+            .then(|| format!("{busiest} calls were in flight on a pool of {slots}"));
+        let neighbours: BTreeSet<_> =
+            self.workspace.lines("neighbour").iter().filter_map(|line| id_of(line)).collect();
+        let starved = (neighbours.len() != NEIGHBOURS_RECORDS)
+            .then(|| "the neighbour has lost a record".into());
+        lost.or(disorder.flatten()).or(overrun).or(starved).map_or(Ok(()), Err)
+    }
+
+    /// Once the plugin and the server are mended, a replay must complete each output, and a second
+    /// must add nothing.
+    fn check_replay(&self, kafka: Option<&mut Kafka>) -> Result<(), String> {
+        self.configure("other", usize::MAX);
+        self.moods.is_mended.store(true, Ordering::Relaxed);
+        let replay = || {
+            self.run_to_success("replay --config config --pipeline chaos")?;
+            let state = self.simulator.state();
+            Ok::<Vec<_>, String>(
+                self.history
+                    .outputs
+                    .iter()
+                    .map(|output| output.ids(&self.history.root, &state))
+                    .collect(),
+            )
+        };
+        let stored = replay()?;
+        if replay()? != stored {
+            return Err("a second replay has sent records again".into());
+        }
+        let mut in_kafka = kafka.map(|kafka| {
+            kafka.consume("out").iter().filter_map(|message| id_of(message[0].as_str()?)).collect()
+        });
+        for (output, ids) in self.history.outputs.iter().zip(stored) {
+            let ids = BTreeSet::from_iter(ids.or_else(|| in_kafka.take()).unwrap_or_default());
+            if let Some(id) = self.all_ids().find(|id| !ids.contains(id)) {
+                return Err(format!(
+                    "after the replay, record {id} is not at the {} output",
+                    output.name
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn await_that(
+    running: &mut Running,
+    mut condition: impl FnMut(&mut Running) -> bool,
+) -> Result<(), String> {
+    let start = Instant::now();
+    while !condition(running) {
+        if start.elapsed() > DEADLOCK {
+            return Err(format!("it makes no progress:\n{}", running.stderr()));
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}
