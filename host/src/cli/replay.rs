@@ -42,7 +42,10 @@ pub(super) async fn run(args: ReplayArgs) -> Result<u8> {
             names.join(", ")
         ))));
     };
-    let config = settings.replay_config(&config.name)?;
+    let config = settings.replay_config(
+        &config.name,
+        pipelines.iter().map(|(_, config)| config.name.clone()).collect(),
+    )?;
     let report = Report::start(&host, args.summary.as_deref())?;
     if let Address::Path(folder) = &config.from
         && !folder.exists()

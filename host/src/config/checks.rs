@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::pipeline::PipelineConfig;
+use super::pipeline::{OutputConfig, PipelineConfig};
 use crate::aws::Sqs;
 use crate::error::{Error, Result};
 use crate::objects::resolve;
@@ -17,7 +17,12 @@ pub(super) fn check(config: &PipelineConfig) -> Result<()> {
     let (has_limit, checkpoint) =
         (config.queue.drain.max_messages.is_some(), config.checkpoint.as_ref());
     let may_be_one_object = matches!(from, Address::Prefix(path) if *path != path.as_folder());
+    let needs_a_route =
+        |output: &OutputConfig| output.routes.as_ref().is_some_and(|routes| !routes.is_match(""));
     let problem = match from {
+        _ if config.plugins.is_empty() && config.outputs.iter().any(needs_a_route) => {
+            "an output has `routes`, but no record can have a route; give the pipeline a plugin that sets one"
+        }
         _ if letters.is_some_and(|letters| outputs().any(|to| lies_within(letters, to))) => {
             "`--dead-letter` lies within `--to`, whose readers would see records that no plugin has redacted; choose another place"
         }

@@ -89,11 +89,6 @@ impl PipelineConfig {
             || self.from.is_queue() && !drain.until_drained && drain.max_messages.is_none()
     }
 
-    /// Whether `penstock replay` has made it of a pipeline.
-    pub fn replays_own_letters(&self) -> bool {
-        self.reading.replay.as_ref().is_some_and(|replay| replay.pipeline.is_some())
-    }
-
     #[cfg(feature = "sql")]
     pub fn tables(&self, name: &crate::aws::TableName) -> crate::table::Tables {
         use crate::table::{Subject, TableOptions, Tables};

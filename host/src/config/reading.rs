@@ -95,7 +95,7 @@ impl KeySettings {
         let format = decode.format.clone().map_or(Some(Format::Auto), |format| format.0);
         let (default, rules) = (DecodeOptions::default(), self.format_rule.iter());
         Ok(Reading {
-            replay: format.is_none().then_some(Replay { pipeline: None }),
+            replay: format.is_none().then(Replay::default),
             format: format.unwrap_or_default(),
             rules: rules
                 .map(|Rule((glob, format))| (glob.compile_matcher(), format.clone()))

@@ -91,6 +91,7 @@ pub(crate) struct QuotaSettings {
 
 fn checkpoint(text: &str) -> Result<Destination> {
     let cure = match text.parse() {
+        Ok(Destination::Folder(path)) if path.is_file() => "it is a file, so give a folder".into(),
         Ok(place @ (Destination::Folder(_) | Destination::S3(_))) => return Ok(place),
         Err(cure) if !text.is_empty() && !text.contains("://") => cure,
         _ => "give a folder or `s3://bucket/prefix/`".into(),
@@ -137,7 +138,7 @@ impl PipelineSettings {
     }
 
     /// The pipeline with its own dead letters as its source. What is rejected again stays there.
-    pub fn replay_config(&self, name: &str) -> Result<PipelineConfig> {
+    pub fn replay_config(&self, name: &str, neighbours: Vec<String>) -> Result<PipelineConfig> {
         let mut config = self.config(name)?;
         let wrong = |what: &str| Error::Config(format!("pipeline `{name}` {what}"));
         let letters = config
@@ -167,7 +168,7 @@ impl PipelineSettings {
         let mut queue = self.queue.clone();
         (queue.until_drained, queue.max_messages) = (true, None);
         (config.queue, config.follow_interval) = (queue.options(self.dry_run), None);
-        config.reading.replay = Some(Replay { pipeline: Some(name.into()) });
+        config.reading.replay = Some(Replay { pipeline: Some(name.into()), neighbours });
         Ok(config)
     }
 

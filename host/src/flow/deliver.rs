@@ -159,6 +159,16 @@ impl Flow {
                 stats.objects_repeated.add(1);
                 return Sent { has_failed: false, done };
             };
+            if object
+                .asked
+                .as_ref()
+                .is_some_and(|(etag, spans)| *etag != revision.etag && !spans.is_all())
+            {
+                let source = printable(&job.origin.source);
+                tracing::warn!(
+                    "{source} has changed since its dead letter was written, so all of it is sent"
+                );
+            }
             job.origin.etag = revision.etag;
             if !is_in_memory {
                 job.origin.version = revision.version;

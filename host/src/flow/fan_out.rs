@@ -135,12 +135,13 @@ impl FanOut {
 
     fn count(&mut self, prepared: &Prepared) {
         let stats = &self.outputs.context.stats;
-        if prepared.unrouted > 0
-            && stats.records_unrouted.add(prepared.unrouted) == prepared.unrouted as u64
+        if let Some((count, route)) = &prepared.unrouted
+            && stats.records_unrouted.add(*count) == *count as u64
         {
             tracing::warn!(
-                "{}: a record's route matches no output's `routes`; such records are left out, and counted as `records_unrouted`",
-                printable(&prepared.origin.source)
+                "{}: the route `{}` matches no output's `routes`; such records are left out, and counted as `records_unrouted`",
+                printable(&prepared.origin.source),
+                printable(route)
             );
         }
         for (output, share) in self.outputs.all.iter().zip(&prepared.shares) {

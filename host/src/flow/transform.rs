@@ -19,7 +19,8 @@ pub(super) struct Prepared {
     pub rejects: Vec<Rejected>,
     /// Whether any record has come through the pipeline's plugins without a reject.
     pub has_passed: bool,
-    pub unrouted: usize,
+    /// How many records no output wants, and the route of the first.
+    pub unrouted: Option<(usize, String)>,
     /// For each output, with the rejects of its own plugins and its destination.
     pub shares: Vec<Transformed>,
     /// The outputs whose own plugins have failed. The others go on.
@@ -54,11 +55,12 @@ pub(super) async fn prepare(
     rejects.extend(more);
     rejects.sort_by_key(|reject| reject.index);
     let has_passed = dropped + batch.len() > 0;
-    let mut unrouted = 0;
+    let mut unrouted = None;
     if outputs.all.iter().all(|output| output.routes.is_some()) {
-        unrouted = (0..batch.len())
-            .filter(|&at| !outputs.all.iter().any(|output| takes(output, &batch, at)))
-            .count();
+        let mut unwanted = (0..batch.len())
+            .filter(|&at| !outputs.all.iter().any(|output| takes(output, &batch, at)));
+        let route = unwanted.next().map(|first| batch.routes.get(first).unwrap_or_default());
+        unrouted = route.map(|route| (1 + unwanted.count(), String::from_utf8_lossy(route).into()));
     }
     let (mut shares, mut failures) = (Vec::new(), Vec::new());
     for (number, (output, wanted)) in outputs.all.iter().zip(wanted).enumerate() {

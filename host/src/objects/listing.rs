@@ -32,8 +32,8 @@ pub(crate) struct Listing {
     pub exclude: Option<GlobSet>,
     /// Local files that have changed more recently may still be growing.
     pub min_age: Option<Duration>,
-    /// Whether the same place has been listed before, so that nothing is counted or said again.
-    pub is_repeat: bool,
+    /// For a place that has been listed before: nothing is counted, said or probed again.
+    pub is_quiet: bool,
 }
 
 /// Whether a path below a location is a marker or unfinished, by Hadoop's convention and ours.
@@ -97,7 +97,7 @@ impl Listing {
     }
 
     fn count_skipped(&self, stats: &Stats, count: usize) {
-        stats.objects_skipped.add(if self.is_repeat { 0 } else { count });
+        stats.objects_skipped.add(if self.is_quiet { 0 } else { count });
     }
 }
 
@@ -139,7 +139,7 @@ pub(crate) async fn list_prefix(
     }
     listing.refuse_tables(&prefix, &first.0)?;
     // A table's log may come pages after its data.
-    for log in TABLE_LOGS.into_iter().filter(|_| first.1.is_some() && !listing.is_repeat) {
+    for log in TABLE_LOGS.into_iter().filter(|_| first.1.is_some() && !listing.is_quiet) {
         let log = prefix.with_key(prefix.as_folder().key + log);
         listing.refuse_tables(&prefix, &page(store, &log, None).await?.0)?;
     }
@@ -207,7 +207,7 @@ fn walk(root: &Path, listing: &Listing, stats: &Stats) -> Result<Vec<ObjectRef>>
             let problem = printable(&format!("{} is this run's own output", path.display()));
             if path == root {
                 return Err(Error::Config(format!("{problem}; write to another file")));
-            } else if !listing.is_repeat {
+            } else if !listing.is_quiet {
                 tracing::warn!("{problem}, and is not read");
             }
         } else {

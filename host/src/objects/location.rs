@@ -99,6 +99,11 @@ pub(super) fn stamp(metadata: &Metadata) -> Option<String> {
 /// Keeps `s3:/bucket` and its like from being taken for the name of a local folder.
 pub(crate) fn refuse_mistyped_url(text: &str) -> Result<(), String> {
     let text = text.trim_start().to_ascii_lowercase();
+    let (host, port) =
+        text.split('/').next().and_then(|first| first.rsplit_once(':')).unwrap_or_default();
+    if port.parse::<u16>().is_ok() && (host == "localhost" || host.contains('.')) {
+        return Err("a URL starts with its scheme, such as `https://`; for a local path of that name, put `./` before it".into());
+    }
     let is_meant = |scheme: &&str| {
         let rest = text.strip_prefix(scheme).unwrap_or_default();
         rest.starts_with([':', ';']) || rest.starts_with("//")

@@ -61,8 +61,9 @@ pub(super) async fn source(
     Ok(match &config.from {
         Address::Queue(queue) => {
             refuse_own_queue(config, store, queue).await?;
-            let needs_redrive =
-                config.dead_letter.is_none() && !config.is_dry_run && !config.replays_own_letters();
+            let needs_redrive = config.dead_letter.is_none()
+                && !config.is_dry_run
+                && !config.reading.replays_own_letters();
             Box::new(QueueSource::open(store, queue, config.queue, needs_redrive).await?)
         }
         Address::Queues(prefix) => {
@@ -136,11 +137,13 @@ pub(super) async fn outputs(
 ) -> Result<Opened> {
     let context = &store.context;
     let goes_on = config.is_endless() || matches!(config.from, Address::Custom(_));
-    let on_failure = match config.redelivers() {
-        true if goes_on && config.outputs.len() > 1 => OnFailure::KeepTrying,
+    let alone = match config.redelivers() {
         true => OnFailure::Redeliver,
+        false if config.checkpoint.is_some() => OnFailure::FailUnlessStopping,
         false => OnFailure::Fail,
     };
+    let on_failure =
+        if goes_on && config.outputs.len() > 1 { OnFailure::KeepTrying } else { alone };
     let start = |sink, role, send: SendOptions, on_failure| {
         let writer = Writer::new(sink, context.clone(), role, send.deadline, on_failure);
         Sender::start(writer, run.clone(), SendOptions { keeps_order, ..send })
@@ -152,9 +155,8 @@ pub(super) async fn outputs(
     let (mut dead_letters, mut shortening) = (None, None);
     if let Some(letters) = config.dead_letter.as_ref().filter(|_| !config.is_dry_run) {
         let sink = sink(store, &letters.to, &letters.sink, &letters.send).await?;
-        let on_failure = if config.redelivers() { OnFailure::Redeliver } else { OnFailure::Fail };
-        let (sender, refusals) = start(sink.clone(), Role::DeadLetters, letters.send, on_failure);
-        let (again, _) = start(sink, Role::DeadLetters, letters.send, on_failure);
+        let (sender, refusals) = start(sink.clone(), Role::DeadLetters, letters.send, alone);
+        let (again, _) = start(sink, Role::DeadLetters, letters.send, alone);
         shortening = Some(spawn(async move {
             DeadLetters::shorten_refused(refusals, &again).await;
             again.close().await;
@@ -199,7 +201,7 @@ pub(super) async fn outputs(
         });
     }
     // A pipeline's own letters must not go to an output that they were not meant for.
-    let are_named = are_named || config.replays_own_letters();
+    let are_named = are_named || config.reading.replays_own_letters();
     let outputs = Arc::new(Outputs {
         context: context.clone(),
         chain: chain.clone(),

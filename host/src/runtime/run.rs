@@ -45,7 +45,7 @@ impl Run<'_> {
             place,
             &config.purpose(),
             mode,
-            config.replays_own_letters(),
+            config.reading.replays_own_letters(),
         )
         .await?;
         Ok(Some((checkpoint, Tracker::new(ledger))))
@@ -55,7 +55,7 @@ impl Run<'_> {
     pub async fn run(self, feed: Option<Feed>, opened: impl FnOnce() + Send) -> Result<Ending> {
         let (config, halt) = (self.config, self.store.context.halt.clone());
         // A queue keeps what is left, and a followed source has no end to fall short of.
-        let is_open_ended = config.from.is_queue() && !config.replays_own_letters()
+        let is_open_ended = config.from.is_queue() && !config.reading.replays_own_letters()
             || config.follow_interval.is_some();
         let (own_files, mode) =
             (open::own_files(config), if config.is_dry_run { Mode::ReadOnly } else { Mode::Owned });

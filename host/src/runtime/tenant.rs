@@ -89,7 +89,7 @@ impl Tenant {
         let kind = |config: &PipelineConfig| {
             (config.redelivers(), config.follow_interval.is_some(), config.is_dry_run)
         };
-        if !new.redelivers() || kind(new) != kind(old) {
+        if !new.redelivers() || new.from != old.from || kind(new) != kind(old) {
             return;
         }
         let positions = earlier_positions(&old.purpose().outputs, &new.purpose().outputs);

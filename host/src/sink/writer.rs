@@ -41,6 +41,8 @@ pub(crate) enum Role {
 pub(crate) enum OnFailure {
     /// The output fails, since its source can't bring the records again.
     Fail,
+    /// The same, but a stop gives the batch up, since a checkpoint leaves it to the next run.
+    FailUnlessStopping,
     /// The records come again. Only an error that retries can't cure fails the output.
     Redeliver,
     /// The records come again after any error, so that the other outputs can go on meanwhile.
@@ -232,6 +234,7 @@ impl Writer {
         let is_wrong_address = !is_stopping && !self.has_reached.load(Ordering::Relaxed);
         let ends_the_output = match self.on_failure {
             OnFailure::Fail => true,
+            OnFailure::FailUnlessStopping => !is_stopping,
             OnFailure::Redeliver => class == FailureClass::Fatal || is_wrong_address,
             OnFailure::KeepTrying => false,
         };
@@ -241,6 +244,8 @@ impl Writer {
             self.fail(problem);
         } else if ends_the_output {
             self.fail(problem);
+        } else if class == FailureClass::Fatal {
+            tracing::error!("{problem}; its records will come again");
         } else {
             tracing::warn!("{problem}; its records will come again");
         }

@@ -50,7 +50,8 @@ impl Lister {
             own_folders: self.own_files.folders(),
             exclude: self.reading.exclude.clone(),
             min_age: is_followed.then_some(SETTLING),
-            is_repeat,
+            // What a replay skips is its own checkpoint.
+            is_quiet: is_repeat || self.reading.replays_own_letters(),
         };
         let files = match &self.from {
             Address::Prefix(path) => {
@@ -107,6 +108,9 @@ impl Source for ListingSource {
         let found = halt.unless_stopped(start_all(&intake, first, &mut tasks, false)).await;
         let Some(interval) = follow_interval else {
             match &found {
+                Some(Ok(0)) if intake.reading.replays_own_letters() => {
+                    tracing::info!("there are no dead letters")
+                }
                 Some(Ok(0)) => tracing::warn!(
                     "`--from` holds nothing to read; empty files, names that start with `.` or `_`, and what `--include` and `--exclude` leave out are skipped"
                 ),
@@ -142,9 +146,7 @@ async fn start_all(
     let all = vec![Spans::all(); intake.tracker.with_ledger(|ledger| ledger.outputs())];
     while let Some(object) = objects.try_next().await? {
         // A pipeline's own patterns are for its data, and not for its letters.
-        let holds_own_letters =
-            reading.replay.as_ref().is_some_and(|replay| replay.pipeline.is_some());
-        if !holds_own_letters && !reading.wants(&object.location) {
+        if !reading.replays_own_letters() && !reading.wants(&object.location) {
             stats.objects_skipped.add(usize::from(!is_repeat));
             continue;
         }

@@ -19,13 +19,20 @@ pub(crate) struct Reading {
 }
 
 /// For a source that holds dead letters.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Replay {
     /// Set if only the letters of this pipeline are meant, and the other settings are its own.
     pub pipeline: Option<String>,
+    /// The file's other pipelines, which can replay their own letters.
+    pub neighbours: Vec<String>,
 }
 
 impl Reading {
+    /// Whether `penstock replay` has made it of a pipeline's.
+    pub fn replays_own_letters(&self) -> bool {
+        self.replay.as_ref().is_some_and(|replay| replay.pipeline.is_some())
+    }
+
     pub fn wants(&self, location: &Location) -> bool {
         let is_in = |set: &GlobSet| location.matches(|name| set.is_match(name));
         self.include.as_ref().is_none_or(is_in) && !self.exclude.as_ref().is_some_and(is_in)

@@ -8,6 +8,7 @@ use futures::FutureExt;
 use super::intake::Intake;
 use super::job::{Content, Job, ObjectJob, Sent, listed_revision, object_id};
 use super::messages::Classified;
+use super::reading::Replay;
 use crate::deadletter::{Kind, Letter, Place};
 use crate::error::{hex, printable};
 use crate::format::{DecodeOptions, Decoded, Decoder, Format, Numbering, Step};
@@ -30,7 +31,7 @@ pub(super) async fn file(intake: &Intake, object: ObjectRef) -> Sent {
         let mut reader =
             Reader::open(&intake.store, &object, Decoder::new(options, Format::Text, "")).await?;
         // Whoever can write to a bucket or a queue must not get to name a file of this machine.
-        let replay = Replay {
+        let replay = Letters {
             intake,
             source: &source,
             is_local: !matches!(object.location, Location::S3(_)),
@@ -55,7 +56,7 @@ pub(super) async fn file(intake: &Intake, object: ObjectRef) -> Sent {
 /// Replays a message whose body is a letter.
 pub(super) async fn message(intake: &Intake, message: &Message, group: Option<&Group>) -> Sent {
     let replay =
-        Replay { intake, source: &format!("sqs://{}", message.queue), is_local: false, group };
+        Letters { intake, source: &format!("sqs://{}", message.queue), is_local: false, group };
     replay.lines(Decoded::of(0, [message.body.as_bytes()])).await
 }
 
@@ -132,7 +133,7 @@ fn records(intake: &Intake, letters: &[Opened], is_text: bool) -> Decoded {
     records
 }
 
-struct Replay<'a> {
+struct Letters<'a> {
     intake: &'a Intake,
     /// Where the letters lie.
     source: &'a str,
@@ -140,7 +141,7 @@ struct Replay<'a> {
     group: Option<&'a Group>,
 }
 
-impl Replay<'_> {
+impl Letters<'_> {
     async fn lines(&self, lines: Decoded) -> Sent {
         let mut failures: Vec<_> =
             lines.rejects.into_iter().map(|reject| (reject.index, reject.reason)).collect();
@@ -162,18 +163,26 @@ impl Replay<'_> {
             self.intake.context().stats.records_rejected.add(failures.len());
             sent.push(Sent::failed());
         }
-        let pipeline =
-            self.intake.reading.replay.as_ref().and_then(|replay| replay.pipeline.as_ref());
-        let foreign: Vec<_> = letters
-            .extract_if(.., |(letter, _)| pipeline.is_some_and(|name| *name != letter.pipeline))
-            .collect();
-        if let Some((letter, _)) = foreign.first() {
-            let (count, name) = (foreign.len(), printable(&letter.pipeline));
+        let Replay { pipeline, neighbours } =
+            self.intake.reading.replay.clone().unwrap_or_default();
+        let is_foreign = |(letter, _): &mut Opened| {
+            pipeline.as_ref().is_some_and(|name| *name != letter.pipeline)
+        };
+        let foreign: Vec<_> =
+            letters.extract_if(.., is_foreign).map(|(letter, _)| letter.pipeline).collect();
+        if let Some(name) = foreign.iter().find(|name| !neighbours.contains(name)) {
+            let name = printable(name);
             tracing::warn!(
-                "{source}: {count} left alone, as letters of another pipeline, such as `{name}`"
+                "{source}: it has letters of a pipeline `{name}`, which the file lacks; to replay them, give a pipeline that name"
             );
+            sent.push(Sent::failed());
+        } else if let Some(name) = foreign.first().filter(|_| self.source.starts_with("sqs://")) {
             // A file stays anyway, but a message would be deleted.
-            sent.extend(self.source.starts_with("sqs://").then(Sent::failed));
+            tracing::warn!(
+                "{source}: a letter stays, for the replay of pipeline `{}`",
+                printable(name)
+            );
+            sent.push(Sent::failed());
         }
         let groups: Vec<_> = letters.chunk_by(go_together).collect();
         for group in groups {

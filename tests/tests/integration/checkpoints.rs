@@ -100,6 +100,18 @@ fn two_outputs_to_one_place_keep_their_own_progress_when_they_change_places() {
 }
 
 #[test]
+fn a_stop_leaves_a_failing_write_to_the_next_run() {
+    let (server, workspace) = (HttpServer::answering(|_| 503), Workspace::offline());
+    workspace.write("in", ndjson(0..3));
+    let running = workspace.start(&format!(
+        "run --from in --to {} --checkpoint done --delivery-deadline 1h",
+        server.url
+    ));
+    wait_until("it writes", || !server.requests().is_empty());
+    running.stop(Signal::TERM).exits(3);
+}
+
+#[test]
 fn a_followed_prefix_delivers_new_keys_wherever_they_sort_through_many_merges() {
     let simulator = with_objects(1);
     simulator.set_faults(|call, _| match (&*call.operation, call.number % 5) {

@@ -16,10 +16,14 @@ use crate::{DRAIN, assert_each_once, filled, scripted};
 
 #[test]
 fn a_refusal_under_a_full_budget_becomes_a_letter() {
-    let (server, workspace) = (
-        HttpServer::answering(|body| if body.contains("\"id\":700,") { 413 } else { 200 }),
-        Workspace::offline(),
-    );
+    // The stall lets the readers fill the budget.
+    let server = HttpServer::start("".into(), |_, body| {
+        match String::from_utf8_lossy(body).contains("\"id\":7,") {
+            true => (413, Duration::from_millis(500)),
+            false => (200, Duration::ZERO),
+        }
+    });
+    let workspace = Workspace::offline();
     let padded = |id| format!("{{\"id\":{id},\"text\":\"{}\"}}\n", "x".repeat(5000));
     (0..8).for_each(|file| {
         workspace.write(

@@ -108,9 +108,11 @@ fn the_examples_run() {
     }
 }
 
+type VersionAndEtag = (Option<String>, Option<String>);
+
 /// Refuses the record with the id 1, and notes where the others came from.
 #[derive(Clone, Default)]
-struct Picky(Arc<Mutex<Vec<(Option<String>, Option<String>)>>>);
+struct Picky(Arc<Mutex<Vec<VersionAndEtag>>>);
 
 impl Sink for Picky {
     async fn write(&self, batch: &Batch) -> Result<(), SinkError> {

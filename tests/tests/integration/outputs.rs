@@ -58,7 +58,10 @@ fn each_output_has_its_own_routes_and_plugins_and_the_unwanted_are_counted() {
         .run("run --config config --until-drained")
         .exits(0)
         .counts(&[("records_unrouted", 6)]);
-    assert_eq!((run.stderr.matches("matches no output").count(), simulator.left()), (1, (0, 0)));
+    assert_eq!(
+        (run.stderr.matches("`s200` matches no output").count(), simulator.left()),
+        (1, (0, 0))
+    );
     assert_eq!(run.summary["pipelines"]["web"]["outputs"]["pager"]["records_written"], 2);
     assert_eq!(sorted(ids(&workspace.lines("errors"))), [3, 4, 8, 9]);
     assert!(workspace.lines("errors").iter().all(|line| line.contains("[REDACTED]")));
@@ -131,6 +134,7 @@ fn wrong_outputs_are_named_with_their_line() {
         ("to = 'a'\ndead_letter = 'x'", "line 6: `dead_letter` is a key of the pipeline"),
         ("to = 'a'\nkafka_tls = true", "line 6: `kafka_tls` has no effect on a"),
         ("to = 'a'\nroutes = []", "line 6: `routes` is empty"),
+        ("to = 'a'\nroutes = 'x'", "no record can have a route"),
         ("to = ['a', 'b']", "line 5: `to` takes one value"),
         ("to = 'a'\n[[pipelines.web.outputs]]\nto = './a/'", "two outputs go to"),
         (

@@ -73,6 +73,7 @@ fn a_source_that_is_also_a_destination_is_refused_and_so_is_a_mistyped_url() {
         ("--from - --to s3:/lake/x", "`s3://`"),
         ("--from - --to https//host/x", "`https://`"),
         ("--from - --dead-letter sqs:dead", "`sqs://`"),
+        ("--from - --to 127.0.0.1:9/v1", "its scheme"),
         ("--from S3:lake", "`s3://`"),
         ("--from in --checkpoint s3:/lake/x", "`s3://`"),
     ] {

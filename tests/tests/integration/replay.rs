@@ -73,8 +73,17 @@ fn only_the_pipelines_own_letters_replay_and_one_for_an_unknown_output_stays() {
         "config",
         format!("{QUEUE}dead_letter = 'dead'\n{}", output("to = 'out'\nname = 'gone'")),
     );
-    workspace.run(REPLAY).exits(0);
+    workspace.run(REPLAY).exits(3).says(&["`other`, which the file lacks"]);
     assert!(ids(&workspace.lines("out")).contains(&2));
+    workspace.write(
+        "config",
+        format!(
+            "{QUEUE}dead_letter = 'dead'\n{}[pipelines.other]\nfrom = '-'",
+            output("to = 'out'\nname = 'gone'")
+        ),
+    );
+    workspace.run(REPLAY).exits(0);
+    assert!(!ids(&workspace.lines("out")).contains(&1));
     workspace.run("replay --config config --pipeline wep").exits(2).says(&["`web`"]);
     workspace.write("config", QUEUE);
     workspace.run(REPLAY).exits(2).says(&["no `dead_letter`"]);
