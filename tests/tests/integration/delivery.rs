@@ -18,8 +18,8 @@ use crate::{DRAIN, assert_each_once, filled, scripted};
 fn a_refusal_under_a_full_budget_becomes_a_letter() {
     // The stall lets the readers fill the budget.
     let server = HttpServer::start("".into(), |_, body| {
-        match String::from_utf8_lossy(body).contains("\"id\":7,") {
-            true => (413, Duration::from_millis(500)),
+        match String::from_utf8_lossy(body).contains("\"id\":100,") {
+            true => (413, Duration::from_millis(300)),
             false => (200, Duration::ZERO),
         }
     });
@@ -28,15 +28,15 @@ fn a_refusal_under_a_full_budget_becomes_a_letter() {
     (0..8).for_each(|file| {
         workspace.write(
             &format!("in/{file}"),
-            (file * 500..file * 500 + 500).map(padded).collect::<String>(),
+            (file * 2000..file * 2000 + 2000).map(padded).collect::<String>(),
         )
     });
-    let flags = "--http-concurrency 1 --batch-size 64KiB --memory 8MiB --dead-letter dead";
+    let flags = "--http-concurrency 1 --batch-size 64KiB --memory 32MiB --dead-letter dead";
     workspace
         .run(&format!("run --from in --to {} {flags}", server.url))
         .exits(0)
         .counts(&[("dead_letters", 1)]);
-    assert_eq!(server.accepted().len(), 3999);
+    assert_eq!(server.accepted().len(), 15_999);
 }
 
 #[test]
