@@ -24,6 +24,11 @@
 
 // From the top down. Each module imports only those in later groups.
 
+/// What `cargo xtask fuzz` runs.
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
+
 mod api;
 /// The `penstock` command. It is no part of the library's API.
 #[doc(hidden)]
@@ -56,11 +61,15 @@ mod policy;
 mod pool;
 mod setup_check;
 
+mod halt;
 mod ledger;
 mod record;
 mod retry;
 mod stats;
 
+mod stall;
+
+mod stdio;
 mod sync;
 
 mod error;

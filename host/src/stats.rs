@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use penstock_guest::FailureClass;
 
+use crate::stall::Stalls;
 use crate::sync::lock;
 
 /// By name.
@@ -97,6 +99,11 @@ pub(crate) struct Stats {
     pub lag_millis: Gauge,
     #[serde(skip)]
     pub held: Gauge,
+    /// Each has failed one unit or one batch.
+    #[serde(skip)]
+    pub panics: Counter,
+    #[serde(skip)]
+    pub stalls: Stalls,
     #[serde(skip)]
     outputs: Mutex<BTreeMap<String, Arc<OutputStats>>>,
 }
@@ -110,6 +117,29 @@ pub(crate) struct OutputStats {
     /// By the output's own plugins, or by its destination.
     pub records_rejected: Counter,
     pub retries: Counter,
+    #[serde(skip)]
+    pub health: Mutex<Health>,
+}
+
+/// How an output's writes are going.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Health {
+    /// Whether the last call failed.
+    pub is_failing: bool,
+    /// Calls that have had no answer for too long.
+    pub stalled_calls: usize,
+    /// Whether nothing more is tried.
+    pub has_failed: bool,
+    pub last_error: Option<(SystemTime, String)>,
+}
+
+impl Health {
+    pub const STATES: [&str; 4] = ["failed", "stalled", "failing", "ok"];
+
+    pub fn state(&self) -> &'static str {
+        let applies = [self.has_failed, self.stalled_calls > 0, self.is_failing];
+        Self::STATES[applies.iter().take_while(|applies| !**applies).count()]
+    }
 }
 
 pub(crate) fn counters_of(stats: &impl serde::Serialize) -> Counters {
@@ -131,6 +161,14 @@ impl Stats {
     pub fn output_counters(&self) -> BTreeMap<String, Counters> {
         let outputs = lock(&self.outputs);
         outputs.iter().map(|(name, stats)| (name.clone(), counters_of(stats.as_ref()))).collect()
+    }
+
+    /// By the outputs' names.
+    pub fn output_health(&self) -> Vec<(String, Health)> {
+        lock(&self.outputs)
+            .iter()
+            .map(|(name, stats)| (name.clone(), lock(&stats.health).clone()))
+            .collect()
     }
 
     pub fn count_retry(&self, class: FailureClass) {

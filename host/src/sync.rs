@@ -1,13 +1,12 @@
 //! Small tools for locks, timers and tasks that every module needs.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::panic::AssertUnwindSafe;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use futures::FutureExt;
 use tokio::task::{JoinError, JoinHandle};
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-
-use crate::error::Error;
 
 /// Locks, also after a panic elsewhere: several locks are taken in `Drop`.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -37,46 +36,7 @@ pub(crate) fn joined<T>(result: Result<T, JoinError>) -> T {
     })
 }
 
-/// Ends a pipeline's intake, on request or for the first fatal error.
-#[derive(Default)]
-pub(crate) struct Halt {
-    token: CancellationToken,
-    error: OnceLock<Error>,
-}
-
-impl Halt {
-    /// Stops when this one does, and fails by itself.
-    pub fn child(&self) -> Arc<Self> {
-        Arc::new(Self { token: self.token.child_token(), error: OnceLock::new() })
-    }
-
-    pub fn stop(&self) {
-        self.token.cancel();
-    }
-
-    pub fn fail(&self, error: impl ToString) {
-        self.error.get_or_init(|| Error::Failed(error.to_string()));
-        self.stop();
-    }
-
-    pub fn is_stopped(&self) -> bool {
-        self.token.is_cancelled()
-    }
-
-    pub async fn stopped(&self) {
-        self.token.cancelled().await;
-    }
-
-    /// `None` if the pipeline stops first.
-    pub async fn unless_stopped<F: Future>(&self, work: F) -> Option<F::Output> {
-        tokio::select! {
-            biased;
-            () = self.stopped() => None,
-            output = work => Some(output),
-        }
-    }
-
-    pub fn error(&self) -> Option<Error> {
-        self.error.get().cloned()
-    }
+/// `None` if it panics, which the panic hook has logged by then.
+pub(crate) async fn caught<F: Future>(work: F) -> Option<F::Output> {
+    AssertUnwindSafe(work).catch_unwind().await.ok()
 }

@@ -35,8 +35,8 @@ impl HttpServer {
         })
     }
 
-    /// `answer` gets each request's number and body. Each reply has `content`, and a 429 asks for a
-    /// second's wait.
+    /// `answer` gets each request's number and body. Each reply has `content`. A 429 asks for a
+    /// second's wait, and a 529 for 100.
     pub fn start(
         content: Bytes,
         answer: impl Fn(usize, &[u8]) -> Answer + Send + Sync + 'static,
@@ -69,7 +69,11 @@ impl HttpServer {
                     (status, stall)
                 };
                 tokio::time::sleep(stall).await;
-                let wait = if status == 429 { "1" } else { "0" };
+                let wait = match status {
+                    429 => "1",
+                    529 => "100",
+                    _ => "0",
+                };
                 Response::builder()
                     .status(status)
                     .header("retry-after", wait)

@@ -2,6 +2,7 @@
 
 pub mod chaos;
 pub mod data;
+pub mod hostile;
 pub mod http;
 pub mod kafka;
 pub mod kit;

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod dist;
+mod fuzz;
 mod lint;
 mod tools;
 
@@ -19,6 +20,8 @@ usage: cargo xtask COMMAND
                      run seeded schedules of faults
   chaos --mutant [NAME]...
                      show that those catch builds that were broken on purpose
+  fuzz [SECONDS] [TARGET]...
+                     search for input that breaks a parser, for 600 seconds each
   dist [--minimal]   leave an archive in target/dist/; the minimal one has no SQL and no Kafka";
 
 /// The folders of guest crates, and where in `target/` their components go.
@@ -28,6 +31,9 @@ const GUEST_TARGET: &str = "wasm32-wasip2";
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
+    if std::env::var_os(fuzz::AS_WRAPPER).is_some() {
+        return fuzz::compile();
+    }
     let args: Vec<String> = std::env::args().skip(1).collect();
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
     let result = match args[..] {
@@ -38,6 +44,7 @@ fn main() -> ExitCode {
         ["chaos", "--mutant", ..] => chaos::mutants(&args[2..]),
         ["chaos", ..] => chaos::schedules(&args[1..]),
         ["dist"] | ["dist", "--minimal"] => dist::make(args.len() == 2),
+        ["fuzz", ..] => fuzz::all(&args[1..]),
         ["bench", ..] => bench(&args[1..]),
         _ => {
             eprintln!("{USAGE}");

@@ -6,6 +6,8 @@ use penstock_guest::{
 
 /// One full long poll is good evidence of an empty queue, and shorter ones add up to it.
 const EVIDENCE_SECONDS: u32 = 20;
+/// Each long poll asks all servers, so a narrow drain need not add up as many.
+const MAX_EMPTY_ROUNDS: u64 = 3;
 /// Short polls sample only some servers.
 const SHORT_POLL_EMPTIES: u64 = 5;
 const FIRST_BACKOFF_MS: u64 = 50;
@@ -72,10 +74,10 @@ impl State {
     }
 }
 
-fn empties_needed(wait_seconds: u32) -> u64 {
+fn empties_needed(wait_seconds: u32, width: u64) -> u64 {
     match wait_seconds {
         0 => SHORT_POLL_EMPTIES,
-        wait => u64::from((EVIDENCE_SECONDS / wait).max(1)),
+        wait => u64::from(EVIDENCE_SECONDS / wait).min(MAX_EMPTY_ROUNDS * width).max(1),
     }
 }
 
@@ -89,7 +91,7 @@ pub(crate) fn decide(
     let now = snapshot.elapsed_ms;
     let full_width = u64::from(settings.parallelism);
     let quiet_width = if settings.until_drained { full_width } else { 1 };
-    let needed = empties_needed(settings.wait_seconds);
+    let needed = empties_needed(settings.wait_seconds, full_width);
     let mut state = State::decode(state);
     let mut flush = false;
 

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 /// Topics can feed topics, but not without end.
 const MAX_ENVELOPES: usize = 4;
+const MAX_BUCKET_BYTES: usize = 255;
 
 type Reading = Result<MessageAction, String>;
 
@@ -61,6 +62,13 @@ fn text(value: &Value) -> Option<String> {
 
 fn required(value: &Value, name: &str) -> Result<String, String> {
     text(value).ok_or_else(|| format!("the notification has no `{name}`"))
+}
+
+/// For a name that is copied into each of many objects.
+fn shared_bucket(value: &Value, name: &str) -> Result<String, String> {
+    Some(required(value, name)?).filter(|bucket| bucket.len() <= MAX_BUCKET_BYTES).ok_or_else(
+        || format!("`{name}` is longer than the {MAX_BUCKET_BYTES} bytes that S3 allows"),
+    )
 }
 
 /// Buckets without versioning, or with it suspended, report the version as `null`.
@@ -131,13 +139,13 @@ fn event_bridge(event: &Value) -> Reading {
 }
 
 fn cloudtrail(notice: &Value, keys: &[Value]) -> Reading {
-    let bucket = required(&notice["s3Bucket"], "s3Bucket")?;
+    let bucket = shared_bucket(&notice["s3Bucket"], "s3Bucket")?;
     let objects = keys.iter().map(|key| Ok(Object::new(&bucket, required(key, "s3ObjectKey")?)));
     with_data(objects.collect::<Result<_, String>>()?)
 }
 
 fn crowdstrike(notice: &Value, files: &[Value]) -> Reading {
-    let bucket = required(&notice["bucket"], "bucket")?;
+    let bucket = shared_bucket(&notice["bucket"], "bucket")?;
     if notice["fileCount"].as_u64().is_some_and(|count| count > files.len() as u64) {
         return Err("the notification lists fewer files than its `fileCount`".into());
     }

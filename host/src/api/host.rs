@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_config::SdkConfig;
 use tokio::sync::OnceCell;
 
 use super::{Error, Pipeline, Running};
+use crate::halt::Halt;
 use crate::runtime;
 use crate::source::queue::buffers::ReceiveBuffers;
 
@@ -23,6 +25,7 @@ pub struct HostBuilder {
     bytes: usize,
     cache_folder: Option<PathBuf>,
     aws: Option<SdkConfig>,
+    stop_timeout: Duration,
 }
 
 impl HostBuilder {
@@ -47,6 +50,13 @@ impl HostBuilder {
         Self { aws: Some(config), ..self }
     }
 
+    /// How long the stop of a pipeline may take; 25 seconds by default. What is not finished by then
+    /// is left at its source.
+    pub fn stop_timeout(self, timeout: Duration) -> Self {
+        // Far from overflowing an instant.
+        Self { stop_timeout: timeout.min(Duration::from_secs(u32::MAX.into())), ..self }
+    }
+
     /// Fails if the pool or the budget is too small to work.
     pub fn build(self) -> Result<Host, Error> {
         let host = runtime::Host::new(
@@ -54,6 +64,7 @@ impl HostBuilder {
             self.bytes,
             self.cache_folder,
             Arc::new(OnceCell::new_with(self.aws)),
+            self.stop_timeout,
         );
         Ok(Host(Arc::new(host.map_err(Error)?)))
     }
@@ -67,6 +78,7 @@ impl Host {
             bytes: runtime::Host::BYTES,
             cache_folder: None,
             aws: None,
+            stop_timeout: Halt::TIMEOUT,
         }
     }
 

@@ -26,7 +26,8 @@ impl Running {
         self.0.ended().await.map(|_| self.summary()).map_err(Error)
     }
 
-    /// Removes it: intake stops, what is finished is committed, and the rest is handed back.
+    /// Removes it: intake stops, what is finished is committed, and the rest is handed back. It
+    /// takes no longer than [`stop_timeout`](super::HostBuilder::stop_timeout).
     pub async fn stop(&self) -> Result<Summary, Error> {
         self.0.stop();
         self.wait().await

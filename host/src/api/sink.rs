@@ -12,8 +12,8 @@ use futures::{FutureExt, Stream};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::aws::{AwsContext, Call, CallError};
+use crate::halt::Halt;
 use crate::sink::{self, Custom, Delivery, Miss, Profile, Written};
-use crate::sync::Halt;
 
 /// How long a stop waits for a program's write or commit.
 const GRACE: Duration = Duration::from_secs(5);

@@ -13,7 +13,7 @@ use crate::aws::AwsContext;
 use crate::error::Error::Failed;
 use crate::objects::ObjectStore;
 use crate::record::Packed;
-use crate::source::feeds::rows;
+use crate::source::rows::Encoding;
 use crate::stats::Stats;
 use crate::table::{Engine, Subject, TableOptions, Tables};
 
@@ -109,11 +109,8 @@ impl Table {
             Arc::new(AwsContext { stats: stats.clone(), ..self.store.context.as_ref().clone() }),
         );
         let answer = self.tables.select(&store, sql).await.map_err(Error)?;
-        let feed = rows::of_answer(
-            answer.batches,
-            store.context.share.cpu.clone(),
-            self.tables.options.decode.max_record_bytes,
-        );
+        let feed = Encoding::new(&store.context.share, self.tables.options.decode.max_record_bytes)
+            .answer(answer.batches);
         let events = stream::try_unfold(Some((feed, stats)), |running| async {
             let Some((mut feed, stats)) = running else { return Ok(None) };
             let next = tokio::time::timeout(Duration::from_secs(1), feed.try_next()).await;

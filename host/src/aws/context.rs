@@ -5,11 +5,12 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::CallError;
+use crate::halt::Halt;
 use crate::policy::{FailureClass, Policy};
 use crate::pool::{Lane, Share, Slot};
 use crate::retry::{TRIES_BEFORE_WARNING, call_delay, may_retry};
 use crate::stats::Stats;
-use crate::sync::Halt;
+use crate::sync::caught;
 
 /// What every part of one pipeline shares.
 #[derive(Clone)]
@@ -37,14 +38,26 @@ impl From<FailedCall> for crate::error::Error {
 }
 
 impl AwsContext {
+    /// `None` if it panics. Then the run can't count as complete.
+    pub async fn isolated<F: Future>(&self, work: F) -> Option<F::Output> {
+        let output = caught(work).await;
+        self.stats.panics.add(usize::from(output.is_none()));
+        output
+    }
+
     pub async fn classify(&self, error: &CallError, attempt: u32) -> FailureClass {
         let class = self.policy.classify_failure(&error.failure(attempt)).await;
         tracing::debug!("try {attempt}, {class:?}: {error}");
         class
     }
 
-    /// Waits until the next try is due, or refuses it.
-    pub async fn back_off(&self, error: CallError, attempt: u32) -> Result<(), FailedCall> {
+    /// Waits until the next try is due, or refuses it. The first began at `started`.
+    pub async fn back_off(
+        &self,
+        error: CallError,
+        attempt: u32,
+        started: Instant,
+    ) -> Result<(), FailedCall> {
         let class = self.classify(&error, attempt).await;
         let goes_on = match self.retries_until {
             Some(deadline) => may_retry(class, 1) && Instant::now() < deadline,
@@ -55,6 +68,7 @@ impl AwsContext {
         } else if self.retries_until.is_some() && attempt == TRIES_BEFORE_WARNING {
             tracing::warn!("{error}; trying on until `--delivery-deadline`");
         }
+        self.stats.stalls.keeps_failing(error.call.operation, &error, started.elapsed());
         self.stats.count_retry(class);
         tokio::time::sleep(call_delay(attempt)).await;
         Ok(())
@@ -69,17 +83,18 @@ impl AwsContext {
     where
         F: Future<Output = Result<T, CallError>>,
     {
-        let mut attempt = 0;
+        let (mut attempt, mut started) = (0, None);
         loop {
             attempt += 1;
             let slot = self.share.slot(lane).await;
+            let started = *started.get_or_insert_with(Instant::now);
             // Boxed, since the SDK's futures are large and deeply nested.
             let error = match Box::pin(call()).await {
                 Ok(reply) => return Ok((reply, slot)),
                 Err(error) => error,
             };
             drop(slot);
-            self.back_off(error, attempt).await?;
+            self.back_off(error, attempt, started).await?;
         }
     }
 

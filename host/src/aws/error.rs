@@ -11,6 +11,11 @@ use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 
 use crate::error::{printable, with_causes};
 use crate::policy::Failure;
+use crate::sync::caught;
+
+/// In an error's text, it comes before the reply's body, which may quote a record.
+pub(crate) const REPLY_MARK: &str = "; the reply begins: ";
+const REPLY_CHARS: usize = 300;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Call {
@@ -38,6 +43,8 @@ pub(crate) struct Details {
     /// Set for one entry of a batch call.
     pub sender_fault: Option<bool>,
     pub retry_after: Option<Duration>,
+    /// The start of an HTTP reply's body.
+    reply: String,
 }
 
 impl std::ops::Deref for CallError {
@@ -60,6 +67,7 @@ impl Call {
             bucket_region: None,
             sender_fault: None,
             retry_after: None,
+            reply: String::new(),
         };
         fill(&mut details);
         CallError(Box::new(details))
@@ -79,7 +87,6 @@ impl Call {
         })
     }
 
-    /// The reply's body is left out, since it may quote the request.
     pub fn status_error(&self, status: u16, retry_after: Option<Duration>) -> CallError {
         self.error("", |details| {
             (details.status, details.retry_after) = (Some(status), retry_after)
@@ -99,8 +106,9 @@ impl Call {
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        match tokio::time::timeout(timeout, Box::pin(request)).await {
-            Ok(reply) => reply.map_err(|error| self.sdk_error(&error)),
+        match tokio::time::timeout(timeout, caught(Box::pin(request))).await {
+            Ok(Some(reply)) => reply.map_err(|error| self.sdk_error(&error)),
+            Ok(None) => Err(self.transport_error("io", "the AWS client has panicked")),
             Err(_) => {
                 Err(self
                     .transport_error("timeout", format!("no reply within {} s", timeout.as_secs())))
@@ -167,6 +175,36 @@ impl CallError {
         }
     }
 
+    /// `body` must hold no secret.
+    pub fn with_reply(mut self, body: &str) -> Self {
+        let text = body.split_whitespace().collect::<Vec<_>>().join(" ");
+        let (start, rest) =
+            text.split_at(text.char_indices().nth(REPLY_CHARS).map_or(text.len(), |(at, _)| at));
+        self.0.reply = printable(start) + if rest.is_empty() { "" } else { "…" };
+        self
+    }
+
+    pub fn without_reply(&self) -> Self {
+        self.clone().with_reply("")
+    }
+
+    pub fn has_code(&self, codes: &[&str]) -> bool {
+        self.code.as_deref().is_some_and(|code| codes.contains(&code))
+    }
+
+    /// Whether a store refuses an object's name, whatever the object holds.
+    pub fn is_about_the_key(&self) -> bool {
+        self.has_code(&[
+            "KeyTooLongError",
+            "InvalidURI",
+            "InvalidObjectName",
+            "XMinioInvalidObjectName",
+            "XMinioInvalidResourceName",
+            "XMinioObjectExistsAsDirectory",
+            "XMinioParentIsObject",
+        ])
+    }
+
     pub fn is_unreachable(&self) -> bool {
         self.transport == Some("connect")
     }
@@ -195,6 +233,7 @@ impl CallError {
             _ if has(&["InvalidObjectState"]) => "the object is archived, so restore it first".into(),
             _ if has(&["Token", "Signature", "InvalidAccessKeyId", "UnrecognizedClient", "InvalidSecurity"]) => "check the AWS credentials and the clock".into(),
             _ if has(&["StorageFull", "QuotaExceeded"]) => "free some space".into(),
+            _ if self.message.contains("Too many open files") => "raise the limit on open files (`ulimit -n`), or lower `--concurrency`".into(),
             _ if has(&["BrokenPipe"]) => "the reader has closed the pipe".into(),
             _ if has(&["PermissionDenied", "ReadOnly"]) && service == "file" => "check the permissions".into(),
             _ if has(&["AccessDenied"]) || self.status == Some(403) && !has(&["OverLimit"]) => format!("allow `{action}` on it"),
@@ -218,6 +257,11 @@ impl fmt::Display for CallError {
         if !self.message.is_empty() && !may_hold_secrets {
             write!(formatter, ": {}", printable(self.message.trim_end_matches('.')))?;
         }
-        self.cure().map_or(Ok(()), |cure| write!(formatter, "; {cure}"))
+        self.cure().map_or(Ok(()), |cure| write!(formatter, "; {cure}"))?;
+        if self.reply.is_empty() {
+            Ok(())
+        } else {
+            write!(formatter, "{REPLY_MARK}`{}`", self.reply)
+        }
     }
 }

@@ -5,13 +5,15 @@ mod clients;
 mod context;
 mod error;
 mod glue;
+mod paging;
 mod s3;
 mod sqs;
 
 pub(crate) use clients::{Aws, BaseConfig, Identity};
 pub(crate) use context::{AwsContext, FailedCall};
-pub(crate) use error::{Call, CallError};
+pub(crate) use error::{Call, CallError, REPLY_MARK};
 pub(crate) use glue::{Glue, TableName};
+pub(crate) use paging::Paging;
 #[cfg(feature = "sql")]
 pub(crate) use s3::select;
 pub(crate) use s3::{Condition, CustomerKey, Download, Listed, ObjectAccess, S3, S3Path};

@@ -12,7 +12,7 @@ use aws_sdk_sqs::types::{
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::{Aws, AwsContext, Call, CallError};
+use super::{Aws, AwsContext, Call, CallError, Paging};
 use crate::error::Result;
 use crate::policy::Message;
 use crate::pool::Lane;
@@ -141,18 +141,22 @@ impl Sqs {
             resource: format!("sqs://{prefix}*").into(),
             action: "sqs:ListQueues",
         };
-        let (mut urls, mut token) = (Vec::new(), None);
+        let (mut urls, mut paging) = (Vec::new(), Paging::default());
         loop {
             let request = client
                 .list_queues()
                 .queue_name_prefix(prefix)
                 .max_results(1000)
-                .set_next_token(token);
+                .set_next_token(paging.token().map(String::from));
             let page =
                 context.call(Lane::Intake, || call.send(TIMEOUT, request.clone().send())).await?;
+            paging.turn(
+                &call.resource,
+                page.queue_urls().first(),
+                page.next_token.clone().filter(|token| !token.is_empty()),
+            )?;
             urls.extend(page.queue_urls.unwrap_or_default());
-            token = page.next_token.filter(|token| !token.is_empty());
-            if token.is_none() {
+            if !paging.has_more() {
                 return Ok(urls);
             }
         }

@@ -216,6 +216,8 @@ impl<T> Accumulator<T> {
     /// A batch has been given up. Returns the partition's waiting items, which must not overtake it.
     pub fn fail(&mut self, key: &PartitionKey) -> Vec<T> {
         let later = self.partition(key).map(|partition| {
+            // Nothing waits any more for the try that was planned.
+            partition.backs_off_until = None;
             let full = partition.full.drain(..).flat_map(|batch| batch.items);
             full.chain(partition.open.take().into_iter().flat_map(|open| open.items)).collect()
         });

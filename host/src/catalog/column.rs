@@ -17,6 +17,11 @@ use super::java_time::JavaPattern;
 
 /// As seconds this is the year 5138, and as milliseconds 1973.
 const EPOCH_MILLISECONDS_FROM: f64 = 1e11;
+/// A row has a cell for each column and each member of a struct, also where it has no value. So a
+/// batch is cut by its cells, and not by its text.
+pub(crate) const BATCH_CELLS: usize = 1 << 18;
+/// In the lists and maps of one row.
+pub(super) const MAX_ITEM_CELLS: usize = 4_000_000;
 
 /// A value that is not of its column's type. The value is left out, since it may be private.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +30,8 @@ pub(crate) enum Misfit {
     Type { field: String, wanted: String },
     #[error("`{0}` is not in the table's schema (`--drop-unknown-fields` leaves it out)")]
     Unknown(String),
+    #[error("a record's arrays and maps have more than {MAX_ITEM_CELLS} values, nulls included")]
+    TooManyItems,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,6 +47,8 @@ pub(crate) struct Column {
     path: String,
     parsing: Arc<Parsing>,
     pub(super) values: Values,
+    /// Of one value, without its items.
+    pub(super) cells: usize,
     rows: usize,
     is_valid: NullBufferBuilder,
     ends: Vec<i32>,
@@ -68,10 +77,11 @@ impl Column {
                 Values::Map(Box::new([0, 1].map(|side| member(&members(entry)[side]))))
             }
             DataType::Struct(fields) => Values::Struct(fields.iter().map(member).collect()),
-            _ => Values::Scalar(Box::default()),
+            _ => Values::Scalar(Box::new(StringViewBuilder::with_capacity(0))),
         };
         let (field, parsing) = (field.clone(), parsing.clone());
         Self {
+            cells: cells_of(field.data_type()),
             field,
             path,
             parsing,
@@ -165,6 +175,20 @@ impl Column {
         };
         array.ok_or(misfit)
     }
+}
+
+fn cells_of(kind: &DataType) -> usize {
+    match kind {
+        DataType::Struct(fields) => {
+            fields.iter().map(|field| cells_of(field.data_type())).sum::<usize>().max(1)
+        }
+        _ => 1,
+    }
+}
+
+/// How many rows of these columns make one batch.
+pub(crate) fn rows_at_once(fields: &Fields) -> usize {
+    (BATCH_CELLS / cells_of(&DataType::Struct(fields.clone()))).max(1)
 }
 
 fn members(field: &FieldRef) -> Fields {

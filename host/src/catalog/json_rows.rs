@@ -4,10 +4,9 @@ use std::borrow::Cow;
 
 use penstock_json::keys::{Cursor, Keys};
 use penstock_json::scan;
-use serde_json::value::RawValue;
 
-use super::column::{Column, Misfit, Values, fill};
-use crate::format::unquoted;
+use super::column::{Column, MAX_ITEM_CELLS, Misfit, Values, fill};
+use crate::format::{each_element, unquoted};
 
 /// How a JSON SerDe finds a column's key.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,17 +65,28 @@ impl JsonKeys {
         exact.or_else(|| keys.position(is_alike).filter(|_| !self.is_case_sensitive))
     }
 
-    /// Adds row number `row`. `None` if it is no object, and then nothing was added.
+    /// Adds row number `row`, and returns the cells of its lists and maps. `None` if it is no object.
     pub fn push_row(
         &self,
         columns: &mut [Column],
         row: usize,
         object: &str,
+    ) -> Option<Result<usize, Misfit>> {
+        let mut items = 0;
+        Some(self.push_members(columns, row, object, &mut items)?.map(|()| items))
+    }
+
+    fn push_members(
+        &self,
+        columns: &mut [Column],
+        row: usize,
+        object: &str,
+        items: &mut usize,
     ) -> Option<Result<(), Misfit>> {
         let result = each_member(object, |key, value| {
             match self.position(columns.iter().map(|column| column.field.name().as_str()), key) {
                 Some(position) if columns[position].len() == row => {
-                    self.push(&mut columns[position], value)
+                    self.push(&mut columns[position], value, items)
                 }
                 None if self.refuses_unknown && value != "null" => Err(Misfit::Unknown(key.into())),
                 _ => Ok(()),
@@ -91,11 +101,11 @@ impl JsonKeys {
     pub fn row_pusher(
         &self,
         columns: &mut [Column],
-    ) -> impl FnMut(usize, &str) -> Option<Result<(), Misfit>> {
+    ) -> impl FnMut(usize, &str) -> Option<Result<usize, Misfit>> {
         let names: Vec<_> = columns.iter().map(|column| column.field.name().clone()).collect();
         let mut seen = Keys::default();
         move |row, object| {
-            let (bytes, mut result) = (object.as_bytes(), Ok(()));
+            let (bytes, mut result, mut items) = (object.as_bytes(), Ok(()), 0);
             let position = |key: scan::Key| {
                 self.position(names.iter().map(String::as_str), &key.text(object)?)
             };
@@ -105,7 +115,7 @@ impl JsonKeys {
                     && column.len() == row
                     && result.is_ok()
                 {
-                    result = self.push(column, object.get(start..end)?);
+                    result = self.push(column, object.get(start..end)?, &mut items);
                 }
                 Some(end)
             };
@@ -113,11 +123,20 @@ impl JsonKeys {
                 seen.members(bytes, bytes, Cursor::default(), position, member)
             })?;
             fill(columns, row + 1);
-            Some(result)
+            Some(result.map(|()| items))
         }
     }
 
-    fn push(&self, column: &mut Column, value: &str) -> Result<(), Misfit> {
+    fn push_item(&self, column: &mut Column, value: &str, items: &mut usize) -> Result<(), Misfit> {
+        *items += column.cells;
+        if *items > MAX_ITEM_CELLS {
+            Err(Misfit::TooManyItems)
+        } else {
+            self.push(column, value, items)
+        }
+    }
+
+    fn push(&self, column: &mut Column, value: &str, items: &mut usize) -> Result<(), Misfit> {
         let row = column.len();
         let pushed = match &mut column.values {
             _ if value == "null" => {
@@ -129,14 +148,20 @@ impl JsonKeys {
                 column.push_text(&text);
                 return Ok(());
             }
-            Values::List(items) => serde_json::from_str::<Vec<&RawValue>>(value)
-                .ok()
-                .map(|values| values.into_iter().try_for_each(|item| self.push(items, item.get()))),
+            Values::List(list) => {
+                let mut result = Ok(());
+                let push = |item| {
+                    if result.is_ok() {
+                        result = self.push_item(list, item, items);
+                    }
+                };
+                each_element(value, push).map(|()| result)
+            }
             Values::Map(entries) => each_member(value, |key, value| {
                 entries[0].push_text(key);
-                self.push(&mut entries[1], value)
+                self.push_item(&mut entries[1], value, items)
             }),
-            Values::Struct(members) => self.push_row(members, row, value),
+            Values::Struct(members) => self.push_members(members, row, value, items),
         };
         pushed.ok_or_else(|| column.misfit())??;
         column.close(true);

@@ -11,7 +11,7 @@ mod serialization;
 mod table;
 mod types;
 
-pub(crate) use column::{Column, Misfit, Parsing};
+pub(crate) use column::{BATCH_CELLS, Column, Misfit, Parsing, rows_at_once};
 pub(crate) use hive_text::{Delimited, OpenCsv};
 pub(crate) use json_rows::JsonKeys;
 pub(crate) use partitions::{NULL_PARTITION, Partition, escape_value, unescape_value};

@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 
 use super::table::{location, unreadable};
 use super::{Serialization, Table};
-use crate::aws::{AwsContext, CallError, FailedCall, Glue, S3Path};
+use crate::aws::{AwsContext, CallError, Glue, Paging, S3Path};
 use crate::error::Result;
 use crate::pool::Lane;
 
@@ -47,23 +47,24 @@ impl Table {
         if self.keys.is_empty() {
             return Ok(vec![self.partition_at(Vec::new(), self.location.clone())]);
         }
-        let page = async |segment, token: Option<String>| {
-            let call = || glue.partitions(&self.name, segment, token.as_deref());
+        let page = async |segment, paging: &mut Paging| {
+            let call = || glue.partitions(&self.name, segment, paging.token());
             let (page, token) = context.call(Lane::Intake, call).await?;
-            let page: Vec<_> =
-                page.into_iter().map(|partition| self.partition(partition)).collect();
-            Ok::<_, FailedCall>((page, token))
+            paging.turn(&self.name, page.first().map(glue::Partition::values), token)?;
+            Result::<Vec<_>>::Ok(
+                page.into_iter().map(|partition| self.partition(partition)).collect(),
+            )
         };
-        let (mut all, token) = page(None, None).await?;
-        if token.is_some() {
+        let mut paging = Paging::default();
+        let mut all = page(None, &mut paging).await?;
+        if paging.has_more() {
             let segments = (0..SEGMENTS).map(|number| async move {
-                let (mut found, mut token) = page(Some((number, SEGMENTS)), None).await?;
-                while token.is_some() {
-                    let (more, next) = page(Some((number, SEGMENTS)), token).await?;
-                    found.extend(more);
-                    token = next;
+                let (segment, mut paging) = (Some((number, SEGMENTS)), Paging::default());
+                let mut found = page(segment, &mut paging).await?;
+                while paging.has_more() {
+                    found.extend(page(segment, &mut paging).await?);
                 }
-                Ok::<_, FailedCall>(found)
+                Result::<_>::Ok(found)
             });
             all.extend(try_join_all(segments).await?.into_iter().flatten());
         }

@@ -8,10 +8,10 @@ use super::format::{Head, Purpose, Segment, damaged, digest, each_entry, merge, 
 use super::owner::Owner;
 use super::storage::Storage;
 use crate::error::{Error, Result};
+use crate::halt::Halt;
 use crate::ledger::{Entry, Ledger, Spans, Tracker, earlier_positions};
 use crate::objects::ObjectStore;
 use crate::sink::Destination;
-use crate::sync::Halt;
 
 /// What a crash can cost in records that are sent again.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);

@@ -73,7 +73,7 @@ pub(super) async fn run(args: EnqueueArgs) -> Result<u8> {
     let report = Report::start(&args.host, args.summary.as_deref())?;
     let tenant = Tenant::new(&Host::start(&args.host)?, config);
     let stopped = tenant.clone();
-    signals::on_stop(async move { stopped.stop() })?;
+    signals::on_stop(args.host.stop_timeout(), move || stopped.stop())?;
     // A stop during the first calls leaves nothing listed, and the run then says that it was stopped.
     let listed = tenant.store.context.halt.unless_stopped(list(&tenant)).await.transpose()?;
     let objects = listed.unwrap_or_else(|| stream::empty().boxed());

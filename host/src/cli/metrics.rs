@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use http_body_util::Full;
 use hyper::body::Bytes;
@@ -22,7 +22,7 @@ use tokio::sync::Semaphore;
 
 use crate::error::{Error, Result};
 use crate::runtime::{Fleet, Status, Tenant};
-use crate::stats::{OutputStats, Stats, counters_of};
+use crate::stats::{Health, OutputStats, Stats, counters_of};
 
 const MAX_CONNECTIONS: usize = 32;
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -128,6 +128,38 @@ impl Snapshot {
         }
         Ok(())
     }
+
+    fn encode_health(&self, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let of_tenant = |tenant: &Arc<Tenant>| {
+            let (pipeline, outputs) = (label(tenant), tenant.stats().output_health().into_iter());
+            outputs
+                .map(move |(name, health)| (pipeline.clone(), ("output", escaped(&name)), health))
+        };
+        let outputs: Vec<_> = self.0.iter().flat_map(of_tenant).collect();
+        let help = "1 for the state that the output is in";
+        let mut family =
+            encoder.encode_descriptor("output_state", help, None, MetricType::Gauge)?;
+        for (pipeline, output, health) in &outputs {
+            for state in Health::STATES {
+                let labels = [pipeline.clone(), output.clone(), ("state", state.into())];
+                ConstGauge::new(i64::from(state == health.state()))
+                    .encode(family.encode_family(&labels)?)?;
+            }
+        }
+        let (name, help) = (
+            "output_last_error_timestamp_seconds",
+            "When a call of the output last failed, and why",
+        );
+        let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        for (pipeline, output, health) in outputs {
+            if let Some((time, error)) = health.last_error {
+                let seconds = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+                let labels = [pipeline, output, ("error", escaped(&error))];
+                ConstGauge::new(seconds).encode(family.encode_family(&labels)?)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Collector for Snapshot {
@@ -157,6 +189,7 @@ impl Collector for Snapshot {
             }
         }
         self.encode_outputs(&mut encoder)?;
+        self.encode_health(&mut encoder)?;
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64;
         ConstGauge::new(tasks).encode(encoder.encode_descriptor(
             "tasks",
@@ -165,7 +198,13 @@ impl Collector for Snapshot {
             MetricType::Gauge,
         )?)?;
         type Reading = fn(&Tenant) -> f64;
-        let others: [(&str, &str, MetricType, Reading); 7] = [
+        let others: [(&str, &str, MetricType, Reading); 8] = [
+            (
+                "oldest_held_seconds",
+                "Age of the oldest message or object that is not done",
+                MetricType::Gauge,
+                |tenant| tenant.stats().stalls.oldest().as_secs_f64(),
+            ),
             ("plugin_seconds", "Time in plugins", MetricType::Counter, |tenant| {
                 tenant.stats().plugin_micros.get() as f64 / 1e6
             }),

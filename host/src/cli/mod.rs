@@ -15,14 +15,21 @@ mod signals;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::{Error, Result};
+use crate::stdio::Blocking;
+use crate::sync::caught;
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 const INCOMPLETE: u8 = 3;
+/// For the SQL engine, which follows a query's nesting. Only what is used takes memory.
+const STACK_BYTES: usize = 16 << 20;
+
+static HAS_PANICKED: AtomicBool = AtomicBool::new(false);
 
 /// Gets records out of S3, runs them through sandboxed WebAssembly plugins, and delivers them.
 #[derive(Parser)]
@@ -57,10 +64,10 @@ pub fn main() -> ExitCode {
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
-    let report_panic = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
+    std::panic::set_hook(Box::new(|panic| {
         if !crate::format::is_guarding() {
-            report_panic(panic);
+            HAS_PANICKED.store(true, Ordering::Relaxed);
+            report::panic(panic);
         }
     }));
     let status = block_on(async {
@@ -79,6 +86,12 @@ pub fn main() -> ExitCode {
             }
         }
     });
+    let status = status.and_then(|status| match HAS_PANICKED.load(Ordering::Relaxed) {
+        true if status == 0 => Err(Error::Failed(
+            "penstock met a fault of its own on the way, which is logged above".into(),
+        )),
+        _ => Ok(status),
+    });
     ExitCode::from(status.unwrap_or_else(|error| {
         report::fail(&error);
         match error {
@@ -90,16 +103,19 @@ pub fn main() -> ExitCode {
 
 /// Unlike `print!`, this does not panic when nobody listens.
 fn print(text: impl AsRef<[u8]>) -> Result<()> {
-    let mut output = std::io::stdout().lock();
+    let mut output = Blocking(std::io::stdout().lock());
     let written = output.write_all(text.as_ref()).and_then(|()| output.flush());
     written.map_err(|error| Error::Failed(format!("standard output can't be written: {error}")))
 }
 
 fn block_on(command: impl Future<Output = Result<u8>>) -> Result<u8> {
-    let runtime = tokio::runtime::Runtime::new()
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()
         .map_err(|error| Error::Failed(format!("threads can't be started: {error}")))?;
-    let status = runtime.block_on(Box::pin(command));
+    let status = runtime.block_on(caught(Box::pin(command)));
     // A blocked read of a pipe must not keep the process alive.
     runtime.shutdown_background();
-    status
+    status.unwrap_or(Ok(FAILED))
 }

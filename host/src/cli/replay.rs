@@ -58,7 +58,7 @@ pub(super) async fn run(args: ReplayArgs) -> Result<u8> {
     report.make_way_for(&config);
     let tenant = Tenant::new(&Host::start(&host)?, config);
     let stopped = tenant.clone();
-    signals::on_stop(async move { stopped.stop() })?;
+    signals::on_stop(host.stop_timeout(), move || stopped.stop())?;
     let result =
         report.with_progress(|| vec![tenant.clone()], tenant.run_once(&tenant.config, None)).await;
     report.finish(std::slice::from_ref(&tenant), false, &result)?;

@@ -22,6 +22,7 @@ use crate::runtime::{Status, Tenant};
 use crate::sink::Destination;
 use crate::source::Ending;
 use crate::stats::Stats;
+use crate::stdio::Blocking;
 
 /// Whether each line on standard error must be JSON.
 static IS_JSON: AtomicBool = AtomicBool::new(false);
@@ -65,7 +66,7 @@ pub(super) fn say(line: impl Display) {
     if IS_JSON.load(Ordering::Relaxed) {
         tracing::info!("{line}");
     } else {
-        let _ = writeln!(io::stderr(), "{line}");
+        let _ = writeln!(Blocking(io::stderr()), "{line}");
     }
 }
 
@@ -77,12 +78,26 @@ pub(super) fn fail(error: &Error) {
     }
 }
 
+/// As a log line, so that it names its pipeline.
+pub(super) fn panic(panic: &std::panic::PanicHookInfo<'_>) {
+    let line = printable(&format!("a fault in penstock itself, which is worth a report: {panic}"));
+    if tracing::enabled!(tracing::Level::ERROR) {
+        tracing::error!("{line}");
+    } else {
+        say(format_args!("error: {line}"));
+    }
+    let trace = std::backtrace::Backtrace::capture();
+    if trace.status() == std::backtrace::BacktraceStatus::Captured {
+        say(trace);
+    }
+}
+
 /// Writes above the progress line.
 struct LogWriter(ProgressBar);
 
 impl Write for LogWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.suspend(|| drop(io::stderr().write_all(line)));
+        self.0.suspend(|| drop(Blocking(io::stderr()).write_all(line)));
         Ok(line.len())
     }
 

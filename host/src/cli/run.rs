@@ -87,7 +87,7 @@ pub(super) async fn run(args: RunArgs, matches: &ArgMatches) -> Result<u8> {
     let mut hangups = signals::listen(SignalKind::hangup())?;
     let fleet = Arc::new(Fleet::start(Host::start(&host)?, pipelines, args.config.is_some()));
     let stopped = fleet.clone();
-    signals::on_stop(async move { stopped.stop().await })?;
+    signals::on_stop(host.stop_timeout(), move || stopped.stop())?;
     listener.map(|listener| tokio::spawn(metrics::serve(listener, fleet.clone())));
 
     let reload = async {

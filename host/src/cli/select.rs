@@ -21,7 +21,7 @@ use crate::config::{
 use crate::error::{Error, Result};
 use crate::runtime::{Host, Tenant};
 use crate::sink::Destination;
-use crate::source::feeds::rows;
+use crate::source::rows::{self, Encoding};
 use crate::source::{Address, Ending};
 use crate::table::{Engine, Raw, Subject, TableOptions, Tables};
 
@@ -118,14 +118,15 @@ pub(super) async fn run(args: SelectArgs, matches: &ArgMatches) -> Result<u8> {
         aws,
         ..PipelineSettings::default()
     };
-    let tenant = Tenant::new(&Host::start(&host)?, settings.config("select")?);
+    let config = settings.config("select")?;
     let report = Report::start(&host, query.summary.as_deref())?;
+    let tenant = Tenant::new(&Host::start(&host)?, config);
     let tables = Tables::new(query.options(&tenant), Tables::CACHE_BYTES, Tables::CACHE_EXPIRY);
     if query.explain {
         return super::print(tables.explain(&tenant.store, &sql).await?).map(|()| 0);
     }
     let stopped = tenant.clone();
-    signals::on_stop(async move { stopped.stop() })?;
+    signals::on_stop(host.stop_timeout(), move || stopped.stop())?;
     let result = report
         .with_progress(
             || vec![tenant.clone()],
@@ -199,8 +200,8 @@ impl QueryArgs {
         if is_on_terminal && output != Output::Table {
             report.hide_progress();
         }
-        tenant.load_plugins(&config).await?;
         let (store, halt) = (&tenant.store, &tenant.store.context.halt);
+        halt.unless_stopped(tenant.load_plugins(&config)).await.transpose()?;
         let mut csv_header = None;
         let feed = if self.raw {
             let csv =
@@ -211,7 +212,10 @@ impl QueryArgs {
             csv_header = output.csv.as_ref().map(|_| Arc::default());
             let raw =
                 Raw { expression: sql.into(), input: self.input_serialization.clone(), output };
-            rows::of_raw(tables.scan_all(store, Some(raw)).await?)
+            let Some(scan) = halt.unless_stopped(tables.scan_all(store, Some(raw))).await else {
+                return Ok(Ending::stopped(false));
+            };
+            rows::of_raw(scan?)
         } else {
             let Some(answer) = halt.unless_stopped(tables.select(store, sql)).await.transpose()?
             else {
@@ -219,11 +223,8 @@ impl QueryArgs {
             };
             let names: Vec<_> =
                 answer.schema.fields().iter().map(|field| field.name().clone()).collect();
-            let feed = rows::of_answer(
-                answer.batches,
-                store.context.share.cpu.clone(),
-                config.reading.decode.max_record_bytes,
-            );
+            let feed = Encoding::new(&store.context.share, config.reading.decode.max_record_bytes)
+                .answer(answer.batches);
             match output {
                 Output::Ndjson => feed,
                 Output::Table => {

@@ -47,7 +47,8 @@ pub(super) fn as_csv(feed: Feed) -> Feed {
             lines.next_index = index;
             lines.push(csv_line(cells(row).iter().map(Option::as_deref)).as_bytes());
         }
-        (lines.rejects, lines.next_index) = (rows.rejects, rows.next_index);
+        (lines.rejects, lines.next_index, lines.claim) =
+            (rows.rejects, rows.next_index, rows.claim);
         (lines, origin)
     });
     lines.boxed()

@@ -1,23 +1,32 @@
 //! SIGINT, SIGTERM and SIGHUP.
 
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::FAILED;
 use crate::error::{Error, Result};
 
 const SIGXFSZ: i32 = 25;
+/// After the stop's deadline, for the summary to be written.
+const LAST_WORDS: Duration = Duration::from_secs(1);
 
-pub(super) fn listen(kind: SignalKind) -> Result<Signal> {
-    signal(kind).map_err(|error| Error::Failed(format!("signals can't be received: {error}")))
+fn failed(error: std::io::Error) -> Error {
+    Error::Failed(format!("signals can't be received: {error}"))
 }
 
-/// The first signal runs `stop`. The second exits at once, which loses nothing either.
-pub(super) fn on_stop(stop: impl Future<Output = ()> + Send + 'static) -> Result<()> {
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+pub(super) fn listen(kind: SignalKind) -> Result<Signal> {
+    signal(kind).map_err(failed)
+}
+
+/// The first signal runs `stop`. The process exits at a second, or just after `timeout`, and that
+/// loses nothing either. This has a thread of its own, since a full pipe can block all others.
+pub(super) fn on_stop(timeout: Duration, stop: impl FnOnce() + Send + 'static) -> Result<()> {
     // With a handler, a file that passes its size limit is a failed write and not the end.
     drop(listen(SignalKind::from_raw(SIGXFSZ))?);
-    tokio::spawn(async move {
+    let (others, (report, listens)) = (Handle::current(), std::sync::mpsc::channel());
+    let watch = async move |mut interrupt: Signal, mut terminate: Signal| {
         let mut next = async || {
             tokio::select! {
                 _ = interrupt.recv() => {}
@@ -25,12 +34,30 @@ pub(super) fn on_stop(stop: impl Future<Output = ()> + Send + 'static) -> Result
             }
         };
         next().await;
-        tokio::spawn(stop);
-        tracing::info!(
-            "stopping: committing what is finished and handing the rest back; signal again to exit at once"
-        );
-        next().await;
+        stop();
+        others.spawn(async move {
+            tracing::info!(
+                "stopping within {}: committing what is finished and handing the rest back; signal again to exit at once",
+                humantime::format_duration(timeout)
+            );
+        });
+        drop(tokio::time::timeout(timeout + LAST_WORDS, next()).await);
         std::process::exit(FAILED.into());
-    });
-    Ok(())
+    };
+    let run = move || {
+        let started = Builder::new_current_thread().enable_all().build().and_then(|runtime| {
+            let _within = runtime.enter();
+            let signals = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+            Ok((runtime, signals))
+        });
+        match started {
+            Ok((runtime, (interrupt, terminate))) => {
+                drop(report.send(Ok(())));
+                runtime.block_on(watch(interrupt, terminate));
+            }
+            Err(error) => drop(report.send(Err(error))),
+        }
+    };
+    std::thread::Builder::new().name("penstock-signals".into()).spawn(run).map_err(failed)?;
+    listens.recv().unwrap_or(Ok(())).map_err(failed)
 }

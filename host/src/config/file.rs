@@ -81,6 +81,13 @@ fn interpret(text: &str, adjust: impl Fn(&mut PipelineSettings)) -> Result<Confi
 }
 
 fn pipeline(value: &Spanned<DeValue<'_>>) -> Result<PipelineSettings, Fault> {
+    let host = Keys::<HostSettings>::new();
+    if let Some(key) = table(value)?.keys().find(|key| host.check_key(key.get_ref(), &[]).is_ok()) {
+        return Err((
+            key.span(),
+            format!("`{}` is a key of the whole process; move it under `[host]`", key.get_ref()),
+        ));
+    }
     let (mut settings, _) = fill::<PipelineSettings>(value, &["plugins", "outputs"])?;
     settings.plugins = plugins(value)?;
     for value in table(value)?.get("outputs").into_iter().flat_map(items) {

@@ -1,9 +1,12 @@
 //! The settings of the process as a whole.
 
+use std::time::Duration;
+
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
 
-use super::values::{Count, Size, choice, value};
+use super::values::{Count, Size, Time, choice, value};
+use crate::halt::Halt;
 
 #[derive(Args, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -15,6 +18,9 @@ pub(crate) struct HostSettings {
     /// The budget for messages and records in memory [default: 512MiB]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<Size>,
+    /// How long a stop may take. What is not finished by then is left at its source [default: 25s]
+    #[arg(long, value_name = "TIME")]
+    stop_timeout: Option<Time>,
     /// Serve /metrics, /health and /ready at this address, such as 127.0.0.1:9090
     #[arg(long, value_name = "ADDR")]
     pub metrics: Option<HostAndPort>,
@@ -45,9 +51,14 @@ impl HostSettings {
         Self {
             concurrency: self.concurrency.or(other.concurrency),
             memory: self.memory.or(other.memory),
+            stop_timeout: self.stop_timeout.or(other.stop_timeout),
             metrics: self.metrics.clone().or(other.metrics),
             log_format: self.log_format.or(other.log_format),
         }
+    }
+
+    pub fn stop_timeout(&self) -> Duration {
+        self.stop_timeout.map_or(Halt::TIMEOUT, |time| time.0)
     }
 
     pub fn logs_json(&self) -> bool {

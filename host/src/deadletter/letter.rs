@@ -12,6 +12,8 @@ use crate::record::Origin;
 use crate::sink::ReadAs;
 
 const VERSION: u32 = 1;
+/// A plugin's reason must not make its letter too large to be stored.
+const MAX_REASON_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -124,7 +126,7 @@ impl Letter {
             version: VERSION,
             kind,
             stage: stage.into(),
-            reason: reason.into(),
+            reason: reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].into(),
             time: chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true),
             pipeline: String::new(),
             output: None,

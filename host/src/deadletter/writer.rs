@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::sync::mpsc;
 
 use super::letter::{Kind, Letter, Place};
+use crate::aws::REPLY_MARK;
 use crate::error::printable;
 use crate::ledger::{Receipt, UnitId};
 use crate::objects::Location;
@@ -76,7 +77,9 @@ impl DeadLetters {
             for Refused { piece, position, reason, receipt, .. } in refusals.records.drain(..) {
                 let Provenance { origin, read_as, .. } = &*piece.provenance;
                 let place = Place::new(origin, read_as.as_deref(), piece.batch.indexes[position]);
-                let mut letter = Letter::new(Kind::Record, "sink", &reason, place);
+                let without_reply = reason.split(REPLY_MARK).next().filter(|_| self.origins_only);
+                let mut letter =
+                    Letter::new(Kind::Record, "sink", without_reply.unwrap_or(&reason), place);
                 letter.output.clone_from(&output);
                 if let Some(receipt) = receipt {
                     self.send(letter, piece.original(position), receipt).await;

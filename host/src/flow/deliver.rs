@@ -41,7 +41,32 @@ struct Envelope {
 
 #[async_trait]
 impl Consumer for Flow {
-    async fn deliver(&self, Job { content, origin, default_key, turn, output }: Job) -> Sent {
+    async fn deliver(&self, job: Job) -> Sent {
+        let (context, source) = (&self.outputs.context, job.origin.source.clone());
+        context.isolated(Box::pin(self.take(job))).await.unwrap_or_else(|| {
+            tracing::warn!("{}: it is not done, because of that fault", printable(&source));
+            context.stats.objects_failed.add(1);
+            Sent::failed()
+        })
+    }
+
+    fn flush(&self) {
+        self.outputs.flush();
+    }
+}
+
+impl Flow {
+    pub fn new(
+        store: ObjectStore,
+        outputs: Arc<Outputs>,
+        tracker: Tracker,
+        access: ObjectAccess,
+        is_replay: bool,
+    ) -> Self {
+        Self { outputs, tracker, fetcher: Fetcher::new(store), access, is_replay }
+    }
+
+    async fn take(&self, Job { content, origin, default_key, turn, output }: Job) -> Sent {
         if let Some(letters) = &self.outputs.dead_letters {
             letters.is_flushed.store(false, Ordering::Relaxed);
         }
@@ -54,7 +79,7 @@ impl Consumer for Flow {
             return Sent::failed();
         }
         let job = Envelope { origin, default_key, turn, output };
-        let (unit, asked, read_as, feed, ends_the_run) = match content {
+        let (unit, asked, read_as, feed, is_object) = match content {
             Content::Object(object) => return self.object(object, job).await,
             Content::Rejected { unit, reason, body } => {
                 let (fan_out, done) = self.open(unit, &Spans::all(), None, &job);
@@ -74,36 +99,29 @@ impl Consumer for Flow {
                 asked,
                 read_as,
                 stream::iter([Ok((decoded, job.origin.clone()))]).boxed(),
-                false,
+                None,
             ),
-            Content::Feed { unit, feed } => (unit, Spans::all(), None, feed, true),
+            Content::Feed { unit, feed, is_object } => {
+                (unit, Spans::all(), None, feed, Some(is_object))
+            }
         };
         let (fan_out, done) = self.open(unit, &asked, read_as, &job);
         let Some(mut fan_out) = fan_out else {
-            self.outputs.context.stats.objects_repeated.add(usize::from(ends_the_run));
+            self.outputs.context.stats.objects_repeated.add(usize::from(is_object.is_some()));
             return Sent { has_failed: false, done };
         };
-        let result = pump(Steps::Feed(feed), &mut fan_out, &job.default_key).await;
-        if let Some(failure) = result.as_ref().err().filter(|_| ends_the_run) {
-            self.outputs.context.halt.fail(failure);
+        let steps = Steps::Feed(feed, (is_object == Some(true)).then_some(&job.origin.source));
+        let result = pump(steps, &mut fan_out, &job.default_key).await;
+        match (is_object, &result) {
+            (Some(false), Err(failure)) => self.outputs.context.halt.fail(failure),
+            (Some(true), Err(failure)) => {
+                self.outputs.context.stats.objects_failed.add(1);
+                self.fetcher.note_failure(&job.origin.source, failure);
+            }
+            (Some(true), Ok(())) => self.fetcher.note_success(),
+            _ => {}
         }
         Sent { has_failed: self.conclude(fan_out, result, &job.origin).await, done }
-    }
-
-    fn flush(&self) {
-        self.outputs.flush();
-    }
-}
-
-impl Flow {
-    pub fn new(
-        store: ObjectStore,
-        outputs: Arc<Outputs>,
-        tracker: Tracker,
-        access: ObjectAccess,
-        is_replay: bool,
-    ) -> Self {
-        Self { outputs, tracker, fetcher: Fetcher::new(store), access, is_replay }
     }
 
     /// There is no fan-out if all that is asked for is done or on its way.
@@ -219,6 +237,11 @@ impl Flow {
                     Failure::Read(ReadError::Refused(failed_call)) => {
                         tracing::warn!("{failed_call}");
                         is_lasting(failed_call).then_some("fetch")
+                    }
+                    // It names its object itself.
+                    Failure::Feed(error) => {
+                        tracing::warn!("{error}");
+                        None
                     }
                     _ => {
                         tracing::warn!("{}: {}", printable(&origin.source), printable(&reason));

@@ -1,8 +1,11 @@
 //! Opens a job's object, and judges a fetch that fails.
 
+use std::pin::pin;
+
 use penstock_guest::attribute;
 
 use crate::aws::FailedCall;
+use crate::error::printable;
 use crate::format::Decoder;
 use crate::ledger::UnitId;
 use crate::objects::{Location, ObjectStore, ReadError, Reader};
@@ -11,21 +14,21 @@ use crate::record::Origin;
 use crate::setup_check::SetupCheck;
 use crate::source::ObjectJob;
 
-/// Failures that are one object's own, and say nothing of the set-up.
-const OBJECT_CODES: [&str; 3] = ["NoSuchKey", "NoSuchVersion", "InvalidObjectState"];
-
 pub(super) struct Fetcher {
     store: ObjectStore,
     check: SetupCheck,
 }
 
-fn has_code(failed_call: &FailedCall, codes: &[&str]) -> bool {
-    failed_call.error.code.as_deref().is_some_and(|code| codes.contains(&code))
+/// Whether it is one object's own, and says nothing of the set-up.
+fn is_the_objects(FailedCall { error, .. }: &FailedCall) -> bool {
+    error.has_code(&["NoSuchKey", "NoSuchVersion", "InvalidObjectState"])
+        || error.is_about_the_key()
 }
 
 /// Whether no retry and no permission cures it. Any other failure leaves its message on the queue.
 pub(super) fn is_lasting(failed_call: &FailedCall) -> bool {
-    has_code(failed_call, &OBJECT_CODES) || has_code(failed_call, &["NoSuchBucket"])
+    is_the_objects(failed_call)
+        || failed_call.error.has_code(&["NoSuchBucket", "InvalidBucketName"])
 }
 
 impl Fetcher {
@@ -43,7 +46,7 @@ impl Fetcher {
         let first = self.open_once(job).await;
         // Without the right to list a bucket, a missing key is reported as denied.
         let may_be_missing = matches!(&first, Err(ReadError::Refused(failed_call))
-            if has_code(failed_call, &["NoSuchKey", "NoSuchVersion", "AccessDenied"]));
+            if failed_call.error.has_code(&["NoSuchKey", "NoSuchVersion", "AccessDenied"]));
         let other_key = attribute(&origin.attributes, "fallback-key").filter(|_| may_be_missing);
         let (Location::S3(path), Some(key)) = (&job.object.location, other_key) else {
             return first;
@@ -65,7 +68,16 @@ impl Fetcher {
     async fn open_once(&self, job: &ObjectJob) -> Result<Reader, ReadError> {
         let decoder =
             Decoder::new(job.decode.clone(), job.format.clone(), &job.object.location.name());
-        Reader::open(&self.store, &job.object, decoder).await.inspect(|_| self.check.succeed())
+        let (open, name) = (pin!(Reader::open(&self.store, &job.object, decoder)), || {
+            printable(&job.object.location.to_string())
+        });
+        self.store
+            .context
+            .stats
+            .stalls
+            .watch("its first bytes, or the memory for them", name, open)
+            .await
+            .inspect(|_| self.check.succeed())
     }
 
     /// One object's error fails only that object, unless nothing can be fetched at all.
@@ -75,10 +87,20 @@ impl Fetcher {
             || !self.check.has_succeeded() && failed_call.error.is_unreachable()
         {
             halt.fail(failed_call);
-        } else if !has_code(failed_call, &OBJECT_CODES) && self.check.fail(UnitId::of(&[source])) {
-            halt.fail(format!(
-                "{} objects failed and none could be fetched; the last: {failed_call}",
-                SetupCheck::UNITS
+        } else if !is_the_objects(failed_call) {
+            self.note_failure(source, failed_call);
+        }
+    }
+
+    pub fn note_success(&self) {
+        self.check.succeed();
+    }
+
+    pub fn note_failure(&self, source: &str, error: impl std::fmt::Display) {
+        if self.check.fail(UnitId::of(&[source])) {
+            let count = SetupCheck::UNITS;
+            self.store.context.halt.fail(format!(
+                "{count} objects failed and none could be fetched; the last: {error}"
             ));
         }
     }

@@ -5,6 +5,7 @@ mod deliver;
 mod fan_out;
 mod fetch;
 mod outputs;
+mod parts;
 mod pump;
 mod transform;
 

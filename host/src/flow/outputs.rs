@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use globset::GlobSet;
 
+use super::parts::Growth;
 use crate::aws::AwsContext;
 use crate::deadletter::DeadLetters;
 use crate::ledger::Spans;
@@ -41,6 +42,7 @@ pub(crate) struct Outputs {
     /// Whether letters name their output. One that stands alone needs no name.
     pub are_named: bool,
     pub dead_letters: Option<Arc<DeadLetters>>,
+    pub growth: Growth,
 }
 
 impl Outputs {
@@ -51,6 +53,12 @@ impl Outputs {
             |output: &Output| !self.are_named || name.is_none_or(|name| name == output.name);
         let of = |output| if is_meant(output) { spans.clone() } else { Spans::default() };
         self.all.iter().any(is_meant).then(|| self.all.iter().map(of).collect())
+    }
+
+    /// The most that any plugin may return from a call. `None` if there is no transform.
+    pub(super) fn output_limit(&self) -> Option<usize> {
+        let own = self.all.iter().map(|output| output.state.chain.output_limit());
+        own.fold(self.chain.output_limit(), Option::max)
     }
 
     pub(super) fn flush(&self) {

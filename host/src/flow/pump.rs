@@ -1,25 +1,34 @@
 //! Moves a unit's records a step at a time: decoded in order, transformed on all cores, and sent
 //! in order.
 
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
 use futures::TryStreamExt;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::fan_out::{FanOut, Halted};
-use super::transform::prepare;
-use crate::error::Error;
+use super::parts::{Parts, allowance_for, is_indivisible};
+use super::transform::{Prepared, Unprepared, prepare};
+use crate::error::{Error, printable};
 use crate::format::Decoded;
 use crate::ledger::Spans;
 use crate::objects::{ReadError, Reader};
+use crate::plugin::stage;
 use crate::policy::HookError;
-use crate::record::Origin;
+use crate::pool::Budget;
+use crate::record::{Origin, Rejected};
 use crate::source::Feed;
+use crate::stall::Stalls;
 use crate::sync::{joined, spawn};
 
 pub(super) enum Steps<'a> {
     /// The origin learns the format once there are records.
     Object(&'a mut Reader, &'a mut Origin),
-    Feed(Feed),
+    /// With its source, if it is an object. A query may take any time for its next row.
+    Feed(Feed, Option<&'a String>),
 }
 
 /// Why a unit was not sent to its end.
@@ -53,13 +62,23 @@ impl Steps<'_> {
         reader.wait_for(free).await.ok()?.split(1)
     }
 
-    async fn next(&mut self) -> Result<Option<(Decoded, Origin)>, Failure> {
+    async fn next(&mut self, stalls: &Stalls) -> Result<Option<(Decoded, Origin)>, Failure> {
+        const AWAITED: &str = "its next bytes, or the memory for them";
         match self {
-            Self::Feed(feed) => Ok(feed.try_next().await?),
-            Self::Object(reader, origin) => Ok(reader.next().await?.map(|decoded| {
+            Self::Feed(feed, None) => Ok(feed.try_next().await?),
+            Self::Feed(feed, Some(source)) => {
+                Ok(stalls.watch(AWAITED, || printable(source), feed.try_next()).await?)
+            }
+            Self::Object(reader, origin) => {
+                let decoded = match (reader.is_live(), pin!(reader.next())) {
+                    (true, next) => next.await?,
+                    (false, next) => {
+                        stalls.watch(AWAITED, || printable(&origin.source), next).await?
+                    }
+                };
                 origin.format = reader.format().into();
-                (decoded, origin.clone())
-            })),
+                Ok(decoded.map(|decoded| (decoded, origin.clone())))
+            }
         }
     }
 }
@@ -70,6 +89,7 @@ pub(super) async fn pump(
     default_key: &Option<Vec<u8>>,
 ) -> Result<(), Failure> {
     let (outputs, unit) = (fan_out.outputs.clone(), fan_out.unit.clone());
+    let stalls = &outputs.context.stats.stalls;
     let wanted_to = unit.wanted.iter().map(Spans::end).max().unwrap_or(0);
     let width = outputs.context.share.cpu.cores() + 1;
     let turns = Semaphore::new(width);
@@ -77,25 +97,119 @@ pub(super) async fn pump(
     let decode = async {
         let in_transit = in_transit;
         loop {
-            let turn = steps.turn(&turns, width).await;
-            let Some((decoded, origin)) = steps.next().await? else { return Ok(()) };
-            let (outputs, unit, key) = (outputs.clone(), unit.clone(), default_key.clone());
-            let is_last = decoded.next_index >= wanted_to;
-            let task = spawn(async move {
-                prepare(&outputs, &unit.wanted, decoded, origin, key.as_deref()).await
-            });
-            drop(in_transit.send((AbortOnDropHandle::new(task), turn)));
+            let mut turn = steps.turn(&turns, width).await;
+            let Some((mut step, origin)) = steps.next(stalls).await? else { return Ok(()) };
+            let (is_last, allowance) = (step.next_index >= wanted_to, allowance_for(&step));
+            let (claim, has_plugins) =
+                (step.claim.take().map(Arc::new), outputs.output_limit().is_some());
+            let mut parts = Parts::new(step);
+            while let Some(part) = parts.next(if has_plugins {
+                outputs.growth.part_bytes(allowance)
+            } else {
+                usize::MAX
+            }) {
+                let (outputs, unit, key, own_origin) =
+                    (outputs.clone(), unit.clone(), default_key.clone(), origin.clone());
+                let task = spawn(async move {
+                    // Trying would only cost the plugin its instance.
+                    if has_plugins && outputs.growth.expected_of(part.batch.weight()) > allowance {
+                        return Ok(Err(Unprepared(part, String::new())));
+                    }
+                    prepare(&outputs, &unit.wanted, part, own_origin, key.as_deref(), allowance)
+                        .await
+                });
+                drop(in_transit.send((
+                    AbortOnDropHandle::new(task),
+                    origin.clone(),
+                    allowance,
+                    (turn.take(), claim.clone()),
+                )));
+                if !parts.is_empty() {
+                    turn = steps.turn(&turns, width).await;
+                }
+            }
             if is_last {
                 return Ok(());
             }
         }
     };
-    let send = async {
-        while let Some((task, _turn)) = arrivals.recv().await {
-            fan_out.send(joined(task.await)?).await?;
+    let send_all = async {
+        while let Some((task, origin, allowance, _room)) = arrivals.recv().await {
+            match joined(stalls.watch("its plugins", || printable(&origin.source), task).await)? {
+                Ok(prepared) => send(fan_out, prepared, &origin).await?,
+                Err(Unprepared(part, _)) => {
+                    Box::pin(send_in_turn(
+                        fan_out,
+                        part,
+                        &origin,
+                        default_key.as_deref(),
+                        allowance,
+                    ))
+                    .await?;
+                }
+            }
         }
         Ok(())
     };
     // Records that precede a read error are still sent, but nothing follows a plugin's failure.
-    futures::try_join!(async { Ok::<_, Failure>(decode.await) }, send)?.0
+    futures::try_join!(async { Ok::<_, Failure>(decode.await) }, send_all)?.0
+}
+
+async fn send(fan_out: &mut FanOut, prepared: Prepared, origin: &Origin) -> Result<(), Halted> {
+    let (stats, send) = (fan_out.outputs.context.stats.clone(), pin!(fan_out.send(prepared)));
+    stats.stalls.watch("an output to take its records", || printable(&origin.source), send).await
+}
+
+/// For records that grow past `allowance`. It reserves for one piece at a time, and only once all
+/// before it are sent, so the memory that it holds waits for nothing but the outputs.
+async fn send_in_turn(
+    fan_out: &mut FanOut,
+    part: Decoded,
+    origin: &Origin,
+    default_key: Option<&[u8]>,
+    allowance: usize,
+) -> Result<(), Failure> {
+    let (outputs, unit) = (fan_out.outputs.clone(), fan_out.unit.clone());
+    let limit = outputs.output_limit().unwrap_or(0);
+    // A reply is at most the limit, and the rest is for the records that it keeps and their keys.
+    let ceiling = 2 * limit.max(allowance);
+    let (mut pending, mut at_least) = (vec![Parts::new(part)], 0);
+    while let Some(parts) = pending.last_mut() {
+        let Some(piece) = parts.next(outputs.growth.part_bytes(allowance)) else {
+            pending.pop();
+            continue;
+        };
+        let (is_single, expected) =
+            (is_indivisible(&piece), outputs.growth.expected_of(2 * piece.batch.weight()));
+        let bytes = if is_single {
+            expected.max(std::mem::take(&mut at_least)).clamp(allowance, ceiling)
+        } else {
+            allowance
+        };
+        let reserve = pin!(outputs.context.share.reserve(Budget::Replies, bytes));
+        let _memory = outputs
+            .context
+            .stats
+            .stalls
+            .watch("memory for its plugins' records", || printable(&origin.source), reserve)
+            .await;
+        match prepare(&outputs, &unit.wanted, piece, origin.clone(), default_key, bytes).await? {
+            Ok(prepared) => send(fan_out, prepared, origin).await?,
+            Err(Unprepared(mut piece, plugin)) => {
+                if is_single && bytes == ceiling {
+                    let batch = std::mem::take(&mut piece.batch);
+                    piece.rejects.extend(batch.indexes.first().map(|&index| Rejected {
+                        index,
+                        stage: stage(&plugin),
+                        reason: format!("plugin `{plugin}` made more than {} of one record (raise `--plugin-output`)", ByteSize(limit as u64)),
+                        original: batch.only_record(index).map(Vec::from),
+                    }));
+                } else if is_single {
+                    at_least = 8 * bytes;
+                }
+                pending.push(Parts::new(piece));
+            }
+        }
+    }
+    Ok(())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::outputs::{Output, Outputs};
 use crate::format::Decoded;
 use crate::ledger::Spans;
-use crate::plugin::Transformed;
+use crate::plugin::{Outgrown, Transformed};
 use crate::policy::HookError;
 use crate::record::{Batch, Origin, Rejected};
 
@@ -27,6 +27,9 @@ pub(super) struct Prepared {
     pub failures: Vec<(usize, HookError)>,
 }
 
+/// A step whose records have grown past their allowance, as it was before, and the plugin at fault.
+pub(super) struct Unprepared(pub Decoded, pub String);
+
 fn takes(output: &Output, batch: &Batch, position: usize) -> bool {
     output.routes.as_ref().is_none_or(|routes| {
         routes.is_match(&*String::from_utf8_lossy(batch.routes.get(position).unwrap_or_default()))
@@ -34,26 +37,34 @@ fn takes(output: &Output, batch: &Batch, position: usize) -> bool {
 }
 
 /// `wanted` has the records that each output lacks. `default_key` is for those that no plugin
-/// gives one.
+/// gives one. No plugin may make more than `allowance` bytes.
 pub(super) async fn prepare(
     outputs: &Outputs,
     wanted: &[Spans],
     Decoded { mut batch, mut rejects, next_index, .. }: Decoded,
     origin: Origin,
     default_key: Option<&[u8]>,
-) -> Result<Prepared, HookError> {
+    allowance: usize,
+) -> Result<Result<Prepared, Unprepared>, HookError> {
     if !wanted.iter().any(Spans::is_all) {
         let is_wanted = |index| wanted.iter().any(|spans| spans.contains(index));
         batch.retain(is_wanted);
         rejects.retain(|reject| is_wanted(reject.index));
     }
-    let stats = &outputs.context.stats;
-    stats.records_read.add(batch.len() + rejects.len());
-    let Transformed { mut batch, rejects: more, dropped, mut original } =
-        outputs.chain.transform(&origin, batch).await?;
-    stats.records_dropped.add(dropped);
-    rejects.extend(more);
-    rejects.sort_by_key(|reject| reject.index);
+    let (stats, given_bytes, read) =
+        (&outputs.context.stats, batch.weight(), batch.len() + rejects.len());
+    let give_back = |batch, rejects, plugin| {
+        outputs.growth.note(given_bytes, allowance.saturating_mul(4));
+        let mut step = Decoded::new(next_index, 0);
+        (step.batch, step.rejects) = (batch, rejects);
+        Ok(Err(Unprepared(step, plugin)))
+    };
+    let transformed = outputs.chain.transform_within(&origin, batch, allowance).await;
+    let Transformed { mut batch, rejects: more, dropped, original, mut made_bytes } =
+        match transformed.inspect_err(|_| _ = stats.records_read.add(read))? {
+            Ok(transformed) => transformed,
+            Err(Outgrown { source, plugin }) => return give_back(source, rejects, plugin),
+        };
     let has_passed = dropped + batch.len() > 0;
     let mut unrouted = None;
     if outputs.all.iter().all(|output| output.routes.is_some()) {
@@ -65,33 +76,55 @@ pub(super) async fn prepare(
     let (mut shares, mut failures) = (Vec::new(), Vec::new());
     for (number, (output, wanted)) in outputs.all.iter().zip(wanted).enumerate() {
         let is_last = number + 1 == outputs.all.len();
-        let own = match wanted.is_all() && output.routes.is_none() {
+        let takes_all = wanted.is_all() && output.routes.is_none();
+        let own = match takes_all {
             true if is_last => std::mem::take(&mut batch),
             true => batch.clone(),
             false => {
                 batch.filtered(|at| wanted.contains(batch.indexes[at]) && takes(output, &batch, at))
             }
         };
-        let original = if is_last { original.take() } else { original.clone() };
-        let share = share(outputs, output, own, original, &origin, default_key).await;
-        shares.push(share.map_err(|error| failures.push((number, error))).unwrap_or_default());
+        match output.state.chain.transform_within(&origin, own, allowance).await {
+            Ok(Ok(share)) => {
+                made_bytes = made_bytes.max(share.made_bytes);
+                shares.push(
+                    screen(outputs, output, share, original.clone(), &origin, default_key).await,
+                );
+            }
+            Ok(Err(Outgrown { source, plugin })) => {
+                let unchanged = if takes_all { source } else { batch };
+                return give_back(
+                    original.map_or(unchanged, Arc::unwrap_or_clone),
+                    rejects,
+                    plugin,
+                );
+            }
+            Err(error) => {
+                failures.push((number, error));
+                shares.push(Transformed::default());
+            }
+        }
     }
+    outputs.growth.note(given_bytes, made_bytes);
+    stats.records_read.add(read);
+    stats.records_dropped.add(dropped);
     if failures.len() == shares.len() {
         return Err(failures.swap_remove(0).1);
     }
-    Ok(Prepared { origin, end: next_index, rejects, has_passed, unrouted, shares, failures })
+    rejects.extend(more);
+    rejects.sort_by_key(|reject| reject.index);
+    Ok(Ok(Prepared { origin, end: next_index, rejects, has_passed, unrouted, shares, failures }))
 }
 
-/// Passes one output's records through its own plugins, and lets its sink screen them.
-async fn share(
+/// Lets an output's sink screen what has come through that output's own plugins.
+async fn screen(
     outputs: &Outputs,
     output: &Output,
-    batch: Batch,
+    mut share: Transformed,
     original: Option<Arc<Batch>>,
     origin: &Origin,
     default_key: Option<&[u8]>,
-) -> Result<Transformed, HookError> {
-    let mut share = output.state.chain.transform(origin, batch).await?;
+) -> Transformed {
     if let Some(original) = original {
         // Its plugins have seen only what the pipeline's made of the records.
         for reject in &mut share.rejects {
@@ -114,5 +147,5 @@ async fn share(
         share = outputs.context.share.cpu.run(screen).await;
     }
     share.rejects.sort_by_key(|reject| reject.index);
-    Ok(share)
+    share
 }

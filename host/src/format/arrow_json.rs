@@ -1,40 +1,97 @@
 //! Rows of Arrow data as JSON objects. Nothing becomes null that was not.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::{Array, AsArray, MapArray, RecordBatch, StructArray};
+use arrow::array::{Array, AsArray, ListLikeArray, MapArray, RecordBatch, StructArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::framer::{Decoded, write_string};
+use super::framer::{Decoded, write_string, write_string_within};
 
-/// Makes records of the rows from `start` on until `output` is full, and returns the next row.
-pub(crate) fn push_rows(
-    batch: &RecordBatch,
-    start: usize,
+/// Few rows are larger.
+const USUAL_ROW_BYTES: usize = 256 << 10;
+
+/// A row's size is known only once it is written, so the room for one grows in steps.
+#[derive(Clone, Copy)]
+pub(crate) struct RowWriter {
     max_record_bytes: usize,
-    output: &mut Decoded,
-) -> Result<usize, ArrowError> {
-    let rows = StructArray::from(batch.clone());
-    let field = Arc::new(Field::new("", rows.data_type().clone(), false));
-    let options = EncoderOptions::default()
-        .with_explicit_nulls(true)
-        .with_encoder_factory(Arc::new(Lossless));
-    let mut encoder = make_encoder(&field, &rows, &options)?;
-    let mut row = start;
-    while row < batch.num_rows() && !output.is_full() {
-        output.push_within(max_record_bytes, |line| encoder.encode(row, line));
-        row += 1;
-    }
-    Ok(row)
+    room: usize,
 }
 
-/// Takes over where Arrow's own JSON loses values or refuses them.
+impl RowWriter {
+    pub fn new(max_record_bytes: usize) -> Self {
+        Self { max_record_bytes, room: USUAL_ROW_BYTES.min(max_record_bytes) }
+    }
+
+    /// What must be reserved for large rows before the next call.
+    pub fn needed_bytes(&self) -> usize {
+        if self.room > USUAL_ROW_BYTES { 2 * self.room } else { 0 }
+    }
+
+    /// Makes records of the rows from `start` on, and returns the next row. It stops once `output`
+    /// is full, and before a row that needs more room.
+    pub fn push_rows(
+        &mut self,
+        batch: &RecordBatch,
+        start: usize,
+        output: &mut Decoded,
+    ) -> Result<usize, ArrowError> {
+        let rows = StructArray::from(batch.clone());
+        let field = Arc::new(Field::new("", rows.data_type().clone(), false));
+        let end = Arc::new(End::default());
+        let options = EncoderOptions::default()
+            .with_explicit_nulls(true)
+            .with_encoder_factory(Arc::new(Lossless(end.clone())));
+        let mut encoder = make_encoder(&field, &rows, &options)?;
+        let mut row = start;
+        while row < batch.num_rows() && !output.is_full() {
+            let fits = output.try_push_within(self.room, |line, length| {
+                end.0.store(length, Ordering::Relaxed);
+                encoder.encode(row, line);
+                end.has_room(line, 0)
+            });
+            if !fits && self.room < self.max_record_bytes {
+                self.room = (self.room * 8).min(self.max_record_bytes);
+                break;
+            } else if !fits {
+                output.reject_oversized(self.max_record_bytes);
+            }
+            row += 1;
+        }
+        Ok(row)
+    }
+}
+
+/// The length at which the output is full. A small file can hold a row of any size, so each value
+/// that can be large asks first. Once one is refused, all are.
+#[derive(Debug, Default)]
+struct End(AtomicUsize);
+
+impl End {
+    fn get(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    fn note(&self, fits: bool) -> bool {
+        if !fits {
+            self.0.store(0, Ordering::Relaxed);
+        }
+        fits
+    }
+
+    fn has_room(&self, output: &[u8], bytes: usize) -> bool {
+        self.note(output.len() + bytes <= self.get())
+    }
+}
+
+/// Takes over where Arrow's own JSON loses values, refuses them or writes without a bound.
 #[derive(Debug)]
-struct Lossless;
+struct Lossless(Arc<End>);
 
 struct Writes<F>(F);
 
@@ -44,10 +101,58 @@ impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for Writes<F> {
     }
 }
 
-fn base64<'a>(value: impl Fn(usize) -> &'a [u8] + 'a) -> Box<dyn Encoder + 'a> {
+fn base64<'a>(end: Arc<End>, value: impl Fn(usize) -> &'a [u8] + 'a) -> Box<dyn Encoder + 'a> {
     Box::new(Writes(move |row, output: &mut Vec<u8>| {
-        write_string(output, &BASE64_STANDARD.encode(value(row)));
+        if end.has_room(output, value(row).len() / 3 * 4) {
+            write_string(output, &BASE64_STANDARD.encode(value(row)));
+        }
     }))
+}
+
+fn text<'a>(end: Arc<End>, value: impl Fn(usize) -> &'a str + 'a) -> Box<dyn Encoder + 'a> {
+    Box::new(Writes(move |row, output: &mut Vec<u8>| {
+        end.note(write_string_within(output, value(row), end.get()));
+    }))
+}
+
+fn write_value(values: &mut NullableEncoder<'_>, position: usize, output: &mut Vec<u8>) {
+    if values.is_null(position) {
+        output.extend_from_slice(b"null");
+    } else {
+        values.encode(position, output);
+    }
+}
+
+/// Writes the items that fit between two brackets.
+fn write_items(
+    end: &End,
+    [open, close]: [u8; 2],
+    mut items: Range<usize>,
+    output: &mut Vec<u8>,
+    mut write: impl FnMut(usize, &mut Vec<u8>),
+) {
+    output.push(open);
+    while let Some(item) = items.next()
+        && end.has_room(output, items.len())
+    {
+        write(item, output);
+        output.push(b',');
+    }
+    output.pop_if(|last| *last == b',');
+    output.push(close);
+}
+
+fn list<'a>(
+    end: Arc<End>,
+    (list, item): (&'a impl ListLikeArray, &'a FieldRef),
+    options: &'a EncoderOptions,
+) -> Result<Box<dyn Encoder + 'a>, ArrowError> {
+    let mut values = make_encoder(item, list.values(), options)?;
+    Ok(Box::new(Writes(move |row, output: &mut Vec<u8>| {
+        write_items(&end, *b"[]", list.element_range(row), output, |item, output| {
+            write_value(&mut values, item, output)
+        });
+    })))
 }
 
 impl EncoderFactory for Lossless {
@@ -57,13 +162,31 @@ impl EncoderFactory for Lossless {
         array: &'a dyn Array,
         options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let end = self.0.clone();
         let encoder = match array.data_type() {
-            DataType::Binary => base64(|row| array.as_binary::<i32>().value(row)),
-            DataType::LargeBinary => base64(|row| array.as_binary::<i64>().value(row)),
-            DataType::BinaryView => base64(|row| array.as_binary_view().value(row)),
-            DataType::FixedSizeBinary(_) => base64(|row| array.as_fixed_size_binary().value(row)),
+            DataType::Utf8 => text(end, |row| array.as_string::<i32>().value(row)),
+            DataType::LargeUtf8 => text(end, |row| array.as_string::<i64>().value(row)),
+            DataType::Utf8View => {
+                let views = array.as_string_view();
+                text(end, |row| views.value(row))
+            }
+            DataType::List(item) => list(end, (array.as_list::<i32>(), item), options)?,
+            DataType::LargeList(item) => list(end, (array.as_list::<i64>(), item), options)?,
+            DataType::ListView(item) => list(end, (array.as_list_view::<i32>(), item), options)?,
+            DataType::LargeListView(item) => {
+                list(end, (array.as_list_view::<i64>(), item), options)?
+            }
+            DataType::FixedSizeList(item, _) => {
+                list(end, (array.as_fixed_size_list(), item), options)?
+            }
+            DataType::Binary => base64(end, |row| array.as_binary::<i32>().value(row)),
+            DataType::LargeBinary => base64(end, |row| array.as_binary::<i64>().value(row)),
+            DataType::BinaryView => base64(end, |row| array.as_binary_view().value(row)),
+            DataType::FixedSizeBinary(_) => {
+                base64(end, |row| array.as_fixed_size_binary().value(row))
+            }
             DataType::Float16 | DataType::Float32 | DataType::Float64 => floats(array)?,
-            DataType::Map(..) => map(array.as_map(), options)?,
+            DataType::Map(..) => map(end, array.as_map(), options)?,
             _ => return Ok(None),
         };
         Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
@@ -90,6 +213,7 @@ fn floats(array: &dyn Array) -> Result<Box<dyn Encoder>, ArrowError> {
 
 /// Keys of any type become strings.
 fn map<'a>(
+    end: Arc<End>,
     map: &'a MapArray,
     options: &'a EncoderOptions,
 ) -> Result<Box<dyn Encoder + 'a>, ArrowError> {
@@ -98,8 +222,8 @@ fn map<'a>(
     let mut values = make_encoder(&fields[1], map.values(), options)?;
     let mut key = Vec::new();
     Ok(Box::new(Writes(move |row: usize, output: &mut Vec<u8>| {
-        output.push(b'{');
-        for entry in map.value_offsets()[row] as usize..map.value_offsets()[row + 1] as usize {
+        let entries = map.value_offsets()[row] as usize..map.value_offsets()[row + 1] as usize;
+        write_items(&end, *b"{}", entries, output, |entry, output| {
             key.clear();
             keys.encode(entry, &mut key);
             if key.starts_with(b"\"") {
@@ -108,14 +232,7 @@ fn map<'a>(
                 write_string(output, &String::from_utf8_lossy(&key));
             }
             output.push(b':');
-            if values.is_null(entry) {
-                output.extend_from_slice(b"null");
-            } else {
-                values.encode(entry, output);
-            }
-            output.push(b',');
-        }
-        output.pop_if(|last| *last == b',');
-        output.push(b'}');
+            write_value(&mut values, entry, output);
+        });
     })))
 }

@@ -9,6 +9,8 @@ use zstd::zstd_safe::{self, DCtx, InBuffer, OutBuffer};
 pub(super) const MAGIC_BYTES: usize = 10;
 const SNAPPY_MAGIC: &[u8] = b"\xff\x06\0\0sNaPpY";
 const SNAPPY_BLOCK_BYTES: usize = 64 << 10;
+const ZSTD_WINDOW_BYTES: u64 = 128 << 20;
+const ZSTD_BLOCKS_BYTES: usize = 384 << 10;
 
 pub(super) trait Codec: Send {
     fn name(&self) -> &'static str;
@@ -22,7 +24,8 @@ pub(super) trait Codec: Send {
         true
     }
 
-    fn held_bytes(&self) -> usize {
+    /// The memory that it holds once it has begun on `input`.
+    fn needed_bytes(&self, _input: &[u8]) -> usize {
         0
     }
 }
@@ -88,7 +91,7 @@ impl<M: Member> Codec for Members<M> {
         self.0.is_none()
     }
 
-    fn held_bytes(&self) -> usize {
+    fn needed_bytes(&self, _: &[u8]) -> usize {
         M::HELD_BYTES
     }
 }
@@ -149,9 +152,19 @@ impl Codec for Zstd {
         self.is_complete
     }
 
-    fn held_bytes(&self) -> usize {
-        self.context.sizeof()
+    fn needed_bytes(&self, input: &[u8]) -> usize {
+        let window = Some(input).filter(|_| self.is_complete).and_then(zstd_window);
+        self.context.sizeof().max(window.map_or(0, |bytes| bytes + bytes.min(ZSTD_BLOCKS_BYTES)))
     }
+}
+
+/// How much history the frame that starts here keeps. The library refuses more than the limit.
+fn zstd_window(frame: &[u8]) -> Option<usize> {
+    let [0x28, 0xb5, 0x2f, 0xfd, flags, window, ..] = *frame else { return None };
+    let base = 1_u64 << (10 + (window >> 3));
+    let window = (flags & 0x20 == 0).then_some(base + base / 8 * u64::from(window & 7));
+    let content = zstd_safe::get_frame_content_size(frame).ok().flatten();
+    Some(window.into_iter().chain(content).min()?.min(ZSTD_WINDOW_BYTES) as usize)
 }
 
 /// The crate's decoder can't pause inside a chunk, so it is given whole ones.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::codec::{self, MAGIC_BYTES};
 use super::framer::{Decoded, Framer};
 use super::layers::Layers;
+use super::parquet::Bounds;
 use super::sniff::{self, HEAD_BYTES, Head};
 use super::{DecodeError, DecodeOptions, Format, ParquetRows, transcode};
 
@@ -12,6 +13,10 @@ const MAX_LAYERS: usize = 4;
 /// A record that is longer than this is looked at again only once the buffer has doubled, which
 /// keeps the time linear.
 const EAGER_BYTES: usize = 16 << 10;
+/// What a step may take beyond its needs at the start, so that a small object takes only one.
+const SLACK_BYTES: usize = 80 << 10;
+/// More that is unread holds one huge record, which will be copied twice.
+const USUAL_PENDING_BYTES: usize = 512 << 10;
 
 #[expect(clippy::large_enum_variant, reason = "it is only returned, and mostly holds records")]
 pub(crate) enum Step {
@@ -43,6 +48,8 @@ pub(crate) struct Decoder {
     wanted: usize,
     is_hurried: bool,
     next_index: u64,
+    /// Of all records so far.
+    made_bytes: u64,
     end: Option<Result<(), DecodeError>>,
 }
 
@@ -57,6 +64,7 @@ impl Decoder {
             wanted: MAGIC_BYTES,
             is_hurried: false,
             next_index: 0,
+            made_bytes: 0,
             end: None,
         }
     }
@@ -79,13 +87,25 @@ impl Decoder {
         self.is_hurried
     }
 
-    pub fn held_bytes(&self) -> usize {
-        self.layers.held_bytes()
+    /// What must be reserved before the next step. It stops short of taking more.
+    pub fn needed_bytes(&self, room: usize) -> usize {
+        self.held_after_a_move(room) + room + SLACK_BYTES
     }
 
-    /// The most that the next record can be known to take already.
-    pub fn pending_bytes(&mut self) -> usize {
-        self.layers.top().unread().len()
+    fn held_after_a_move(&self, room: usize) -> usize {
+        let copies = self.layers.pending_bytes().saturating_sub(USUAL_PENDING_BYTES) * 2;
+        self.layers.needed_bytes(room) + copies
+    }
+
+    /// Records can outgrow the text that they are made of, so both are counted.
+    fn check_expansion(&self, output: &Decoded) -> Result<(), DecodeError> {
+        let (stored, decoded) = self.layers.expansion();
+        let promised = match &self.stage {
+            Stage::Records(framer) => framer.promised_bytes(),
+            _ => 0,
+        };
+        let records = self.made_bytes + output.bytes() as u64 + promised;
+        self.options.check_expansion(stored, decoded.max(records))
     }
 
     /// Known once there are records.
@@ -100,9 +120,10 @@ impl Decoder {
         self.layers.depth() > 0
     }
 
-    /// Takes over from a decoder that has found a Parquet file, which has `size` bytes.
-    pub fn parquet_rows(&self, size: u64) -> ParquetRows {
-        ParquetRows::new(self.options.clone(), size)
+    /// Takes over from a decoder that has found a Parquet file of `size` bytes. `capacity` is the
+    /// budget of all readers.
+    pub fn parquet_rows(&self, size: u64, capacity: usize) -> ParquetRows {
+        ParquetRows::new(Bounds::new(self.options.clone(), size, capacity))
     }
 
     /// Whether the next step has nothing left to do but report the end.
@@ -119,7 +140,12 @@ impl Decoder {
         // Bounds a step's time and memory also where the bytes yield no record.
         let mut advances = 0;
         let mut has_hurried = false;
-        while self.end.is_none() && !output.is_full() && advances < 2 * MAX_LAYERS {
+        let reserved = self.needed_bytes(room);
+        while self.end.is_none()
+            && !output.is_full()
+            && advances < 2 * MAX_LAYERS
+            && self.held_after_a_move(room) <= reserved
+        {
             let top = self.layers.top();
             let result;
             if top.unread().len() >= self.wanted || top.end.is_some() {
@@ -132,8 +158,7 @@ impl Decoder {
                 result = self.look(&mut output);
             } else if self.layers.advance(room) {
                 advances += 1;
-                let (stored, decoded) = self.layers.expansion();
-                result = self.options.check_expansion(stored, decoded);
+                result = Ok(());
             } else if self.is_hurried && !has_hurried && self.has_a_line() {
                 has_hurried = matches!(self.stage, Stage::Records(_) | Stage::Parquet);
                 result = self.look(&mut output);
@@ -142,11 +167,14 @@ impl Decoder {
             } else {
                 break;
             }
-            if result.is_err() {
-                self.end = Some(result);
+            if let Err(error) = result {
+                self.end = Some(Err(error));
+            } else if self.end.is_none() {
+                self.end = self.check_expansion(&output).err().map(Err);
             }
         }
         self.next_index = output.next_index;
+        self.made_bytes += output.bytes() as u64;
         Ok(Step::Records(output))
     }
 
@@ -160,7 +188,7 @@ impl Decoder {
         let taken = framer.frame(top.unread(), top.end == Some(Ok(())), output)?;
         top.consume(taken);
         let left = top.unread().len();
-        if output.is_full() {
+        if output.is_full() || framer.promised_bytes() > 0 {
             self.wanted = 1;
         } else if top.end.is_some() {
             self.end = top.end.clone();

@@ -1,11 +1,14 @@
 //! What every format has in common: it cuts text into records, and numbers them.
 
 use std::borrow::Cow;
+use std::io;
+use std::ops::Range;
 
 use bytesize::ByteSize;
 use encoding_rs::WINDOWS_1252;
 
 use super::DecodeError;
+use crate::pool::Claim;
 use crate::record::{Batch, Packed, Rejected};
 
 pub(super) trait Framer: Send {
@@ -20,15 +23,22 @@ pub(super) trait Framer: Send {
         is_last: bool,
         output: &mut Decoded,
     ) -> Result<usize, DecodeError>;
+
+    /// The size of the records that it has found and not yet made. It returns as soon as it has
+    /// found some, so that they can be refused before they are made.
+    fn promised_bytes(&self) -> u64 {
+        0
+    }
 }
 
 /// The records and rejects of one step.
-#[derive(Debug)]
 pub(crate) struct Decoded {
     pub batch: Batch,
     pub rejects: Vec<Rejected>,
     /// The index after the last of them.
     pub next_index: u64,
+    /// Set where nothing else has reserved their memory.
+    pub claim: Option<Claim>,
     /// About how much memory they take, and may take.
     bytes: usize,
     room: usize,
@@ -37,7 +47,7 @@ pub(crate) struct Decoded {
 impl Decoded {
     pub fn new(next_index: u64, room: usize) -> Self {
         let batch = Batch { records: Packed::with_capacity(room), ..Batch::default() };
-        Self { batch, rejects: Vec::new(), next_index, bytes: 0, room }
+        Self { batch, rejects: Vec::new(), next_index, claim: None, bytes: 0, room }
     }
 
     /// For the few records that are at hand already.
@@ -71,14 +81,31 @@ impl Decoded {
         self.next_index += 1;
     }
 
-    /// For a record whose size is known only once it is written.
-    pub(super) fn push_within(&mut self, limit: usize, write: impl FnOnce(&mut Vec<u8>)) {
-        let (bytes, before) = (self.bytes, self.batch.records.data().len());
-        self.push_with(write);
-        if self.batch.records.data().len() - before > limit + 1 {
+    /// For a record whose size is known only once it is written. `write` is told the length at
+    /// which the buffer is full, and returns false if it has stopped there. Returns whether it fits.
+    pub(super) fn try_push_within(
+        &mut self,
+        limit: usize,
+        write: impl FnOnce(&mut Vec<u8>, usize) -> bool,
+    ) -> bool {
+        let (end, mut fits) = (self.batch.records.data().len() + limit, false);
+        self.push_with(|data| fits = write(data, end) && data.len() <= end);
+        if !fits {
+            // Its bytes stay counted, since they have cost time and memory.
             self.batch.records.pop();
             self.batch.indexes.pop();
-            (self.bytes, self.next_index) = (bytes, self.next_index - 1);
+            self.next_index -= 1;
+        }
+        fits
+    }
+
+    /// Rejects a record that does not fit.
+    pub(super) fn push_within(
+        &mut self,
+        limit: usize,
+        write: impl FnOnce(&mut Vec<u8>, usize) -> bool,
+    ) {
+        if !self.try_push_within(limit, write) {
             self.reject_oversized(limit);
         }
     }
@@ -87,13 +114,16 @@ impl Decoded {
         self.push_reject(reason, Some(original.to_vec()));
     }
 
-    /// Its bytes are not kept, so a dead letter points to its origin instead.
     pub(super) fn reject_oversized(&mut self, limit: usize) {
         let limit = ByteSize(limit as u64);
-        self.push_reject(
-            format!("the record is larger than {limit} (raise `--max-record-size`)"),
-            None,
-        );
+        self.reject_unkept(format!(
+            "the record is larger than {limit} (raise `--max-record-size`)"
+        ));
+    }
+
+    /// Its bytes are not kept, so a dead letter points to its origin instead.
+    pub fn reject_unkept(&mut self, reason: String) {
+        self.push_reject(reason, None);
     }
 
     fn push_reject(&mut self, reason: String, original: Option<Vec<u8>>) {
@@ -104,9 +134,45 @@ impl Decoded {
     }
 }
 
+/// Weighs the bytes that were scanned in vain against those that were taken. A framer that has
+/// wasted too many stops looking far ahead, which keeps its time linear.
+#[derive(Default)]
+pub(super) struct Waste {
+    pub taken: usize,
+    pub wasted: usize,
+}
+
+impl Waste {
+    pub fn exceeds(&self, allowance: usize) -> bool {
+        self.wasted > self.taken + allowance
+    }
+}
+
 /// Appends `text` as a JSON string.
 pub(super) fn write_string(output: &mut Vec<u8>, text: &str) {
     serde_json::to_writer(output, text).expect("writing to memory can't fail");
+}
+
+/// As [`write_string`], but returns false rather than grow `output` far past `end`.
+pub(super) fn write_string_within(output: &mut Vec<u8>, text: &str, end: usize) -> bool {
+    struct Capped<'a>(&'a mut Vec<u8>, usize);
+
+    impl io::Write for Capped<'_> {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            if self.0.len() > self.1 { Ok(0) } else { self.0.write(bytes) }
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    // An escape takes up to six bytes.
+    if output.len() + 6 * text.len() < end {
+        write_string(output, text);
+        return true;
+    }
+    output.len() + text.len() <= end && serde_json::to_writer(Capped(output, end), text).is_ok()
 }
 
 /// UTF-8 if it can be, and else what Windows and Excel write in the West.
@@ -115,10 +181,10 @@ pub(crate) fn text_of(bytes: &[u8]) -> Cow<'_, str> {
         .map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::Borrowed)
 }
 
-/// As [`text_of`] for each, with one check for all where they are UTF-8.
-pub(crate) fn texts_of(lines: &Packed) -> impl Iterator<Item = Cow<'_, str>> {
-    let (all, mut end) = (str::from_utf8(lines.data()).ok(), 0);
-    lines.iter().map(move |line| {
+/// As [`text_of`] for some lines, with one check for all where they are UTF-8.
+pub(crate) fn texts_of(lines: &Packed, range: Range<usize>) -> impl Iterator<Item = Cow<'_, str>> {
+    let (all, mut end) = (str::from_utf8(lines.bytes_of(range.clone())).ok(), 0);
+    range.map(|position| lines.get(position)).map(move |line| {
         let start = end;
         end += line.len() + 1;
         all.map_or_else(|| text_of(line), |all| all[start..end - 1].into())

@@ -1,7 +1,12 @@
 //! A stack of codecs with a buffer above each. Bytes go in at the bottom and are read at the top.
 
+use bytesize::ByteSize;
+
 use super::DecodeError;
 use super::codec::Codec;
+
+/// For all layers together. It holds the window of `zstd --long`.
+const MAX_CODEC_BYTES: usize = 144 << 20;
 
 #[derive(Default)]
 pub(super) struct Buffer {
@@ -20,6 +25,13 @@ impl Buffer {
     pub fn consume(&mut self, count: usize) {
         self.start += count;
         self.consumed += count as u64;
+    }
+
+    /// Its size once it has made room.
+    fn needed_bytes(&self, room: usize) -> usize {
+        let unread = self.unread().len();
+        let is_short = self.bytes.capacity() - self.bytes.len() < room;
+        self.bytes.capacity().max(if is_short { unread + room.max(unread / 4) } else { 0 })
     }
 
     fn make_room(&mut self, room: usize) {
@@ -65,13 +77,26 @@ impl Layers {
     pub fn expansion(&self) -> (u64, u64) {
         let made = |buffer: &Buffer| buffer.consumed + buffer.unread().len() as u64;
         let most = self.decoded.iter().map(|(_, buffer)| made(buffer)).max();
-        (self.raw.consumed, most.unwrap_or(0))
+        most.map_or((made(&self.raw), 0), |most| (self.raw.consumed, most))
     }
 
-    pub fn held_bytes(&self) -> usize {
-        let decoded =
-            self.decoded.iter().map(|(codec, buffer)| codec.held_bytes() + buffer.bytes.capacity());
-        self.raw.bytes.capacity() + decoded.sum::<usize>()
+    fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        std::iter::once(&self.raw).chain(self.decoded.iter().map(|(_, buffer)| buffer))
+    }
+
+    fn codec_bytes(&self) -> usize {
+        let inputs = self.decoded.iter().zip(self.buffers());
+        inputs.map(|((codec, _), input)| codec.needed_bytes(input.unread())).sum()
+    }
+
+    /// The memory that it holds after the next move.
+    pub fn needed_bytes(&self, room: usize) -> usize {
+        let buffers: usize = self.buffers().map(|buffer| buffer.needed_bytes(room)).sum();
+        buffers + self.codec_bytes().min(MAX_CODEC_BYTES)
+    }
+
+    pub fn pending_bytes(&self) -> usize {
+        self.buffers().last().map_or(0, |top| top.unread().len())
     }
 
     /// Moves about `room` bytes up by one layer, as near the top as it can. Returns false if
@@ -81,11 +106,18 @@ impl Layers {
     }
 
     fn run(&mut self, level: usize, room: usize) -> bool {
+        let is_greedy = self.codec_bytes() > MAX_CODEC_BYTES;
         let (below, above) = self.decoded.split_at_mut(level);
         let input = below.last_mut().map_or(&mut self.raw, |(_, buffer)| buffer);
         let (codec, output) = &mut above[0];
         if output.end.is_some() {
             return false;
+        } else if is_greedy {
+            output.end = Some(Err(DecodeError(format!(
+                "its layers of compression need more than {} of memory; compress it only once",
+                ByteSize(MAX_CODEC_BYTES as u64)
+            ))));
+            return true;
         }
         output.make_room(room);
         let before = output.bytes.len();

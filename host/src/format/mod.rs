@@ -6,6 +6,8 @@ mod codec;
 mod csv;
 mod decoder;
 mod framer;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod json;
 mod layers;
 mod lines;
@@ -20,7 +22,7 @@ pub(crate) use self::parquet::{ParquetRows, ParquetStep, is_guarding};
 pub(crate) use codec::compression_of;
 pub(crate) use decoder::{Decoder, Step};
 pub(crate) use framer::{Decoded, text_of, texts_of};
-pub(crate) use json::members::{each_member, unquoted};
+pub(crate) use json::members::{each_element, each_member, unquoted};
 pub(crate) use numbering::{LARGEST_RECORD_BYTES, Numbering};
 pub(crate) use options::{CsvHeader, DecodeOptions, Format};
 

@@ -3,7 +3,7 @@
 use super::csv::Columns;
 use super::framer::{Decoded, Framer, text_of};
 use super::lines::LineCutter;
-use super::sniff::Head;
+use super::sniff::{HEAD_BYTES, Head};
 use super::{DecodeError, DecodeOptions};
 
 pub(super) struct W3c {
@@ -18,20 +18,16 @@ fn field_names(line: &[u8]) -> Option<&[u8]> {
 }
 
 /// Tabs separate cells where there are any. Otherwise spaces do, except within quotes.
-fn cells(line: &[u8]) -> Vec<&[u8]> {
-    if line.contains(&b'\t') {
-        return line.split(|&byte| byte == b'\t').collect();
-    }
-    let mut is_quoted = false;
-    let cells = line.split(|&byte| {
+fn cells(line: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    let (has_tabs, mut is_quoted) = (line.contains(&b'\t'), false);
+    let cells = line.split(move |&byte| {
         is_quoted ^= byte == b'"';
-        byte == b' ' && !is_quoted
+        if has_tabs { byte == b'\t' } else { byte == b' ' && !is_quoted }
     });
-    let unquoted = cells.filter(|cell| !cell.is_empty()).map(|cell| match cell {
-        [b'"', inner @ .., b'"'] => inner,
+    cells.filter(move |cell| has_tabs || !cell.is_empty()).map(move |cell| match cell {
+        [b'"', inner @ .., b'"'] if !has_tabs => inner,
         _ => cell,
-    });
-    unquoted.collect()
+    })
 }
 
 impl W3c {
@@ -60,13 +56,18 @@ impl Framer for W3c {
     ) -> Result<usize, DecodeError> {
         Ok(self.lines.cut(input, is_last, output, |line, output| {
             if let Some(names) = field_names(line) {
-                self.columns = Some(Columns::new(text_of(names).split_whitespace()));
+                self.columns = (names.len() <= HEAD_BYTES)
+                    .then(|| Columns::new(text_of(names).split_whitespace()));
             } else if !line.starts_with(b"#") && !line.trim_ascii().is_empty() {
                 match &self.columns {
                     Some(columns) => {
-                        columns.push(cells(line).into_iter(), line, self.max_bytes, output)
+                        let cells = cells(line);
+                        columns.push((cells.clone().count(), cells), line, self.max_bytes, output)
                     }
-                    None => output.reject("no `#Fields` line precedes the row".into(), line),
+                    None => output.reject(
+                        "no `#Fields` line of at most 64 KiB precedes the row".into(),
+                        line,
+                    ),
                 }
             }
         }))

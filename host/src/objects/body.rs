@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use bytes::{Bytes, BytesMut};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::mpsc;
 
@@ -14,8 +15,10 @@ use super::s3_body::S3Body;
 use super::{Location, ObjectRef, ObjectStore, ReadError};
 use crate::aws::{Call, FailedCall};
 use crate::policy::FailureClass;
+use crate::stdio::Blocking;
 
 const CHUNK_BYTES: usize = 256 << 10;
+const RANGES_AT_ONCE: usize = 16;
 
 pub(super) enum Body {
     S3(Box<ReadAhead>),
@@ -115,6 +118,27 @@ impl Body {
         }
     }
 
+    pub fn held_bytes(&self) -> usize {
+        if let Self::Memory(bytes) = self { bytes.len() } else { 0 }
+    }
+
+    /// As [`read_range`](Self::read_range) for each, and side by side from S3.
+    pub async fn read_ranges(&mut self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>, ReadError> {
+        if let Self::S3(s3) = self {
+            let fork = |range: Range<u64>| {
+                let mut body = Self::S3(Box::new(s3.fork(range.clone())));
+                async move { body.read_range(range).await }
+            };
+            let reads: Vec<_> = ranges.into_iter().map(fork).collect();
+            return stream::iter(reads).buffered(RANGES_AT_ONCE).try_collect().await;
+        }
+        let mut all = Vec::new();
+        for range in ranges {
+            all.push(self.read_range(range).await?);
+        }
+        Ok(all)
+    }
+
     /// For a body whose size is known, and a range within it.
     pub async fn read_range(&mut self, range: Range<u64>) -> Result<Bytes, ReadError> {
         let length = (range.end - range.start) as usize;
@@ -166,7 +190,7 @@ fn read_stdin() -> mpsc::Receiver<io::Result<Bytes>> {
     std::thread::spawn(move || {
         let mut buffer = vec![0; CHUNK_BYTES];
         loop {
-            let chunk = match io::stdin().read(&mut buffer) {
+            let chunk = match Blocking(io::stdin()).read(&mut buffer) {
                 Ok(0) => return,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 read => read.map(|count| Bytes::copy_from_slice(&buffer[..count])),

@@ -14,7 +14,7 @@ use globset::GlobSet;
 use super::body::file_error;
 use super::location::stamp;
 use super::{Location, ObjectRef, ObjectStore};
-use crate::aws::{Listed, S3Path};
+use crate::aws::{Listed, Paging, S3Path};
 use crate::error::{Error, Result, printable};
 use crate::pool::Lane;
 use crate::stats::Stats;
@@ -101,17 +101,18 @@ impl Listing {
     }
 }
 
-/// Some keys, and the token for the next.
-type Page = (Vec<Listed>, Option<String>);
+/// Some keys, and the way to the next.
+type Page = (Vec<Listed>, Paging);
 
-async fn page(store: &ObjectStore, prefix: &S3Path, token: Option<&str>) -> Result<Page> {
+async fn page(store: &ObjectStore, prefix: &S3Path, mut paging: Paging) -> Result<Page> {
     let s3 = store.aws.s3().await;
-    let mut token = token.map(String::from);
     loop {
-        match store.context.call(Lane::Intake, || s3.list(prefix, token.as_deref())).await? {
-            // S3 may give an empty page before the end.
-            (keys, Some(next)) if keys.is_empty() => token = Some(next),
-            page => return Ok(page),
+        let (keys, token) =
+            store.context.call(Lane::Intake, || s3.list(prefix, paging.token())).await?;
+        paging.turn(prefix, keys.first().map(|listed| &listed.key), token)?;
+        // S3 may give an empty page before the end.
+        if !keys.is_empty() || !paging.has_more() {
+            return Ok((keys, paging));
         }
     }
 }
@@ -124,13 +125,13 @@ pub(crate) async fn list_prefix(
     listing: Listing,
 ) -> Result<BoxStream<'static, Result<ObjectRef>>> {
     let (mut prefix, folder) = (path.clone(), path.as_folder());
-    let mut first = page(store, path, None).await?;
+    let mut first = page(store, path, Paging::default()).await?;
     match first.0.first() {
         Some(object) if folder != *path && object.key == path.key && object.size > 0 => {
-            first = (vec![object.clone()], None);
+            first = (vec![object.clone()], Paging::default());
         }
         Some(_) if folder != *path => {
-            let inside = page(store, &folder, None).await?;
+            let inside = page(store, &folder, Paging::default()).await?;
             if !inside.0.is_empty() {
                 (prefix, first) = (folder, inside);
             }
@@ -139,16 +140,18 @@ pub(crate) async fn list_prefix(
     }
     listing.refuse_tables(&prefix, &first.0)?;
     // A table's log may come pages after its data.
-    for log in TABLE_LOGS.into_iter().filter(|_| first.1.is_some() && !listing.is_quiet) {
+    for log in TABLE_LOGS.into_iter().filter(|_| first.1.has_more() && !listing.is_quiet) {
         let log = prefix.with_key(prefix.as_folder().key + log);
-        listing.refuse_tables(&prefix, &page(store, &log, None).await?.0)?;
+        listing.refuse_tables(&prefix, &page(store, &log, Paging::default()).await?.0)?;
     }
     let state = (store.clone(), prefix.clone(), listing.clone(), first.1);
-    let later = stream::try_unfold(state, |(store, prefix, listing, token)| async move {
-        let Some(token) = token else { return Result::<_>::Ok(None) };
-        let (keys, token) = page(&store, &prefix, Some(&token)).await?;
+    let later = stream::try_unfold(state, |(store, prefix, listing, paging)| async move {
+        if !paging.has_more() {
+            return Result::<_>::Ok(None);
+        }
+        let (keys, paging) = page(&store, &prefix, paging).await?;
         listing.refuse_tables(&prefix, &keys)?;
-        Ok(Some((stream::iter(keys).map(Ok), (store, prefix, listing, token))))
+        Ok(Some((stream::iter(keys).map(Ok), (store, prefix, listing, paging))))
     });
     let stats = store.context.stats.clone();
     let keys = stream::iter(first.0).map(Ok).chain(later.try_flatten());
@@ -203,6 +206,14 @@ fn walk(root: &Path, listing: &Listing, stats: &Stats) -> Result<Vec<ObjectRef>>
             hidden.iter().try_for_each(|name| refuse_table(&path.join(name).join("log")))?;
             listing.count_skipped(stats, hidden.len());
             pending.extend(shown.into_iter().rev().map(|name| path.join(name)));
+        } else if path != root && metadata.as_ref().is_some_and(|found| !found.is_file()) {
+            listing.count_skipped(stats, 1);
+            if !listing.is_quiet {
+                let path = printable(&path.to_string_lossy());
+                tracing::warn!(
+                    "{path} is a pipe, a socket or a device, and is skipped; to read it, name it as `--from`"
+                );
+            }
         } else if metadata.as_ref().is_some_and(is_our_stream) {
             let problem = printable(&format!("{} is this run's own output", path.display()));
             if path == root {

@@ -39,6 +39,10 @@ impl ReadAhead {
         Self { body, reads: reads.clone(), parts: VecDeque::new(), current: None }
     }
 
+    pub fn fork(&self, range: Range<u64>) -> Self {
+        Self::new(self.body.fork(range), &self.reads)
+    }
+
     pub async fn next(&mut self) -> Result<Option<Bytes>, ReadError> {
         loop {
             if let Some(chunk) = self.current.as_mut().and_then(|(chunks, _)| chunks.pop_front()) {

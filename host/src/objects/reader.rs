@@ -117,6 +117,11 @@ impl Reader {
         self.body.revision()
     }
 
+    /// Whether it is a stream, for whose bytes it may wait for any time.
+    pub fn is_live(&self) -> bool {
+        self.body.size().is_none()
+    }
+
     /// Known once there are records.
     pub fn format(&self) -> &'static str {
         self.format
@@ -172,12 +177,11 @@ impl Reader {
         if decoder.has_ended() {
             step = decoder.step(room);
         } else {
-            // A buffer that has grown holds one huge record, which will be copied twice.
-            let copies = decoder.pending_bytes().saturating_sub(2 * MAX_STEP_BYTES) * 2;
             let spooled = self.spool.as_ref().map_or(0, Spool::held_bytes);
-            self.reserve(decoder.held_bytes() + copies + spooled).await;
+            self.reserve(decoder.needed_bytes(room) + spooled).await;
             if self.needs_input {
                 self.feed(&mut decoder, room).await?;
+                self.reserve(decoder.needed_bytes(room) + spooled).await;
             }
             let run = move || {
                 let step = decoder.step(room);
@@ -214,7 +218,7 @@ impl Reader {
 
     fn turn_to_parquet(&mut self, decoder: &Decoder) {
         self.body.park();
-        let rows = decoder.parquet_rows(self.body.size().unwrap_or(0));
+        let rows = decoder.parquet_rows(self.body.size().unwrap_or(0), self.reads.capacity());
         (self.mode, self.format) = (Some(Mode::Parquet(Box::new(rows))), "parquet");
     }
 
@@ -223,6 +227,7 @@ impl Reader {
         mut rows: Box<ParquetRows>,
     ) -> Result<Option<Decoded>, ReadError> {
         let room = step_bytes(self.scale);
+        self.reserve(rows.needed_bytes() + self.body.held_bytes()).await;
         let run = move || {
             let step = rows.step(room);
             (rows, step)
@@ -233,14 +238,11 @@ impl Reader {
             ParquetStep::Records(decoded) => Some(decoded),
             ParquetStep::Needs(ranges) => {
                 let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
-                // The rest is for each column's dictionary and current page.
-                self.reserve(bytes as usize * 3 / 2 + SMALL_BYTES).await;
+                self.reserve(rows.needed_bytes() + self.body.held_bytes()).await;
                 if !matches!(self.body, Body::Memory(_) | Body::File { stamp: None, .. }) {
                     self.context.stats.bytes_read.add(bytes as usize);
                 }
-                for range in ranges {
-                    rows.supply(range.clone(), self.body.read_range(range).await?)?;
-                }
+                rows.supply(&self.body.read_ranges(ranges).await?);
                 None
             }
         };

@@ -119,6 +119,7 @@ impl S3Body {
     }
 
     pub async fn next(&mut self) -> Result<Option<Bytes>, ReadError> {
+        let started = tokio::time::Instant::now();
         loop {
             let is_whole = self.size == Some(self.offset);
             let download = match &mut self.download {
@@ -159,7 +160,7 @@ impl S3Body {
             };
             self.park();
             self.breaks += 1;
-            self.context.back_off(error, self.breaks).await?;
+            self.context.back_off(error, self.breaks, started).await?;
         }
     }
 

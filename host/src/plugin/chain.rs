@@ -1,12 +1,14 @@
 //! Passes a batch through each transform in turn. After a trap it finds the record at fault.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::Plugin;
 use super::bindings::types;
 use super::hooks::convert;
+use super::instance::is_too_long_a_reply;
 use super::reply::{Applied, Reply};
 use crate::policy::HookError;
 use crate::record::{Batch, Labels, Origin, Packed, Rejected};
@@ -26,10 +28,24 @@ pub(crate) struct Transformed {
     pub dropped: usize,
     /// The source's records, unless `batch` still is them.
     pub original: Option<Arc<Batch>>,
+    /// The most that a plugin has made of them.
+    pub made_bytes: usize,
+}
+
+/// A plugin would have made more than it was allowed. Nothing of it has been kept.
+pub(crate) struct Outgrown {
+    pub source: Batch,
+    pub plugin: String,
+}
+
+enum Fault {
+    Trap(HookError),
+    /// With the plugin's name.
+    Outgrown(String),
 }
 
 /// With the source's records.
-struct Trapped(Batch, HookError);
+struct Failed(Batch, Fault);
 
 impl Transformed {
     /// Rejects the source records with these indexes. Each goes on whole or not at all, so that
@@ -58,7 +74,7 @@ impl Transformed {
     }
 }
 
-fn stage(plugin: &str) -> String {
+pub(crate) fn stage(plugin: &str) -> String {
     format!("transform:{plugin}")
 }
 
@@ -72,11 +88,31 @@ impl Chain {
             .collect();
     }
 
+    /// The most that one of its plugins may return from a call. `None` if it has none.
+    pub fn output_limit(&self) -> Option<usize> {
+        lock(&self.0).iter().map(|plugin| plugin.blueprint.limits.output_bytes).max()
+    }
+
+    /// Within the plugins' own limits alone.
     pub async fn transform(&self, origin: &Origin, batch: Batch) -> Result<Transformed, HookError> {
+        let result = self.transform_within(origin, batch, usize::MAX).await?;
+        Ok(result.unwrap_or_else(|_| unreachable!("nothing is larger than that")))
+    }
+
+    /// No plugin may make more than `allowance` bytes of the batch.
+    pub async fn transform_within(
+        &self,
+        origin: &Origin,
+        batch: Batch,
+        allowance: usize,
+    ) -> Result<Result<Transformed, Outgrown>, HookError> {
         let plugins = lock(&self.0).clone();
-        let Trapped(source, error) = match pass(&plugins, origin, batch).await {
-            Ok(transformed) => return Ok(transformed),
-            Err(trapped) => trapped,
+        let (source, error) = match pass(&plugins, origin, batch, allowance).await {
+            Ok(transformed) => return Ok(Ok(transformed)),
+            Err(Failed(source, Fault::Outgrown(plugin))) => {
+                return Ok(Err(Outgrown { source, plugin }));
+            }
+            Err(Failed(source, Fault::Trap(error))) => (source, error),
         };
         let patience =
             plugins.iter().map(|plugin| plugin.blueprint.limits.time).max().unwrap_or_default()
@@ -89,8 +125,10 @@ impl Chain {
             let mut part = Batch::default();
             range.clone().for_each(|position| part.push_from(&source, position));
             let result = match known {
-                Some(error) => Err(Trapped(part, error)),
-                None => pass(&plugins, origin, part).await,
+                Some(error) => Err(Fault::Trap(error)),
+                None => pass(&plugins, origin, part, allowance.saturating_sub(all.made_bytes))
+                    .await
+                    .map_err(|Failed(_, fault)| fault),
             };
             traps += usize::from(result.is_err());
             match result {
@@ -99,16 +137,18 @@ impl Chain {
                         .for_each(|position| all.batch.push_from(&part.batch, position));
                     all.rejects.extend(part.rejects);
                     all.dropped += part.dropped;
+                    all.made_bytes += part.made_bytes;
                 }
-                Err(Trapped(_, error)) if error.is_at_start => return Err(error),
-                Err(Trapped(_, error)) if range.len() == 1 => {
+                Err(Fault::Outgrown(plugin)) => return Ok(Err(Outgrown { source, plugin })),
+                Err(Fault::Trap(error)) if error.is_at_start => return Err(error),
+                Err(Fault::Trap(error)) if range.len() == 1 => {
                     faults.push((
                         source.indexes[range.start],
                         stage(&error.plugin),
                         error.to_string(),
                     ));
                 }
-                Err(Trapped(_, error)) if traps > MAX_TRAPS || start.elapsed() > patience => {
+                Err(Fault::Trap(error)) if traps > MAX_TRAPS || start.elapsed() > patience => {
                     return Err(error);
                 }
                 Err(_) => {
@@ -119,7 +159,7 @@ impl Chain {
         }
         all.original = Some(Arc::new(source));
         all.reject(faults);
-        Ok(all)
+        Ok(Ok(all))
     }
 }
 
@@ -127,23 +167,25 @@ async fn pass(
     plugins: &[Arc<Plugin>],
     origin: &Origin,
     batch: Batch,
-) -> Result<Transformed, Trapped> {
+    allowance: usize,
+) -> Result<Transformed, Failed> {
     let (mut transformed, mut faults) =
         (Transformed { batch, ..Transformed::default() }, Vec::new());
     for plugin in plugins {
         if transformed.batch.is_empty() {
             break;
         }
-        let (input, applied) = call(plugin, origin, transformed.batch).await;
-        let applied = match applied {
+        let (input, applied) = call(plugin, origin, transformed.batch, allowance).await;
+        let (applied, made_bytes) = match applied {
             Ok(applied) => applied,
-            Err(error) => {
-                return Err(Trapped(
+            Err(fault) => {
+                return Err(Failed(
                     transformed.original.map_or(input, Arc::unwrap_or_clone),
-                    error,
+                    fault,
                 ));
             }
         };
+        transformed.made_bytes = transformed.made_bytes.max(made_bytes);
         transformed.dropped += applied.dropped;
         faults.extend(
             applied
@@ -164,11 +206,13 @@ async fn pass(
 }
 
 /// The batch's buffers are lent to the call and come back, so that only wasmtime copies them.
+/// With the size of what the plugin has made.
 async fn call(
     plugin: &Plugin,
     origin: &Origin,
     batch: Batch,
-) -> (Batch, Result<Applied, HookError>) {
+    allowance: usize,
+) -> (Batch, Result<(Applied, usize), Fault>) {
     let origin = convert!(origin.clone(), Origin => types::Origin {
         source, version, etag, event_time, message_id, message_group, format, partition_values, attributes
     });
@@ -182,15 +226,26 @@ async fn call(
         attributes: Vec::new(),
     });
     let (given, blueprint) = (lent.clone(), plugin.blueprint.clone());
+    let is_cut_off = Arc::new(AtomicBool::new(false));
+    let cut_off = is_cut_off.clone();
     let transform = plugin.call("transform", move |instance| {
         Box::pin(async move {
             let Some(hook) = &instance.transform else { wasmtime::bail!("it has no transform") };
-            let reply = hook.call_transform(&mut instance.store, &given).await?;
+            // wasmtime refuses a longer reply before it copies it out.
+            let limit = blueprint.limits.output_bytes;
+            instance.store.set_hostcall_fuel(allowance.min(limit));
+            let reply = hook.call_transform(&mut instance.store, &given).await;
+            instance.store.set_hostcall_fuel(limit);
+            let reply = reply.inspect_err(|error| {
+                cut_off.store(allowance < limit && is_too_long_a_reply(error), Ordering::Relaxed)
+            })?;
+            let reasons: usize =
+                reply.reasons.iter().map(|reason| reason.len() + size_of::<String>()).sum();
             let bytes = reply.emitted.data.len()
                 + reply.verdicts.len()
                 + 4 * (reply.emitted.ends.len() + reply.emit_counts.len());
-            blueprint.largest_output_bytes.fetch_max(bytes, std::sync::atomic::Ordering::Relaxed);
-            Reply::check(reply, &given.records)
+            blueprint.largest_output_bytes.fetch_max(bytes, Ordering::Relaxed);
+            Ok((Reply::check(reply, &given.records)?, bytes + reasons))
         })
     });
     let reply = transform.await;
@@ -201,7 +256,16 @@ async fn call(
         routes: Labels { values: take_back(lent.routes.values), picks: lent.routes.picks },
         keys: Labels { values: take_back(lent.keys.values), picks: lent.keys.picks },
     };
-    let applied = reply.map(|reply| reply.apply(&input));
+    let outgrown = || Fault::Outgrown(plugin.blueprint.name.clone());
+    let applied = match reply {
+        Ok((reply, bytes)) => {
+            let applied = reply.apply(&input);
+            let bytes = bytes.max(applied.output.as_ref().map_or(0, Batch::weight));
+            if bytes > allowance { Err(outgrown()) } else { Ok((applied, bytes)) }
+        }
+        Err(_) if is_cut_off.load(Ordering::Relaxed) => Err(outgrown()),
+        Err(error) => Err(Fault::Trap(error)),
+    };
     (input, applied)
 }
 

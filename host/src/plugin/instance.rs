@@ -123,6 +123,11 @@ struct MemoryLimit {
     limit: ByteSize,
 }
 
+/// wasmtime's type for this error is private, so its text is all there is.
+pub(super) fn is_too_long_a_reply(error: &wasmtime::Error) -> bool {
+    error.root_cause().to_string().contains("hostcall")
+}
+
 impl Sandbox {
     /// Completes "plugin `x` …".
     pub fn explain(&self, hook: &str, error: &wasmtime::Error) -> String {
@@ -130,8 +135,7 @@ impl Sandbox {
             return limit.to_string();
         }
         let cause = printable(&error.root_cause().to_string());
-        // wasmtime's type for this error is private, so its text is all there is.
-        if cause.contains("hostcall") {
+        if is_too_long_a_reply(error) {
             let limit = ByteSize(self.blueprint.limits.output_bytes as u64);
             return format!("returned more than {limit} from `{hook}` (raise `--plugin-output`)");
         }

@@ -3,6 +3,8 @@
 mod bindings;
 mod chain;
 mod engine;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod hooks;
 mod instance;
 mod loaded;
@@ -11,7 +13,7 @@ mod reply;
 
 use std::time::Duration;
 
-pub(crate) use chain::{Chain, Transformed};
+pub(crate) use chain::{Chain, Outgrown, Transformed, stage};
 pub(crate) use engine::Engine;
 pub(crate) use loaded::Plugin;
 pub(crate) use outline::Outline;

@@ -46,6 +46,8 @@ pub(crate) enum Budget {
     Batches,
     /// Apart from the batches', since a batch that is refused can be freed only by its letters.
     DeadLetters,
+    /// Of what plugins make beyond a reader's own claim.
+    Replies,
 }
 
 /// The right to have one call in flight.
@@ -70,18 +72,29 @@ impl Default for Quota {
 
 pub(crate) struct Pool {
     /// In the order of [`divide`].
-    parts: [FairSemaphore; 8],
+    parts: [FairSemaphore; 9],
     turns: FairSemaphore,
     threads: Arc<Threads>,
     starved: Arc<watch::Sender<usize>>,
 }
 
-/// Into long polls, intake, outflow and renewals; and messages, reads, batches and dead letters.
+/// Into long polls, intake, outflow and renewals; and messages, reads, batches, dead letters
+/// and replies.
 /// The rest of the bytes is left for the one copy that a sink may make of each batch.
-fn divide(slots: usize, bytes: usize) -> [usize; 8] {
+fn divide(slots: usize, bytes: usize) -> [usize; 9] {
     let (renewals, outflow) = (slots.div_ceil(16), slots / 4);
     let intake = slots - renewals - outflow;
-    [intake / 2, intake, outflow, renewals, bytes / 8, bytes / 8 * 3, bytes / 4, bytes / 16]
+    [
+        intake / 2,
+        intake,
+        outflow,
+        renewals,
+        bytes / 8,
+        bytes / 8 * 3,
+        bytes / 4,
+        bytes / 16,
+        bytes / 16,
+    ]
 }
 
 /// Each with the flag that gave it.
@@ -145,6 +158,7 @@ impl Pool {
             read_bytes,
             batch_bytes,
             letter_bytes,
+            reply_bytes,
         ] = std::array::from_fn(|part| join(&self.parts[part], caps[part]));
         let cpu = Cpu::new(join(&self.turns, usize::MAX), self.threads.clone());
         let starved = self.starved.clone();
@@ -157,6 +171,7 @@ impl Pool {
             read_bytes,
             batch_bytes,
             letter_bytes,
+            reply_bytes,
             cpu,
             starved,
             stats,
@@ -174,6 +189,7 @@ pub(crate) struct Share {
     read_bytes: Account,
     batch_bytes: Account,
     letter_bytes: Account,
+    reply_bytes: Account,
     pub cpu: Cpu,
     starved: Arc<watch::Sender<usize>>,
     stats: Arc<Stats>,
@@ -215,6 +231,7 @@ impl Share {
             Budget::Messages => &self.message_bytes,
             Budget::Batches => &self.batch_bytes,
             Budget::DeadLetters => &self.letter_bytes,
+            Budget::Replies => &self.reply_bytes,
         }
     }
 

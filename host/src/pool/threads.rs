@@ -40,7 +40,12 @@ impl Threads {
             let mut state = lock(&self.state);
             state.arrivals += 1;
             let place = (rank, state.arrivals);
-            let job = || drop(report.send(catch_unwind(AssertUnwindSafe(job))));
+            // Nobody waits for a job that was given up, and it must not act late.
+            let job = || {
+                if !report.is_closed() {
+                    drop(report.send(catch_unwind(AssertUnwindSafe(job))));
+                }
+            };
             state.jobs.insert(place, Box::new(job));
             let needs_a_thread = state.running < self.count;
             state.running += usize::from(needs_a_thread);

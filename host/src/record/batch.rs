@@ -53,6 +53,19 @@ impl Batch {
         (has(position) && !has(position + 1)).then(|| self.records.get(position))
     }
 
+    /// About how much memory it takes once it is shared out, when each record has its own copy of
+    /// its key, and each route a piece of its own.
+    pub fn weight(&self) -> usize {
+        let spread = |labels: &Labels| {
+            (0..labels.picks.len()).filter_map(|at| labels.get(at)).map(<[u8]>::len).sum::<usize>()
+        };
+        self.records.data().len()
+            + 12 * self.len()
+            + spread(&self.routes)
+            + spread(&self.keys)
+            + 128 * self.routes.values.len()
+    }
+
     /// Gives back spare room, and returns the bytes still held.
     pub fn shrink(&mut self) -> usize {
         let labels = [&mut self.routes, &mut self.keys]

@@ -11,6 +11,7 @@ use super::host::Host;
 use super::tenant::{Status, Tenant};
 use crate::config::{PipelineConfig, PipelineSettings};
 use crate::error::{Error, Result};
+use crate::halt::Halt;
 use crate::source::Address;
 use crate::stats::Stats;
 use crate::sync::lock;
@@ -26,8 +27,9 @@ pub(crate) struct Fleet {
     removed: Mutex<BTreeMap<String, Arc<Stats>>>,
     /// Whether one that was removed has left input undelivered.
     has_left_input: AtomicBool,
-    /// Held through a reload, and says whether the fleet has been stopped.
-    is_stopped: tokio::sync::Mutex<bool>,
+    halt: Arc<Halt>,
+    /// Held through a reload.
+    reloading: tokio::sync::Mutex<()>,
     reloaded: Notify,
 }
 
@@ -38,13 +40,14 @@ impl Fleet {
         restarts: bool,
     ) -> Self {
         let fleet = Self {
+            halt: Halt::new(host.stop_timeout),
             host,
             restarts,
             tenants: Mutex::default(),
             settings: Mutex::default(),
             removed: Mutex::default(),
             has_left_input: false.into(),
-            is_stopped: false.into(),
+            reloading: ().into(),
             reloaded: Notify::new(),
         };
         for (settings, config) in pipelines {
@@ -57,6 +60,9 @@ impl Fleet {
         lock(&self.settings).insert(tenant.config.name.clone(), settings);
         lock(&self.removed).remove(&tenant.config.name);
         lock(&self.tenants).insert(tenant.config.name.clone(), tenant.clone());
+        if self.halt.is_stopped() {
+            tenant.stop();
+        }
         tenant.start(self.restarts);
     }
 
@@ -79,9 +85,8 @@ impl Fleet {
         tenant.ended().await.is_ok_and(|ending| ending.is_complete)
     }
 
-    pub async fn stop(&self) {
-        self.tenants().iter().for_each(|tenant| tenant.stop());
-        *self.is_stopped.lock().await = true;
+    pub fn stop(&self) {
+        self.halt.stop();
         self.tenants().iter().for_each(|tenant| tenant.stop());
     }
 
@@ -100,7 +105,7 @@ impl Fleet {
                 _ = join_all(over) => {}
                 () = reloaded => continue,
             }
-            let _no_reload = self.is_stopped.lock().await;
+            let _no_reload = self.reloading.lock().await;
             let statuses: Vec<_> =
                 self.tenants().iter().map(|tenant| tenant.status.borrow().clone()).collect();
             if statuses.iter().all(is_over) {
@@ -113,12 +118,14 @@ impl Fleet {
         }
     }
 
-    /// A pipeline whose new version can't be loaded goes on as it was.
+    /// A pipeline whose new version can't be loaded goes on as it was. A stop cuts a reload short.
     pub async fn reload(&self, configs: Vec<(PipelineSettings, PipelineConfig)>) {
-        let is_stopped = self.is_stopped.lock().await;
-        if *is_stopped {
-            return;
-        }
+        let _reloading = self.reloading.lock().await;
+        self.halt.unless_stopped(self.follow(configs)).await;
+        self.reloaded.notify_waiters();
+    }
+
+    async fn follow(&self, configs: Vec<(PipelineSettings, PipelineConfig)>) {
         let is_gone = |tenant: &Arc<Tenant>| {
             configs.iter().all(|(_, config)| config.name != tenant.config.name)
         };
@@ -141,7 +148,6 @@ impl Fleet {
             "{}",
             if updated.contains(&false) { "the rest is reloaded" } else { "reloaded" }
         );
-        self.reloaded.notify_waiters();
     }
 
     async fn update(&self, settings: PipelineSettings, config: PipelineConfig) -> Result<()> {

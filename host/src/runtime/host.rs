@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::OnceCell;
 
-use super::plugin_files;
+use super::{open_files, plugin_files};
 use crate::aws::{Aws, AwsContext, BaseConfig, Identity, ObjectAccess};
 use crate::config::HostSettings;
 use crate::error::{Error, Result};
+use crate::halt::Halt;
 use crate::objects::ObjectStore;
 use crate::plugin::{Engine, Outline, Plugin, PluginConfig};
 use crate::policy::Policy;
@@ -19,6 +21,7 @@ pub(crate) struct Host {
     pool: Pool,
     cache_folder: Option<PathBuf>,
     aws: BaseConfig,
+    pub stop_timeout: Duration,
     /// Started for the first plugin.
     engine: OnceCell<Arc<Engine>>,
 }
@@ -32,8 +35,15 @@ impl Host {
         bytes: usize,
         cache_folder: Option<PathBuf>,
         aws: BaseConfig,
+        stop_timeout: Duration,
     ) -> Result<Self> {
-        Ok(Self { pool: Pool::new(slots, bytes)?, cache_folder, aws, engine: OnceCell::new() })
+        Ok(Self {
+            pool: Pool::new(slots, bytes)?,
+            cache_folder,
+            aws,
+            stop_timeout,
+            engine: OnceCell::new(),
+        })
     }
 
     /// For the `penstock` command.
@@ -45,7 +55,13 @@ impl Host {
             .or_else(|| Some(variable("HOME")?.join(".cache/penstock")));
         let slots = settings.concurrency.map_or(Self::SLOTS.into(), |count| count.0 as usize);
         let bytes = settings.memory.map_or(Self::BYTES, |size| size.0);
-        Ok(Arc::new(Self::new(slots, bytes, cache_folder, Arc::default())?))
+        Ok(Arc::new(Self::new(
+            open_files::fit(slots),
+            bytes,
+            cache_folder,
+            Arc::default(),
+            settings.stop_timeout(),
+        )?))
     }
 
     /// Clients, a share of the pool and counters for one user of the host.
@@ -61,7 +77,7 @@ impl Host {
             share: self.pool.share(quota, stats.clone()),
             policy: Arc::new(Policy::new(bodies)),
             stats,
-            halt: Arc::default(),
+            halt: Halt::new(self.stop_timeout),
             retries_until: None,
         };
         ObjectStore::new(Arc::new(Aws::new(self.aws.clone(), identity, access)), Arc::new(context))

@@ -3,6 +3,7 @@
 mod fleet;
 mod host;
 mod open;
+mod open_files;
 mod plugin_files;
 mod run;
 mod tenant;

@@ -176,6 +176,7 @@ pub(super) async fn outputs(
     for ((output, state), sink) in config.outputs.iter().zip(states).zip(sinks) {
         let (name, stats) = (output.name.clone(), context.stats.output(&output.name));
         let role = Role::Output {
+            name: name.clone(),
             stats: stats.clone(),
             check: state.writes.clone(),
             working: working.clone(),
@@ -208,6 +209,7 @@ pub(super) async fn outputs(
         all,
         are_named,
         dead_letters,
+        growth: Default::default(),
     });
     Ok(Opened { outputs, refusals: tasks, shortening })
 }

@@ -10,6 +10,7 @@ use crate::checkpoint::{Checkpoint, Mode};
 use crate::config::PipelineConfig;
 use crate::error::Result;
 use crate::flow::{Flow, OutputState};
+use crate::halt::Cutoff;
 use crate::ledger::Tracker;
 use crate::objects::ObjectStore;
 use crate::plugin::Chain;
@@ -53,10 +54,35 @@ impl Run<'_> {
 
     /// `feed` stands in for the source. `opened` is called once reading is about to begin.
     pub async fn run(self, feed: Option<Feed>, opened: impl FnOnce() + Send) -> Result<Ending> {
-        let (config, halt) = (self.config, self.store.context.halt.clone());
+        let (config, context) = (self.config, self.store.context.clone());
         // A queue keeps what is left, and a followed source has no end to fall short of.
         let is_open_ended = config.from.is_queue() && !config.reading.replays_own_letters()
             || config.follow_interval.is_some();
+        let (panics, run) = (
+            context.stats.panics.get(),
+            Box::pin(self.run_to_the_end(feed, opened, is_open_ended)),
+        );
+        let Some(ending) = context.halt.before(Cutoff::Everything, run).await else {
+            let also =
+                if config.checkpoint.is_some() { ", and the checkpoint may be behind" } else { "" };
+            tracing::warn!(
+                "the stop did not finish within `--stop-timeout`; what is not done stays at its source{also}"
+            );
+            return Ok(Ending::stopped(is_open_ended));
+        };
+        ending.map(|ending| Ending {
+            is_complete: ending.is_complete && context.stats.panics.get() == panics,
+            ..ending
+        })
+    }
+
+    async fn run_to_the_end(
+        self,
+        feed: Option<Feed>,
+        opened: impl FnOnce() + Send,
+        is_open_ended: bool,
+    ) -> Result<Ending> {
+        let (config, halt) = (self.config, self.store.context.halt.clone());
         let (own_files, mode) =
             (open::own_files(config), if config.is_dry_run { Mode::ReadOnly } else { Mode::Owned });
         let open_source = async {

@@ -58,6 +58,8 @@ pub(crate) enum Miss {
 pub(crate) enum Blame {
     Size,
     Content,
+    /// All records of a write have one route, so all are at fault.
+    Route,
 }
 
 #[async_trait]
@@ -88,6 +90,9 @@ pub(crate) trait Sink: Send + Sync {
     async fn commit(&self, _delivery: &Arc<Delivery>) -> Result<(), CallError> {
         Ok(())
     }
+
+    /// Removes what a write has left behind, after it was cut off.
+    async fn abandon(&self, _delivery: &Arc<Delivery>) {}
 
     fn blame(&self, _error: &CallError) -> Option<Blame> {
         None

@@ -11,6 +11,7 @@ use super::contract::Sink;
 use super::lines::{Compression, Style};
 use super::options::SinkOptions;
 use super::preview::Preview;
+use super::uploads::Uploads;
 use super::{folder, glue, http, s3, sqs, stdout};
 use crate::aws::{Aws, AwsContext, S3Path, Sqs, TableName};
 use crate::error::{Error, Result};
@@ -124,9 +125,12 @@ impl Destination {
         Ok(match self {
             Self::Stdout => Arc::new(stdout::Stdout::open(style)?),
             Self::Folder(path) => Arc::new(folder::Folder::open(path, options.is_private, style)?),
-            Self::S3(path) => {
-                Arc::new(s3::Bucket { s3: aws.s3().await, prefix: path.as_folder(), style, cpu })
-            }
+            Self::S3(path) => Arc::new(s3::Bucket {
+                uploads: Uploads::new(aws.s3().await),
+                prefix: path.as_folder(),
+                style,
+                cpu,
+            }),
             Self::Glue(name) => Arc::new(glue::GlueTable::open(name, aws, context, options).await?),
             Self::Http(url) => Arc::new(http::Endpoint::open(url, options, cpu)?),
             Self::Custom(custom) => lock(&custom.0)

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::contract::{Profile, Sink, Written};
+use super::contract::{Blame, Profile, Sink, Written};
 use super::delivery::Delivery;
 use super::direct::DirectWriter;
 use super::lines::Style;
@@ -124,5 +124,16 @@ impl Sink for Folder {
             sync_up_to(&folder.root.join(delivery.folder()), &folder.root)
         })
         .await
+    }
+
+    async fn abandon(&self, delivery: &Arc<Delivery>) {
+        drop(tokio::fs::remove_file(self.paths(delivery).0).await);
+    }
+
+    /// The file system does not take the name, or a file is in the place of the folder.
+    fn blame(&self, error: &CallError) -> Option<Blame> {
+        error
+            .has_code(&["InvalidFilename", "NotADirectory", "AlreadyExists"])
+            .then_some(Blame::Route)
     }
 }

@@ -1,7 +1,6 @@
 //! Parquet files in a Glue table's schema. A partition is registered before its file is written.
 
 use std::num::NonZero;
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -17,14 +16,15 @@ use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression as Codec;
 use parquet::file::properties::WriterProperties;
 
-use super::contract::{Profile, Sink, Written};
+use super::contract::{Blame, Profile, Sink, Written};
 use super::delivery::Delivery;
 use super::lines::Compression;
 use super::options::SinkOptions;
-use super::s3::{PART_BYTES, upload};
-use crate::aws::{Aws, AwsContext, CallError, Glue, S3, S3Path, TableName};
+use super::uploads::{PART_BYTES, Uploads};
+use crate::aws::{Aws, AwsContext, CallError, Glue, S3Path, TableName};
 use crate::catalog::{
-    Column, JsonKeys, Layout, NULL_PARTITION, Table, escape_value, unescape_value,
+    BATCH_CELLS, Column, JsonKeys, Layout, NULL_PARTITION, Table, escape_value, rows_at_once,
+    unescape_value,
 };
 use crate::error::{Error, Result};
 use crate::pool::Cpu;
@@ -37,7 +37,7 @@ const ROWS_AT_ONCE: usize = 4096;
 
 pub(super) struct GlueTable {
     glue: Glue,
-    s3: Arc<S3>,
+    uploads: Uploads,
     cpu: Cpu,
     table: Table,
     /// The columns, then the keys.
@@ -52,19 +52,28 @@ fn is_parquet(layout: &Layout) -> bool {
     matches!(layout, Layout::Parquet { .. })
 }
 
+/// Takes as many records as make one batch, and returns their number.
 fn arrays_of<'a>(
     fields: &Fields,
     keys: &JsonKeys,
     records: impl Iterator<Item = &'a [u8]>,
-) -> Result<Vec<ArrayRef>, String> {
+) -> Result<(Vec<ArrayRef>, usize), String> {
     let mut columns: Vec<_> =
         fields.iter().map(|field| Column::new(field, &Arc::default())).collect();
-    for (row, record) in records.enumerate() {
-        let pushed =
-            str::from_utf8(record).ok().and_then(|record| keys.push_row(&mut columns, row, record));
-        pushed.ok_or("it is no JSON object")?.map_err(|misfit| misfit.to_string())?;
+    let (mut rows, mut items) = (0, 0);
+    for record in records.take(rows_at_once(fields).min(ROWS_AT_ONCE)) {
+        let pushed = str::from_utf8(record)
+            .ok()
+            .and_then(|record| keys.push_row(&mut columns, rows, record));
+        items += pushed.ok_or("it is no JSON object")?.map_err(|misfit| misfit.to_string())?;
+        rows += 1;
+        if items > BATCH_CELLS {
+            break;
+        }
     }
-    columns.into_iter().map(|column| column.finish().map_err(|misfit| misfit.to_string())).collect()
+    let arrays =
+        columns.into_iter().map(|column| column.finish().map_err(|misfit| misfit.to_string()));
+    Ok((arrays.collect::<Result<_, _>>()?, rows))
 }
 
 impl GlueTable {
@@ -83,7 +92,7 @@ impl GlueTable {
         }
         Ok(Self {
             glue,
-            s3: aws.s3().await,
+            uploads: Uploads::new(aws.s3().await),
             cpu: context.share.cpu.clone(),
             fields: table.columns.iter().chain(&table.keys).cloned().collect(),
             table,
@@ -98,29 +107,27 @@ impl GlueTable {
         })
     }
 
-    /// Gives each record in the range its route or its fault, by halving until they fit.
-    fn judge(
-        &self,
-        batch: &Batch,
-        range: Range<usize>,
-        verdicts: &mut Vec<Result<String, String>>,
-    ) {
+    /// Gives each record its route or its fault. It finds those at fault by halving.
+    fn judge(&self, batch: &Batch) -> Vec<Result<String, String>> {
         let keys = JsonKeys { refuses_unknown: !self.drops_unknown_fields, ..JsonKeys::default() };
-        match arrays_of(
-            &self.fields,
-            &keys,
-            range.clone().map(|position| batch.records.get(position)),
-        ) {
-            Ok(arrays) => verdicts.extend(
-                (0..range.len()).map(|row| self.route(&arrays[self.table.columns.len()..], row)),
-            ),
-            Err(reason) if range.len() == 1 => verdicts.push(Err(reason)),
-            Err(_) => {
-                let middle = range.start.midpoint(range.end);
-                self.judge(batch, range.start..middle, verdicts);
-                self.judge(batch, middle..range.end, verdicts);
+        let (mut verdicts, mut most) = (Vec::new(), batch.len());
+        while verdicts.len() < batch.len() {
+            let records = (verdicts.len()..batch.len())
+                .take(most)
+                .map(|position| batch.records.get(position));
+            let count = records.len();
+            match arrays_of(&self.fields, &keys, records) {
+                Ok((arrays, rows)) => {
+                    verdicts.extend(
+                        (0..rows).map(|row| self.route(&arrays[self.table.columns.len()..], row)),
+                    );
+                    most = batch.len().min(2 * most);
+                }
+                Err(_) if count > 1 => most = count / 2,
+                Err(reason) => verdicts.push(Err(reason)),
             }
         }
+        verdicts
     }
 
     /// The keys' values, spelled as their types spell them.
@@ -178,8 +185,7 @@ fn encode(
     let mut records =
         delivery.records().map(|(piece, position)| piece.batch.records.get(position)).peekable();
     while records.peek().is_some() {
-        let arrays =
-            arrays_of(schema.fields(), &JsonKeys::default(), records.by_ref().take(ROWS_AT_ONCE))?;
+        let (arrays, _) = arrays_of(schema.fields(), &JsonKeys::default(), &mut records)?;
         writer.write(&RecordBatch::try_new(schema.clone(), arrays)?)?;
     }
     Ok(writer.into_inner()?.into())
@@ -197,8 +203,7 @@ impl Sink for GlueTable {
     }
 
     fn screen(&self, batch: &mut Batch, _: &str) -> Vec<(usize, String)> {
-        let (mut verdicts, mut faults) = (Vec::new(), Vec::new());
-        self.judge(batch, 0..batch.len(), &mut verdicts);
+        let (verdicts, mut faults) = (self.judge(batch), Vec::new());
         batch.routes = Labels::default();
         for (position, verdict) in verdicts.into_iter().enumerate() {
             batch.routes.push(position, verdict.as_ref().ok().map(String::as_bytes));
@@ -210,14 +215,26 @@ impl Sink for GlueTable {
     async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
         let folder = self.location(&delivery.key.route).await?;
         let path = folder.with_key(folder.key.clone() + &delivery.file_name("parquet"));
-        let (delivery, columns, codec) = (delivery.clone(), self.table.columns.clone(), self.codec);
-        let file = self.cpu.run(move || encode(&delivery, columns, codec)).await;
+        let (records, columns, codec) = (delivery.clone(), self.table.columns.clone(), self.codec);
+        let file = self.cpu.run(move || encode(&records, columns, codec)).await;
         let file = file.map_err(|error| {
             self.table.name.call("Encode", "").transport_error("request", error.to_string())
         })?;
         let parts: Vec<_> = file.chunks(PART_BYTES).map(|part| file.slice_ref(part)).collect();
-        upload(&self.s3, &path, futures::stream::iter(parts).boxed())
+        self.uploads
+            .put(delivery, &path, futures::stream::iter(parts).boxed())
             .await
             .map(|()| Written::default())
+    }
+
+    async fn abandon(&self, delivery: &Arc<Delivery>) {
+        self.uploads.abort(delivery).await;
+    }
+
+    /// The route holds the partition's values.
+    fn blame(&self, error: &CallError) -> Option<Blame> {
+        let is_refused =
+            error.has_code(&["InvalidInput", "InvalidInputException", "ValidationException"]);
+        (is_refused || error.is_about_the_key()).then_some(Blame::Route)
     }
 }

@@ -1,10 +1,13 @@
-//! NDJSON by POST. Only a 2xx is a delivery. Errors name the host alone, since a path, a query, a
-//! header or a reply may hold a secret.
+//! NDJSON by POST. Only a 2xx is a delivery. Errors name the host alone, since a path, a query or a
+//! header may hold a secret. For the same reason those are blanked out where a reply quotes them.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use percent_encoding::percent_decode_str;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Url};
 
@@ -16,6 +19,10 @@ use crate::aws::{Call, CallError};
 use crate::error::{Error, Result, with_causes};
 use crate::pool::Cpu;
 
+const MAX_REPLY_BYTES: usize = 64 << 10;
+/// A shorter part of a URL or a header is a plain word, such as `Bearer` or `ingest`.
+const MIN_SECRET_BYTES: usize = 7;
+
 pub(super) struct Endpoint {
     client: Client,
     url: Url,
@@ -24,6 +31,8 @@ pub(super) struct Endpoint {
     lanes: u32,
     cpu: Cpu,
     call: Call,
+    /// The longest first.
+    secrets: Vec<String>,
 }
 
 impl Endpoint {
@@ -62,6 +71,7 @@ impl Endpoint {
             lanes: options.http_lanes,
             cpu,
             call,
+            secrets: secrets(url, &options.http_headers),
         })
     }
 
@@ -94,18 +104,43 @@ impl Endpoint {
                 self.call.transport_error(kind, with_causes(&error.without_url()))
             })?;
         // Read to its end, so that the connection can be used again.
-        for _ in 0..16 {
-            if !matches!(reply.chunk().await, Ok(Some(_))) {
-                break;
-            }
+        let mut body = Vec::new();
+        while body.len() < MAX_REPLY_BYTES
+            && let Ok(Some(chunk)) = reply.chunk().await
+        {
+            body.extend_from_slice(&chunk);
         }
         if reply.status().is_success() {
             return Ok(());
         }
         let wait =
             reply.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
-        Err(self.call.status_error(reply.status().as_u16(), wait))
+        let blank = |text: String, secret: &String| text.replace(secret, "…");
+        let text = self.secrets.iter().fold(String::from_utf8_lossy(&body).into(), blank);
+        Err(self.call.status_error(reply.status().as_u16(), wait).with_reply(&text))
     }
+}
+
+/// All that the operator has put into a request, whole and in parts, as sent and as decoded.
+fn secrets(url: &Url, headers: &HeaderMap) -> Vec<String> {
+    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let login = url
+        .password()
+        .map(|password| BASE64_STANDARD.encode(decoded(&format!("{}:{password}", url.username()))));
+    let values =
+        headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+    let wholes: Vec<_> = values
+        .chain(login)
+        .chain([url.password(), url.query()].into_iter().flatten().map(String::from))
+        .collect();
+    let texts = wholes.iter().map(String::as_str).chain([url.path()]);
+    let parts = texts
+        .flat_map(|text| text.split([' ', '/', '&', '=', ';']))
+        .filter(|part| part.len() >= MIN_SECRET_BYTES);
+    let all = wholes.iter().map(String::as_str).chain(parts).filter(|text| !text.is_empty());
+    let mut all: Vec<_> = all.flat_map(|text| [text.into(), decoded(text)]).collect();
+    all.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    all
 }
 
 /// Seconds, or a date.

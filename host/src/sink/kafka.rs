@@ -263,6 +263,9 @@ impl Sink for Cluster {
         match error.code.as_deref()? {
             "MessageTooLarge" | "RecordListTooLarge" => Some(Blame::Size),
             "InvalidRecord" => Some(Blame::Content),
+            "UnknownTopicOrPartition" | "InvalidTopicException" | "TopicAuthorizationFailed" => {
+                Some(Blame::Route)
+            }
             _ => None,
         }
     }

@@ -8,6 +8,7 @@ mod direct;
 mod driver;
 mod folder;
 mod glue;
+mod health;
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -21,6 +22,7 @@ mod sender;
 mod split;
 mod sqs;
 mod stdout;
+mod uploads;
 mod writer;
 
 pub(crate) use contract::{Miss, Profile, Sink, Written};

@@ -7,6 +7,7 @@ use super::contract::{Blame, Miss, Written};
 use super::delivery::{Delivery, Piece};
 use crate::aws::CallError;
 use crate::batch::PartitionKey;
+use crate::error::printable;
 use crate::ledger::{Receipt, Spans, UnitId};
 
 /// Records of the batch: for each piece that has some, its number and their positions.
@@ -59,6 +60,10 @@ impl Plan {
         let pieces =
             pieces.into_iter().map(|(piece, receipt)| (Arc::new(piece), receipt)).collect();
         Self { key, id, pieces, writes: vec![all], answered: 0, refused: Vec::new(), taken: (0, 0) }
+    }
+
+    pub fn route(&self) -> &str {
+        &self.key.route
     }
 
     pub fn is_finished(&self) -> bool {
@@ -123,20 +128,26 @@ impl Plan {
         failure
     }
 
-    /// The write that was due has failed for its records. One that is alone is refused.
+    /// The write that was due has failed for its records. One that is alone is refused, and
+    /// so are all whose route is at fault.
     pub fn halve(&mut self, blame: Blame, error: &dyn std::fmt::Display) {
         let Some(write) = self.writes.pop() else { return };
         self.answered += 1;
         let half = records(&write).count() / 2;
-        if half > 0 {
+        if half > 0 && blame != Blame::Route {
             self.writes
                 .extend([select(records(&write).skip(half)), select(records(&write).take(half))]);
-        } else if let Some((piece, position)) = records(&write).next() {
-            let reason = match blame {
-                Blame::Size => format!("the record alone is too large: {error}"),
-                Blame::Content => format!("the record alone is refused: {error}"),
-            };
-            self.refuse(piece, position, reason, blame == Blame::Content);
+            return;
+        }
+        let reason = match blame {
+            Blame::Size => format!("the record alone is too large: {error}"),
+            Blame::Content => format!("the record alone is refused: {error}"),
+            Blame::Route => {
+                format!("its route `{}` is refused: {error}", printable(&self.key.route))
+            }
+        };
+        for (piece, position) in records(&write) {
+            self.refuse(piece, position, reason.clone(), blame == Blame::Content);
         }
     }
 

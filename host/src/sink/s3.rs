@@ -5,22 +5,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::StreamExt;
-use futures::stream::{self, BoxStream};
+use futures::{StreamExt, stream};
 
-use super::contract::{Profile, Sink, Written};
+use super::contract::{Blame, Profile, Sink, Written};
 use super::delivery::Delivery;
 use super::lines::{Compressor, Style};
-use crate::aws::{CallError, S3, S3Path};
+use super::uploads::{PART_BYTES, Uploads};
+use crate::aws::{CallError, S3Path};
 use crate::pool::Cpu;
-use crate::retry::call_delay;
-
-/// Some stores want all parts but the last of one size.
-pub(super) const PART_BYTES: usize = 8 << 20;
-const ABORT_TRIES: u32 = 4;
 
 pub(super) struct Bucket {
-    pub s3: Arc<S3>,
+    pub uploads: Uploads,
     pub prefix: S3Path,
     pub style: Style,
     pub cpu: Cpu,
@@ -81,37 +76,14 @@ impl Sink for Bucket {
             let (part, parts) = self.cpu.run(move || (parts.next().expect(IN_MEMORY), parts)).await;
             (!part.is_empty()).then_some((part, parts))
         });
-        upload(&self.s3, &path, parts.boxed()).await.map(|()| Written::default())
+        self.uploads.put(delivery, &path, parts.boxed()).await.map(|()| Written::default())
     }
-}
 
-/// Each part but the last has [`PART_BYTES`]. An upload that fails is aborted.
-pub(super) async fn upload(
-    s3: &S3,
-    path: &S3Path,
-    mut parts: BoxStream<'_, Bytes>,
-) -> Result<(), CallError> {
-    let first = parts.next().await.unwrap_or_default();
-    if first.len() < PART_BYTES {
-        return s3.put(path, first).await;
+    async fn abandon(&self, delivery: &Arc<Delivery>) {
+        self.uploads.abort(delivery).await;
     }
-    let mut upload = s3.begin_upload(path).await?;
-    let send = async {
-        upload.add(first).await?;
-        while let Some(part) = parts.next().await {
-            upload.add(part).await?;
-        }
-        upload.complete().await
-    };
-    let Err(error) = send.await else { return Ok(()) };
-    for attempt in 1..=ABORT_TRIES {
-        match upload.abort().await {
-            Ok(()) => break,
-            Err(error) if attempt == ABORT_TRIES => {
-                tracing::warn!("{error}; its parts are billed until a lifecycle rule removes them")
-            }
-            Err(_) => tokio::time::sleep(call_delay(attempt)).await,
-        }
+
+    fn blame(&self, error: &CallError) -> Option<Blame> {
+        error.is_about_the_key().then_some(Blame::Route)
     }
-    Err(error)
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -78,15 +79,14 @@ impl Sender {
         });
         let ((commands, inbox), (refusals, refused)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        spawn(
-            Driver { batches, writer: writer.clone(), ids: DeliveryIds::new(run), refusals }
-                .run(inbox),
-        );
+        let driver =
+            Driver { batches, writer: writer.clone(), ids: DeliveryIds::new(run), refusals };
+        spawn_vital(&writer, driver.run(inbox));
         let way = if writer.sink.known_partitions("").is_some() {
             Way::Direct(commands)
         } else {
             let (lookups, waiting) = mpsc::unbounded_channel();
-            spawn(look_up(waiting, commands, writer.clone(), limit));
+            spawn_vital(&writer, look_up(waiting, commands, writer.clone(), limit));
             Way::ThroughLookup(lookups)
         };
         (Self { way, writer, budget, limit }, refused)
@@ -152,6 +152,16 @@ impl Sender {
     }
 }
 
+/// For a task without which nothing is written any more.
+fn spawn_vital(writer: &Writer, task: impl Future<Output = ()> + Send + 'static) {
+    let context = writer.context.clone();
+    spawn(async move {
+        if context.isolated(task).await.is_none() {
+            context.halt.fail("it met a fault in penstock itself");
+        }
+    });
+}
+
 /// Passes everything on to the driver in its order, once the partitions of its routes are known.
 async fn look_up(
     mut waiting: mpsc::UnboundedReceiver<Waiting>,
@@ -172,11 +182,12 @@ async fn look_up(
         };
         given_up.retain(|_, failed_at| *failed_at > sent_at);
         let mut counts = HashMap::new();
-        for route in routes_of(&batch, has_routes) {
-            if given_up.contains_key(&route) {
-                continue;
-            }
-            match writer.partitions(&route).await {
+        let routes =
+            routes_of(&batch, has_routes).into_iter().filter(|route| !given_up.contains_key(route));
+        // Side by side, since each route that is refused takes seconds.
+        let lookups = routes.map(async |route| (writer.partitions(&route).await, route));
+        for (count, route) in join_all(lookups).await {
+            match count {
                 Some(count) => drop(counts.insert(route, count)),
                 None => drop(given_up.insert(route, Instant::now())),
             }

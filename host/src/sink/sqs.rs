@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 
-use super::contract::{Miss, Profile, Sink, Written, screen_each};
+use super::contract::{Blame, Miss, Profile, Sink, Written, screen_each};
 use super::delivery::{Delivery, Piece};
 use crate::aws::{Aws, AwsContext, CallError, Outgoing, Sqs};
 use crate::error::{Result, hex};
@@ -155,5 +155,10 @@ impl Sink for Queue {
             });
         }
         Ok(Written { missed })
+    }
+
+    /// For a server that takes less than its queue says.
+    fn blame(&self, error: &CallError) -> Option<Blame> {
+        error.code.as_ref()?.ends_with("BatchRequestTooLong").then_some(Blame::Size)
     }
 }

@@ -14,6 +14,7 @@ use super::delivery::Delivery;
 use super::lines::{Compression, Style};
 use crate::aws::{Call, CallError};
 use crate::error::{Error, Result};
+use crate::stdio::Blocking;
 use crate::sync::{joined, lock};
 
 /// The process has one standard output, and a pipe would mix large writes of two pipelines.
@@ -55,7 +56,10 @@ impl Stdout {
         }
         // The stream is one file, so it has one header.
         if style.csv_header.is_some() {
-            style.begin(&file).and_then(|header| header.finish()?.flush()).map_err(failed)?;
+            style
+                .begin(Blocking(&file))
+                .and_then(|header| header.finish()?.flush())
+                .map_err(failed)?;
             style.csv_header = Some(Arc::default());
         }
         Ok(Self { file: Arc::new(file), is_file, style })
@@ -91,7 +95,7 @@ struct Counted<'a>(&'a File, u64);
 
 impl Write for Counted<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|&count| self.1 += count as u64)
+        Blocking(self.0).write(bytes).inspect(|&count| self.1 += count as u64)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,7 +1,8 @@
 //! Writes one batch: again after a failure, and in halves after a refusal.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -9,21 +10,25 @@ use tokio::time::Instant;
 
 use super::contract::{Blame, Sink, Written};
 use super::delivery::Delivery;
+use super::health::{RefusedRoutes, watched};
 use super::plan::Plan;
 use crate::aws::{AwsContext, CallError};
-use crate::error::Error;
+use crate::error::{Error, printable};
+use crate::halt::Cutoff;
 use crate::ledger::{Tracker, UnitId};
 use crate::policy::FailureClass;
 use crate::pool::Lane;
 use crate::retry::{Retries, TRIES_BEFORE_WARNING};
 use crate::setup_check::SetupCheck;
-use crate::stats::OutputStats;
+use crate::stats::{Health, OutputStats};
+use crate::sync::lock;
 
 /// How long a failing batch may hold up a stop, where its source can bring it again.
 const DEADLINE_AT_STOP: Duration = Duration::from_secs(5);
 
 pub(crate) enum Role {
     Output {
+        name: String,
         stats: Arc<OutputStats>,
         /// It has succeeded once the destination has taken a record.
         check: Arc<SetupCheck>,
@@ -62,6 +67,12 @@ pub(crate) struct Writer {
     has_warned: AtomicBool,
     /// Once it is set, nothing more is tried.
     failure: OnceLock<Error>,
+    /// For the log.
+    name: String,
+    was_cut_off: AtomicBool,
+    refused_routes: RefusedRoutes,
+    /// Only that of an output is shown.
+    own_health: Mutex<Health>,
 }
 
 impl Writer {
@@ -72,9 +83,12 @@ impl Writer {
         deadline: Duration,
         on_failure: OnFailure,
     ) -> Self {
-        let outputs = match &role {
-            Role::Output { working, .. } => working.load(Ordering::Relaxed),
-            Role::DeadLetters => 1,
+        let (outputs, name) = match &role {
+            Role::Output { name, stats, working, .. } => {
+                lock(&stats.health).has_failed = false;
+                (working.load(Ordering::Relaxed), format!("the output `{}`", printable(name)))
+            }
+            Role::DeadLetters => (1, "the dead letters".into()),
         };
         let turns = Semaphore::new((context.share.outflow_slots() / outputs).max(1));
         Self {
@@ -87,6 +101,10 @@ impl Writer {
             has_reached: false.into(),
             has_warned: false.into(),
             failure: OnceLock::new(),
+            name,
+            was_cut_off: false.into(),
+            refused_routes: RefusedRoutes::new(),
+            own_health: Mutex::default(),
         }
     }
 
@@ -94,39 +112,84 @@ impl Writer {
         self.failure.get().cloned()
     }
 
-    /// `None` once it is given up.
+    /// `None` once it is given up. A route that is refused has one, where its records are refused.
     pub(super) async fn partitions(&self, route: &str) -> Option<u32> {
+        // Mostly it is known, and needs no slot.
+        if let Some(count) = self.sink.known_partitions(route) {
+            return Some(count);
+        }
+        self.guarded(Box::pin(self.ask_for_partitions(route))).await?
+    }
+
+    async fn ask_for_partitions(&self, route: &str) -> Option<u32> {
         let mut retries = Retries::default();
         loop {
-            // Mostly it is known, and needs no slot.
-            if let Some(count) = self.sink.known_partitions(route) {
+            if let Some(count) =
+                self.sink.known_partitions(route).or(self.refused_routes.get(route).map(|_| 1))
+            {
                 return Some(count);
             }
             let (slot, started) = (self.slot().await?, Instant::now());
-            let error = match self.observe(self.sink.partitions(route).await) {
+            let error = match self.call(self.sink.partitions(route)).await {
                 Ok(count) => return Some(count),
                 Err(error) => error,
             };
             drop(slot);
             retries.fail(started);
             let class = self.context.classify(&error, retries.failures).await;
-            tokio::time::sleep_until(self.next_try(&error, class, &retries)?).await;
+            if self.blame(&error, class, route) != Some(Blame::Route) {
+                self.await_next_try(&error, class, &retries, |_| ()).await?;
+            }
         }
     }
 
     /// Returns whether the plan has come to its end. `backing_off` learns of each wait.
     pub(super) async fn write(&self, plan: &mut Plan, backing_off: impl Fn(Instant)) -> bool {
+        let mut in_flight = None;
+        let outcome =
+            self.guarded(Box::pin(self.carry_out(plan, backing_off, &mut in_flight))).await;
+        if let Some(delivery) = in_flight {
+            self.context.halt.before(Cutoff::Removal, self.sink.abandon(&delivery)).await;
+        }
+        outcome == Some(true)
+    }
+
+    /// `None` if it panics, or a stop's deadline cuts it off.
+    async fn guarded<F: Future>(&self, work: F) -> Option<F::Output> {
+        let outcome =
+            self.context.halt.before(Cutoff::WritesAndReceives, self.context.isolated(work)).await;
+        if outcome.is_none() && !self.was_cut_off.swap(true, Ordering::Relaxed) {
+            tracing::warn!(
+                "writes to {} did not finish within `--stop-timeout`; their records stay at their source",
+                self.name
+            );
+        }
+        outcome?
+    }
+
+    async fn carry_out(
+        &self,
+        plan: &mut Plan,
+        backing_off: impl Fn(Instant),
+        in_flight: &mut Option<Arc<Delivery>>,
+    ) -> bool {
         let mut retries = Retries::default();
         while !plan.is_finished() {
             let Some(slot) = self.slot().await else { return false };
             // Only now, since a FIFO group may have failed during the wait.
             let Some(delivery) = plan.next() else { break };
+            if let Some(error) = self.refused_routes.get(plan.route()) {
+                plan.halve(Blame::Route, &error);
+                continue;
+            }
             let (started, before) = (Instant::now(), plan.taken);
-            let result = self.observe(self.write_and_commit(Arc::new(delivery)).await);
+            let result =
+                self.call(pin!(self.write_and_commit(in_flight.insert(Arc::new(delivery))))).await;
+            *in_flight = None;
             drop(slot);
-            let (error, blame) = match result {
-                Ok(written) => (plan.written(written), None),
-                Err(error) => (Some(error.clone()), self.sink.blame(&error)),
+            let (error, is_whole) = match result {
+                Ok(written) => (plan.written(written), false),
+                Err(error) => (Some(error), true),
             };
             if plan.taken != before {
                 self.count(plan.taken.0 - before.0, plan.taken.1 - before.1);
@@ -134,9 +197,7 @@ impl Writer {
             }
             let Some(error) = error else { continue };
             let class = self.context.classify(&error, retries.failures + 1).await;
-            // A plugin may know that a status means something else.
-            if let Some(blame) =
-                blame.filter(|&blame| blame == Blame::Size || class == FailureClass::Reject)
+            if let Some(blame) = is_whole.then(|| self.blame(&error, class, plan.route())).flatten()
             {
                 // If it refuses everything, halving takes two requests a record, and a stop can't wait for that.
                 let has_taken_none =
@@ -149,16 +210,30 @@ impl Writer {
                 continue;
             }
             retries.fail(started);
-            let Some(retry_at) = self.next_try(&error, class, &retries) else { return false };
-            backing_off(retry_at);
-            tokio::time::sleep_until(retry_at).await;
+            if self.await_next_try(&error, class, &retries, &backing_off).await.is_none() {
+                return false;
+            }
         }
         true
     }
 
-    async fn write_and_commit(&self, delivery: Arc<Delivery>) -> Result<Written, CallError> {
-        let written = self.sink.write(&delivery).await?;
-        self.sink.commit(&delivery).await.map(|()| written)
+    async fn write_and_commit(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
+        let written = self.sink.write(delivery).await?;
+        self.sink.commit(delivery).await.map(|()| written)
+    }
+
+    /// The class counts too, since a plugin may know that a status means something else.
+    fn blame(&self, error: &CallError, class: FailureClass, route: &str) -> Option<Blame> {
+        let blame = self.sink.blame(error)?;
+        match (blame, class) {
+            (Blame::Size, _) | (Blame::Content, FailureClass::Reject) => Some(blame),
+            // Without a route, it is the destination itself that is refused.
+            (Blame::Route, FailureClass::Reject | FailureClass::Fatal) if !route.is_empty() => {
+                self.refused_routes.add(route, error);
+                Some(blame)
+            }
+            _ => None,
+        }
     }
 
     /// The right to make one call. `None` if the output has failed.
@@ -170,7 +245,18 @@ impl Writer {
         self.failure.get().is_none().then_some(slot)
     }
 
-    fn observe<T>(&self, result: Result<T, CallError>) -> Result<T, CallError> {
+    fn health(&self) -> &Mutex<Health> {
+        match &self.role {
+            Role::Output { stats, .. } => &stats.health,
+            Role::DeadLetters => &self.own_health,
+        }
+    }
+
+    async fn call<T>(
+        &self,
+        call: impl Future<Output = Result<T, CallError>> + Unpin,
+    ) -> Result<T, CallError> {
+        let result = watched(self.health(), &self.context.stats.stalls, &self.name, call).await;
         let is_unreachable = result.as_ref().is_err_and(CallError::is_unreachable);
         self.has_reached.fetch_or(!is_unreachable, Ordering::Relaxed);
         self.has_warned.fetch_and(result.is_err(), Ordering::Relaxed);
@@ -197,46 +283,91 @@ impl Writer {
         }
     }
 
-    /// When to try again, or `None` to give up.
-    fn next_try(
+    /// Waits until it is time to try again. `None` if the call is given up.
+    async fn await_next_try(
         &self,
         error: &CallError,
         class: FailureClass,
         retries: &Retries,
-    ) -> Option<Instant> {
-        let now = Instant::now();
-        let is_stopping = self.context.halt.is_stopped() && self.on_failure != OnFailure::Fail;
-        let problem = match retries.next_try(now, self.deadline, error.retry_after, fastrand::f64())
-        {
-            _ if matches!(class, FailureClass::Fatal | FailureClass::Reject) => error.to_string(),
-            Some(retry_at)
-                if is_stopping && retries.has_failed_for(retry_at) > DEADLINE_AT_STOP =>
-            {
-                format!("{error} (given up, since the pipeline is stopping)")
+        backing_off: impl Fn(Instant),
+    ) -> Option<()> {
+        let (now, stats) = (Instant::now(), &self.context.stats);
+        let retry_at = retries.next_try(now, self.deadline, error.retry_after, fastrand::f64());
+        let retry_at = match retry_at {
+            _ if matches!(class, FailureClass::Fatal | FailureClass::Reject) => {
+                return self.give_up(error, class, error.to_string(), false);
             }
-            Some(retry_at) => {
-                if retries.failures >= TRIES_BEFORE_WARNING
-                    && !self.has_warned.swap(true, Ordering::Relaxed)
-                {
-                    tracing::warn!("{error}; trying on until `--delivery-deadline`");
-                }
-                self.context.stats.count_retry(class);
-                if let Role::Output { stats, .. } = &self.role {
-                    stats.retries.add(1);
-                }
-                return Some(retry_at);
-            }
+            Some(retry_at) => retry_at,
             None => {
                 let deadline = humantime::format_duration(self.deadline);
-                format!("{error} (tried until `--delivery-deadline` of {deadline})")
+                return self.give_up(
+                    error,
+                    class,
+                    format!("{error} (tried until `--delivery-deadline` of {deadline})"),
+                    false,
+                );
             }
         };
+        let halt = &self.context.halt;
+        if !halt.is_stopped() {
+            if retries.failures >= TRIES_BEFORE_WARNING
+                && !self.has_warned.swap(true, Ordering::Relaxed)
+            {
+                tracing::warn!("{error}; trying on until `--delivery-deadline`");
+            }
+            stats.stalls.keeps_failing(error.call.operation, error, retries.has_failed_for(now));
+            backing_off(retry_at);
+        }
+        stats.count_retry(class);
+        if let Role::Output { stats, .. } = &self.role {
+            stats.retries.add(1);
+        }
+        let (wait, name) =
+            (pin!(tokio::time::sleep_until(retry_at)), || format!("a write to {}", self.name));
+        if halt
+            .unless_stopped(stats.stalls.watch("the end of a `Retry-After`", name, wait))
+            .await
+            .is_some()
+        {
+            return Some(());
+        }
+        let is_too_late =
+            halt.time_of(Cutoff::WritesAndReceives).is_some_and(|cutoff| retry_at >= cutoff);
+        if is_too_late
+            || self.on_failure != OnFailure::Fail
+                && retries.has_failed_for(retry_at) > DEADLINE_AT_STOP
+        {
+            return self.give_up(
+                error,
+                class,
+                format!("{error} (given up, since the pipeline is stopping)"),
+                true,
+            );
+        }
+        tokio::time::sleep_until(retry_at).await;
+        Some(())
+    }
+
+    /// Always `None`.
+    fn give_up(
+        &self,
+        error: &CallError,
+        class: FailureClass,
+        problem: String,
+        is_for_the_stop: bool,
+    ) -> Option<()> {
+        let is_stopping = self.context.halt.is_stopped();
         let is_wrong_address = !is_stopping && !self.has_reached.load(Ordering::Relaxed);
         let ends_the_output = match self.on_failure {
-            OnFailure::Fail => true,
+            OnFailure::Fail => !is_for_the_stop,
             OnFailure::FailUnlessStopping => !is_stopping,
             OnFailure::Redeliver => class == FailureClass::Fatal || is_wrong_address,
             OnFailure::KeepTrying => false,
+        };
+        let fate = if self.on_failure == OnFailure::Fail {
+            "stay at their source"
+        } else {
+            "will come again"
         };
         if class == FailureClass::Fatal && error.call.service == "custom" {
             // A program's own sink has asked for the pipeline to stop.
@@ -245,9 +376,9 @@ impl Writer {
         } else if ends_the_output {
             self.fail(problem);
         } else if class == FailureClass::Fatal {
-            tracing::error!("{problem}; its records will come again");
+            tracing::error!("{problem}; its records {fate}");
         } else {
-            tracing::warn!("{problem}; its records will come again");
+            tracing::warn!("{problem}; its records {fate}");
         }
         None
     }
@@ -257,6 +388,7 @@ impl Writer {
         if self.failure.set(Error::Failed(problem.clone())).is_err() {
             return;
         }
+        lock(self.health()).has_failed = true;
         match &self.role {
             Role::Output { working, .. } if working.fetch_sub(1, Ordering::Relaxed) > 1 => {
                 tracing::error!("{problem}; the other outputs go on");

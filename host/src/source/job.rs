@@ -48,10 +48,11 @@ pub(crate) enum Content {
         asked: Spans,
         read_as: Option<Arc<ReadAs>>,
     },
-    /// An error in it ends the run.
     Feed {
         unit: Unit,
         feed: Feed,
+        /// Whether it is one object of many, which fails alone. Otherwise an error ends the run.
+        is_object: bool,
     },
     /// A message that only the dead letters can take.
     Rejected {

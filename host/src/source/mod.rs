@@ -13,6 +13,8 @@ pub(crate) mod queue;
 mod reading;
 mod replay;
 #[cfg(feature = "sql")]
+pub(crate) mod rows;
+#[cfg(feature = "sql")]
 mod table;
 mod tasks;
 

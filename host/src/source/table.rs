@@ -7,9 +7,9 @@ use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
 use super::contract::{Ending, Source};
-use super::feeds::rows;
 use super::intake::Intake;
 use super::job::{Content, Job, listed_revision, object_id};
+use super::rows::Encoding;
 use super::tasks::Tasks;
 use crate::error::Result;
 use crate::ledger::UnitId;
@@ -31,6 +31,7 @@ impl Source for TableSource {
     async fn run(self: Box<Self>, intake: Arc<Intake>) -> Result<Ending> {
         let Self { mut objects, width } = *self;
         let (context, mut tasks) = (intake.context(), Tasks::new(&intake, width));
+        let encoding = Encoding::new(&context.share, intake.reading.decode.max_record_bytes);
         let start_all = async {
             while let Some(TableObject { object, partition, header_lines, rows }) =
                 objects.try_next().await?
@@ -44,13 +45,9 @@ impl Source for TableSource {
                 let unit = id
                     .unwrap_or_else(UnitId::random)
                     .numbered_by(&format!("rows after {header_lines}"));
-                let feed = rows::of_table(
-                    rows,
-                    context.share.cpu.clone(),
-                    intake.reading.decode.max_record_bytes,
-                );
+                let feed = encoding.clone().table(rows);
                 let job = Job::new(
-                    Content::Feed { unit, feed },
+                    Content::Feed { unit, feed, is_object: true },
                     record::origin(object.location.to_string()),
                 );
                 let weight = if object.size > Some(SMALL_BYTES) { LARGE_WEIGHT } else { 1 };

@@ -40,9 +40,15 @@ impl Tasks {
             self.is_complete &= joined(task);
         }
         // Boxed, so that its memory is free during the wait for the commit.
-        let (halt, send) = (self.intake.context().halt.clone(), send.boxed());
+        let (context, send) = (self.intake.context().clone(), send.boxed());
         let task = async move {
-            let sent = halt.unless_stopped(send).await.unwrap_or_else(Sent::failed);
+            let _held = context.stats.stalls.hold();
+            let sent = context
+                .halt
+                .unless_stopped(context.isolated(send))
+                .await
+                .flatten()
+                .unwrap_or_else(Sent::failed);
             drop(turn);
             sent.done.await
         };

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::source::Files;
 use super::{Tables, unread};
-use crate::aws::S3Path;
+use crate::aws::{Paging, S3Path};
 use crate::error::{Error, Result, printable};
 use crate::format::{Decoder, Format, Step, compression_of};
 use crate::objects::{ObjectRef, ObjectStore, is_hidden, read_range, refuse_table_format};
@@ -17,7 +17,7 @@ const HEAD_BYTES: u64 = 16 << 10;
 
 pub(super) struct Page {
     pub objects: Arc<[ObjectRef]>,
-    pub next: Option<String>,
+    next: Option<String>,
 }
 
 /// What the start of a text object shows.
@@ -29,20 +29,27 @@ pub(super) struct Head {
 }
 
 impl Tables {
+    /// The next one.
     pub(super) async fn page(
         &self,
         store: &ObjectStore,
         files: &Files,
-        token: Option<&str>,
+        paging: &mut Paging,
     ) -> Result<Arc<Page>> {
-        match files {
-            Files::Known(objects) => Ok(Arc::new(Page { objects: objects.clone(), next: None })),
-            Files::Under(folder) => {
-                self.cache
-                    .get_or_load(format!("page {token:?} {folder}"), list(store, folder, token))
-                    .await
+        let folder = match files {
+            Files::Known(objects) => {
+                return Ok(Arc::new(Page { objects: objects.clone(), next: None }));
             }
-        }
+            Files::Under(folder) => folder,
+        };
+        let token = paging.token();
+        let page = self
+            .cache
+            .get_or_load(format!("page {token:?} {folder}"), list(store, folder, token))
+            .await?;
+        let first = page.objects.first().map(|object| &object.location);
+        paging.turn(folder, first, page.next.clone())?;
+        Ok(page)
     }
 
     pub(super) async fn all_objects(
@@ -50,11 +57,10 @@ impl Tables {
         store: &ObjectStore,
         files: &Files,
     ) -> Result<Vec<ObjectRef>> {
-        let mut page = self.page(store, files, None).await?;
-        let mut objects = page.objects.to_vec();
-        while let Some(token) = &page.next {
-            page = self.page(store, files, Some(token)).await?;
-            objects.extend_from_slice(&page.objects);
+        let mut paging = Paging::default();
+        let mut objects = self.page(store, files, &mut paging).await?.objects.to_vec();
+        while paging.has_more() {
+            objects.extend_from_slice(&self.page(store, files, &mut paging).await?.objects);
         }
         Ok(objects)
     }
@@ -74,7 +80,7 @@ impl Tables {
             Ok(Step::Records(decoded)) => Some(decoded.batch.records),
             _ => None,
         });
-        let lines = lines.take(8).find(|lines| !lines.is_empty()).unwrap_or_default();
+        let lines = lines.take(16).find(|lines| !lines.is_empty()).unwrap_or_default();
         Ok(Head { compression: compression_of(&bytes), bytes, lines })
     }
 }

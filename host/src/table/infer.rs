@@ -8,23 +8,20 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Fields};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use serde_json::value::RawValue;
-
 use super::conform::position_of;
+use super::shape::{MAX_FIELDS, Members, Tally, TooWide, type_of_text};
 use super::source::{Files, Part, Parts, Source};
 use super::text::LINE_COLUMN;
 use super::{Subject, Tables, failed, unread};
 use crate::catalog::{Layout, NULL_PARTITION, Serialization, list_of, map_of, unescape_value};
 use crate::error::{Error, Result};
-use crate::format::{Decoded, Decoder, each_member};
+use crate::format::{Decoded, Decoder};
 use crate::objects::{
     Listing, ObjectRef, ObjectStore, Reader, list_folder, list_prefix, read_range,
 };
 
 /// For each object that may be sampled. Where there are fewer, those are read further.
 const SAMPLE_BYTES: usize = 128 << 10;
-/// Anything deeper stays JSON text.
-const MAX_DEPTH: usize = 16;
 
 impl Tables {
     pub(super) async fn infer(
@@ -44,12 +41,20 @@ impl Tables {
         let bytes_each = SAMPLE_BYTES.saturating_mul(self.options.sample_objects) / count.max(1);
         let samples = picks
             .map(|object| async move { self.sample(store, &object, bytes_each).await }.boxed());
-        let samples: Vec<_> =
-            stream::iter(samples.collect::<Vec<_>>()).buffered(16).try_collect().await?;
-        let is_parquet = count > 0 && samples.iter().all(|(_, is_parquet)| *is_parquet);
-        let found = samples
-            .into_iter()
-            .fold(Fields::empty(), |all, (fields, _)| merge_members(&all, &fields));
+        let mut samples = stream::iter(samples.collect::<Vec<_>>()).buffered(16);
+        let (mut members, mut tally, mut is_parquet) =
+            (Members::default(), Tally::default(), count > 0);
+        while let Some((more, is_plain_parquet)) = samples.try_next().await? {
+            members.add(more, &mut tally);
+            is_parquet &= is_plain_parquet;
+            if !is_parquet {
+                tally
+                    .check()
+                    .map_err(|TooWide| Error::Failed(format!("{name}: {}", too_wide())))?;
+            }
+        }
+        drop(samples);
+        let found = members.to_fields(!is_parquet);
         let serialization = Arc::new(Serialization::from(if is_parquet {
             Layout::Parquet { by_position: false }
         } else {
@@ -63,9 +68,7 @@ impl Tables {
             let lowered = fields.iter().map(|field| {
                 let lower = field.name().to_lowercase();
                 spellings.insert(lower.clone(), field.name().clone());
-                let kind =
-                    if is_parquet { field.data_type().clone() } else { settled(field.data_type()) };
-                Field::new(lower, kind, true)
+                Field::new(lower, field.data_type().clone(), true)
             });
             lowered.collect::<Fields>()
         };
@@ -114,15 +117,15 @@ impl Tables {
         store: &ObjectStore,
         object: &ObjectRef,
         bytes: usize,
-    ) -> Result<(Fields, bool)> {
+    ) -> Result<(Members, bool)> {
         let unread = |error| unread(object, error);
         let start = 0..object.size.unwrap_or(0).min(5);
         if object.location.name().ends_with(".parquet")
             && let Ok(footer) = self.footer(store, object).await
         {
-            return Ok((plain_members(footer.schema().fields()), true));
+            return Ok((members_of(footer.schema().fields()), true));
         } else if read_range(store, object, start).await.map_err(unread)? == b"PAR1\x15"[..] {
-            return Ok((plain_members(self.footer(store, object).await?.schema().fields()), true));
+            return Ok((members_of(self.footer(store, object).await?.schema().fields()), true));
         }
         let decoder = Decoder::new(
             self.options.decode.clone(),
@@ -130,140 +133,55 @@ impl Tables {
             &object.location.name(),
         );
         let mut reader = Reader::open(store, object, decoder).await.map_err(unread)?;
-        let (mut found, mut seen) = (Fields::empty(), 0);
+        let (mut found, mut seen) = ((Members::default(), Tally::default()), 0);
         while seen < bytes
             && let Some(decoded) = reader.next().await.map_err(unread)?
         {
             let (format, room) = (reader.format(), bytes - seen);
             seen += decoded.bytes();
-            let fields =
-                store.context.share.cpu.run(move || columns_of(&decoded, format, room)).await;
-            found = merge_members(
-                &found,
-                &fields.ok_or_else(|| {
-                    failed(object, "a record is no JSON object, so it has no columns")
-                })?,
-            );
+            let add = move || add_columns(&mut found, &decoded, format, room).map(|()| found);
+            found = store.context.share.cpu.run(add).await.map_err(|why| failed(object, why))?;
         }
-        Ok((found, false))
+        Ok((found.0, false))
     }
 }
 
+fn too_wide() -> String {
+    format!(
+        "its records have more than {MAX_FIELDS} distinct fields, which is too many to infer a table from; \
+         describe the table in Glue, or query its lines with `--format text`"
+    )
+}
+
 /// Looks at the records within the first `room` bytes.
-fn columns_of(decoded: &Decoded, format: &str, mut room: usize) -> Option<Fields> {
+fn add_columns(
+    (found, tally): &mut (Members, Tally),
+    decoded: &Decoded,
+    format: &str,
+    mut room: usize,
+) -> Result<(), String> {
     if format == "text" {
-        return Some(vec![Field::new(LINE_COLUMN, DataType::Utf8View, true)].into());
+        found.add_fields(&vec![Field::new(LINE_COLUMN, DataType::Utf8View, true)].into(), tally);
+        return Ok(());
     }
     let within = decoded.batch.records.iter().take_while(|record| {
         let before = room;
         room = room.saturating_sub(record.len());
         before > 0
     });
-    let mut found = Fields::empty();
+    tally.is_cells = format != "json" && format != "parquet";
     for record in within {
-        let DataType::Struct(fields) =
-            type_of(str::from_utf8(record).ok()?, format != "json" && format != "parquet", 0)
-        else {
-            return None;
-        };
-        found = merge_members(&found, &fields);
+        let added = str::from_utf8(record).ok().and_then(|record| found.add_record(record, tally));
+        added.ok_or("a record is no JSON object, so it has no columns")?;
+        tally.check().map_err(|TooWide| too_wide())?;
     }
-    Some(found)
+    Ok(())
 }
 
-/// `is_cells` where every value comes as a string.
-fn type_of(json: &str, is_cells: bool, depth: usize) -> DataType {
-    let inner = |value: &str| type_of(value, is_cells, depth + 1);
-    match json.as_bytes().first() {
-        _ if depth == MAX_DEPTH => DataType::Utf8View,
-        Some(b'{') => {
-            let mut members = Vec::new();
-            each_member(json, |name, value| members.push(Field::new(name, inner(value), true)));
-            DataType::Struct(members.into())
-        }
-        Some(b'[') => {
-            let items: Vec<&RawValue> = serde_json::from_str(json).unwrap_or_default();
-            list_of(
-                items.into_iter().fold(DataType::Null, |all, item| merge(&all, &inner(item.get()))),
-            )
-        }
-        Some(b'"') if is_cells => type_of_text(&json[1..json.len() - 1]),
-        Some(b'"') => DataType::Utf8View,
-        Some(b'n') => DataType::Null,
-        _ => type_of_text(json),
-    }
-}
-
-/// A number only if it is spelled as one would be again, so that `007` stays text.
-fn type_of_text(text: &str) -> DataType {
-    let is_whole = !text.contains(['.', 'e', 'E']);
-    match text {
-        "" => DataType::Null,
-        "true" | "false" => DataType::Boolean,
-        _ if text.parse::<i64>().is_ok_and(|number| number.to_string() == text) => DataType::Int64,
-        _ if !is_whole && text.trim() == text && serde_json::from_str::<f64>(text).is_ok() => {
-            DataType::Float64
-        }
-        _ => DataType::Utf8View,
-    }
-}
-
-fn merge_members(first: &Fields, second: &Fields) -> Fields {
-    if first == second {
-        return first.clone();
-    }
-    let mut merged: Vec<Field> = first.iter().map(|field| field.as_ref().clone()).collect();
-    for field in second {
-        match merged.iter_mut().find(|known| known.name().eq_ignore_ascii_case(field.name())) {
-            Some(known) => known.set_data_type(merge(known.data_type(), field.data_type())),
-            None => merged.push(field.as_ref().clone()),
-        }
-    }
-    merged.into()
-}
-
-/// A type that holds both.
-fn merge(first: &DataType, second: &DataType) -> DataType {
-    match (first, second) {
-        (same, other) if same == other => same.clone(),
-        (DataType::Null, other) | (other, DataType::Null) => other.clone(),
-        (DataType::Struct(first), DataType::Struct(second)) => {
-            DataType::Struct(merge_members(first, second))
-        }
-        (DataType::List(first), DataType::List(second)) => {
-            list_of(merge(first.data_type(), second.data_type()))
-        }
-        _ if first.is_nested()
-            || second.is_nested()
-            || first.is_temporal() != second.is_temporal() =>
-        {
-            DataType::Utf8View
-        }
-        _ if first.is_integer() && second.is_integer() => DataType::Int64,
-        _ if first.is_numeric()
-            && second.is_numeric()
-            && (first.is_floating() || second.is_floating()) =>
-        {
-            DataType::Float64
-        }
-        _ => datafusion::logical_expr::binary::type_union_coercion(first, second)
-            .unwrap_or(DataType::Utf8View),
-    }
-}
-
-/// What no sampled value has typed is text, which holds any.
-fn settled(kind: &DataType) -> DataType {
-    match kind {
-        DataType::Struct(fields) if !fields.is_empty() => DataType::Struct(
-            fields
-                .iter()
-                .map(|field| Field::new(field.name(), settled(field.data_type()), true))
-                .collect(),
-        ),
-        DataType::List(item) => list_of(settled(item.data_type())),
-        DataType::Null | DataType::Struct(_) => DataType::Utf8View,
-        other => other.clone(),
-    }
+fn members_of(fields: &Fields) -> Members {
+    let mut members = Members::default();
+    members.add_fields(&plain_members(fields), &mut Tally::default());
+    members
 }
 
 /// Without what differs between writers of the same columns.
@@ -301,7 +219,7 @@ fn partition(
         pairs.map(|(key, value)| (unescape_value(key), unescape_value(value))).collect::<Vec<_>>()
     };
     let pairs: Vec<_> = objects.iter().map(pairs_of).collect();
-    let mut keys = Fields::empty();
+    let mut keys = Members::default();
     for pairs in &pairs {
         let typed = pairs.iter().map(|(key, value)| {
             let is_number = value.len() <= 2 && value.parse::<u8>().is_ok()
@@ -315,8 +233,9 @@ fn partition(
             };
             Field::new(key, kind, true)
         });
-        keys = merge_members(&keys, &typed.collect());
+        keys.add_fields(&typed.collect(), &mut Tally::default());
     }
+    let keys = keys.to_fields(true);
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (object, pairs) in objects.into_iter().zip(pairs) {
         let value_of = |key: &Arc<Field>| {
@@ -325,8 +244,5 @@ fn partition(
         };
         groups.entry(keys.iter().map(value_of).collect()).or_default().push(object);
     }
-    (
-        keys.iter().map(|key| Field::new(key.name(), settled(key.data_type()), true)).collect(),
-        groups,
-    )
+    (keys, groups)
 }

@@ -8,6 +8,7 @@ mod infer;
 mod parquet;
 mod s3_select;
 mod scan;
+mod shape;
 mod source;
 mod sql;
 mod text;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_null_array};
 use bytes::Bytes;
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 
@@ -14,11 +14,12 @@ use super::scan::{Piece, RowSender, Task};
 use super::{Tables, failed, unread};
 use crate::error::Result;
 use crate::format::parquet::footer::{self, Footer};
-use crate::format::parquet::{BatchStep, Batches};
+use crate::format::parquet::{BatchStep, Batches, Bounds};
 use crate::objects::{ObjectRef, ObjectStore, read_range};
-use crate::pool::Pace;
+use crate::pool::{Claim, Pace};
 
 const BATCH_BYTES: usize = 2 << 20;
+const RANGES_AT_ONCE: usize = 32;
 
 /// The end of an object, as it was read for its footer.
 type Tail = Option<(u64, Bytes)>;
@@ -29,7 +30,11 @@ impl Tables {
         store: &ObjectStore,
         object: &ObjectRef,
     ) -> Result<Arc<ArrowReaderMetadata>> {
-        self.footer_and_tail(store, object, &mut None).await
+        self.footer_and_tail(store, object, &mut None, &mut store.reads.open()).await
+    }
+
+    fn bounds(&self, store: &ObjectStore, object: &ObjectRef) -> Bounds {
+        Bounds::new(self.options.decode.clone(), object.size.unwrap_or(0), store.reads.capacity())
     }
 
     async fn footer_and_tail(
@@ -37,11 +42,14 @@ impl Tables {
         store: &ObjectStore,
         object: &ObjectRef,
         tail: &mut Tail,
+        claim: &mut Claim,
     ) -> Result<Arc<ArrowReaderMetadata>> {
         let size = object.size.unwrap_or(0);
         let load = async {
             let mut range = footer::likely_range(size);
             loop {
+                let bounds = self.bounds(store, object);
+                claim.resize(footer::needed_bytes(&range, &bounds)).await;
                 let bytes = read_range(store, object, range.clone())
                     .await
                     .map_err(|error| unread(object, error))?;
@@ -55,7 +63,7 @@ impl Tables {
                     .context
                     .share
                     .cpu
-                    .run_paced(&pace, move || footer::read(&bytes, size))
+                    .run_paced(&pace, move || footer::read(&bytes, &bounds))
                     .await;
                 match footer.map_err(|error| failed(object, error))? {
                     Footer::Needs(more) => range = more,
@@ -108,7 +116,8 @@ impl Task {
         row_sender: &mut RowSender,
     ) -> Result<Vec<Piece>> {
         let (store, object, mut tail) = (&self.scan.store, &*self.object, None);
-        let footer = self.scan.tables.footer_and_tail(store, object, &mut tail).await?;
+        let mut claim = store.reads.open();
+        let footer = self.scan.tables.footer_and_tail(store, object, &mut tail, &mut claim).await?;
         let roots = self.roots(&footer, by_position);
         let groups = match &self.piece {
             Piece::RowGroups(groups) => groups.clone(),
@@ -123,15 +132,9 @@ impl Task {
             return Ok(groups.into_iter().map(|group| Piece::RowGroups(vec![group])).collect());
         }
         let mask = ProjectionMask::roots(footer.parquet_schema(), roots.iter().flatten().copied());
-        let batches = Batches::new(
-            footer.as_ref().clone(),
-            object.size.unwrap_or(0),
-            groups,
-            mask,
-            BATCH_BYTES,
-        );
-        let mut batches = batches.map_err(|error| failed(object, error))?;
-        let (mut claim, roots) = (store.reads.open(), Arc::new(roots));
+        let bounds = self.scan.tables.bounds(store, object);
+        let mut batches = Batches::new(footer.as_ref().clone(), bounds, groups, &mask, BATCH_BYTES);
+        let roots = Arc::new(roots);
         // The first step only names the bytes that it needs.
         let (mut pace, mut turn) = (Pace::default(), None);
         loop {
@@ -150,16 +153,17 @@ impl Task {
             match step {
                 BatchStep::Done => return Ok(Vec::new()),
                 BatchStep::Batch(rows) => row_sender.send(self, rows).await,
+                BatchStep::Oversized => {
+                    row_sender.reject(self, batches.oversized_reason(), None).await?
+                }
                 BatchStep::Needs(ranges) => {
                     drop(turn.take());
-                    let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
-                    // The rest is for each column's dictionary and current page.
-                    claim.resize(bytes as usize * 2 + BATCH_BYTES).await;
-                    let fetched =
-                        try_join_all(ranges.iter().map(|range| self.fetch(range, &tail))).await?;
-                    for (range, bytes) in ranges.into_iter().zip(fetched) {
-                        batches.supply(range, bytes).map_err(|error| failed(object, error))?;
-                    }
+                    claim.resize(batches.needed_bytes() + BATCH_BYTES).await;
+                    let fetches: Vec<_> =
+                        ranges.iter().map(|range| self.fetch(range, &tail)).collect();
+                    let fetched: Vec<_> =
+                        stream::iter(fetches).buffered(RANGES_AT_ONCE).try_collect().await?;
+                    batches.supply(&fetched);
                     (pace, turn) = (Pace::slow(), self.scan.decoders.acquire().await.ok());
                 }
             }

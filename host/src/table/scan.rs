@@ -20,6 +20,7 @@ use super::files::Page;
 use super::source::{Files, Source};
 use super::sql::Filter;
 use super::{Engine, Raw, Tables, failed};
+use crate::aws::Paging;
 use crate::catalog::{Layout, Serialization};
 use crate::error::Result;
 use crate::objects::{ObjectRef, ObjectStore};
@@ -54,6 +55,8 @@ pub(super) struct Scan {
     /// Whether a Parquet object's row groups come in their order.
     pub keeps_order: bool,
     pub may_split_text: bool,
+    /// Whether a row that can't be read is rejected alone. Otherwise it fails the scan.
+    pub rejects_rows: bool,
     pub raw: Option<Raw>,
     /// Turns at decoding a row group, which takes several times the memory of its fetched bytes.
     pub decoders: Semaphore,
@@ -68,6 +71,8 @@ pub(crate) struct Scanned {
     pub partition_values: Vec<(String, String)>,
     /// Of its first row, among those that came from its object or range.
     pub index: u64,
+    /// Set in the place of any rows, for one that can't be read: the reason, and its text.
+    pub reject: Option<(String, Option<Vec<u8>>)>,
 }
 
 #[derive(Clone)]
@@ -94,7 +99,7 @@ pub(super) struct RowSender {
 }
 
 enum Done {
-    Listed(Arc<Kept>, Arc<Page>),
+    Listed(Arc<Kept>, Arc<Page>, Paging),
     Read(Task, Vec<Piece>),
 }
 
@@ -163,7 +168,7 @@ impl Scan {
 
     async fn drive(self: Arc<Self>, sender: &mpsc::Sender<Result<Scanned>>) -> Result<()> {
         let mut unlisted: VecDeque<_> =
-            self.parts.iter().map(|part| (part.clone(), None::<String>)).collect();
+            self.parts.iter().map(|part| (part.clone(), Paging::default())).collect();
         let (mut unread, mut tasks) = (VecDeque::<Task>::new(), JoinSet::<Result<Done>>::new());
         let (mut listing, mut reading, mut finished) = (0, 0, 0);
         loop {
@@ -178,14 +183,13 @@ impl Scan {
                 .saturating_sub(listing)
                 .min(backlog.saturating_sub(unread.len()))
             {
-                let Some((part, token)) = unlisted.pop_front() else { break };
+                let Some((part, mut paging)) = unlisted.pop_front() else { break };
                 let scan = self.clone();
                 listing += 1;
                 tasks.spawn(
                     async move {
-                        let page =
-                            scan.tables.page(&scan.store, &part.files, token.as_deref()).await?;
-                        Ok(Done::Listed(part, page))
+                        let page = scan.tables.page(&scan.store, &part.files, &mut paging).await?;
+                        Ok(Done::Listed(part, page, paging))
                     }
                     .in_current_span(),
                 );
@@ -205,7 +209,7 @@ impl Scan {
             }
             let Some(done) = tasks.join_next().await else { return Ok(()) };
             match joined(done)? {
-                Done::Listed(part, page) => {
+                Done::Listed(part, page, paging) => {
                     listing -= 1;
                     finished += usize::from(page.objects.is_empty());
                     let task = |object: &ObjectRef| Task {
@@ -215,9 +219,9 @@ impl Scan {
                         piece: Piece::Whole,
                     };
                     unread.extend(page.objects.iter().map(task));
-                    page.next
-                        .iter()
-                        .for_each(|token| unlisted.push_front((part.clone(), Some(token.clone()))));
+                    if paging.has_more() {
+                        unlisted.push_front((part, paging));
+                    }
                 }
                 Done::Read(task, pieces) => {
                     (reading, finished) = (reading - 1, finished + 1);
@@ -305,15 +309,30 @@ impl RowSender {
         if rows.num_rows() == 0 {
             return;
         }
+        task.scan.rows_sent.fetch_add(rows.num_rows(), Ordering::Relaxed);
+        self.pass_on(task, rows, None).await;
+    }
+
+    /// For a row that can't be read.
+    pub async fn reject(&mut self, task: &Task, reason: String, text: Option<&[u8]>) -> Result<()> {
+        if !task.scan.rejects_rows {
+            return Err(failed(&task.object, reason));
+        }
+        let no_rows = RecordBatch::new_empty(task.scan.schema.clone());
+        self.pass_on(task, no_rows, Some((reason, text.map(Vec::from)))).await;
+        Ok(())
+    }
+
+    async fn pass_on(
+        &mut self,
+        task: &Task,
+        rows: RecordBatch,
+        reject: Option<(String, Option<Vec<u8>>)>,
+    ) {
         let keys = task.scan.source.keys.iter().map(|key| key.name().clone());
         let partition_values = keys.zip(task.part.texts.iter().cloned()).collect();
-        let index = self.sent;
-        self.sent += rows.num_rows() as u64;
-        task.scan.rows_sent.fetch_add(rows.num_rows(), Ordering::Relaxed);
-        drop(
-            self.sender
-                .send(Ok(Scanned { rows, object: task.object.clone(), partition_values, index }))
-                .await,
-        );
+        let (index, object) = (self.sent, task.object.clone());
+        self.sent += rows.num_rows() as u64 + u64::from(reject.is_some());
+        drop(self.sender.send(Ok(Scanned { rows, object, partition_values, index, reject })).await);
     }
 }

@@ -1,6 +1,7 @@
 //! Reads the rows of an object of JSON or delimited text.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -8,7 +9,7 @@ use arrow::array::RecordBatch;
 use super::files::Head;
 use super::scan::{Piece, RowSender, Task};
 use super::{failed, unread};
-use crate::catalog::{Column, JsonKeys, Layout, Misfit};
+use crate::catalog::{BATCH_CELLS, Column, JsonKeys, Layout, Misfit, rows_at_once};
 use crate::error::{Error, Result};
 use crate::format::{DecodeOptions, Decoded, Decoder, Format, text_of, texts_of};
 use crate::objects::Reader;
@@ -88,32 +89,80 @@ impl Task {
             decoded.batch.retain(|index| index >= header_lines);
             let lines =
                 hold_back(self.lines_of(decoded)?, &mut held_back, serialization.footer_lines);
-            let (task, is_text) = (self.clone(), reader.format() == "text");
-            let rows = store.context.share.cpu.run(move || task.parse(&lines, is_text)).await?;
-            reader.wait_for(row_sender.send(self, rows)).await;
+            let is_text = reader.format() == "text";
+            reader.wait_for(self.send_rows(Arc::new(lines), is_text, row_sender)).await?;
         }
         Ok(Vec::new())
     }
 
-    fn lines_of(&self, mut decoded: Decoded) -> Result<Packed> {
+    /// Where rows are rejected alone, it halves the lines until it has found those at fault.
+    async fn send_rows(
+        &self,
+        lines: Arc<Packed>,
+        is_text: bool,
+        row_sender: &mut RowSender,
+    ) -> Result<()> {
+        let (mut start, mut most) = (0, lines.len());
+        while start < lines.len() {
+            let (task, all, range) =
+                (self.clone(), lines.clone(), start..lines.len().min(start + most));
+            let count = range.len();
+            match self
+                .scan
+                .store
+                .context
+                .share
+                .cpu
+                .run(move || task.parse(&all, range, is_text))
+                .await
+            {
+                Ok((rows, used)) => {
+                    row_sender.send(self, rows).await;
+                    (start, most) = (start + used, lines.len().min(2 * most));
+                }
+                Err(error) if !self.scan.rejects_rows => return Err(error),
+                Err(_) if count > 1 => most = count / 2,
+                Err(error) => {
+                    let line = Some(lines.get(start)).filter(|line| !line.is_empty());
+                    row_sender.reject(self, error.to_string(), line).await?;
+                    start += 1;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// What the decoder has rejected keeps its place. An empty line stands for one that was too large.
+    fn lines_of(&self, Decoded { batch, rejects, .. }: Decoded) -> Result<Packed> {
         let is_forgiving =
             matches!(self.part.serialization.layout, Layout::Json { ignores_malformed: true, .. });
-        for reject in decoded.rejects {
-            if !is_forgiving || reject.original.is_none() {
-                let place = if matches!(self.piece, Piece::Whole) {
-                    format!("record {}", reject.index + 1)
-                } else {
-                    "a record".into()
-                };
-                return Err(failed(
-                    &self.object,
-                    format!("{place} can't be read: {}", reject.reason),
-                ));
-            }
-            // As in Athena, it is a row of nulls.
-            decoded.batch.records.push(b"{}");
+        if rejects.is_empty() {
+            return Ok(batch.records);
         }
-        Ok(decoded.batch.records)
+        let (mut lines, mut good) =
+            (Packed::default(), batch.indexes.iter().zip(batch.records.iter()).peekable());
+        for reject in rejects {
+            while let Some((_, line)) = good.next_if(|(index, _)| **index < reject.index) {
+                lines.push(line);
+            }
+            match reject.original {
+                // As in Athena, it is a row of nulls.
+                Some(_) if is_forgiving => lines.push(b"{}"),
+                original if self.scan.rejects_rows => lines.push(&original.unwrap_or_default()),
+                _ => {
+                    let place = match self.piece {
+                        Piece::Whole => format!("record {}", reject.index + 1),
+                        _ => "a record".into(),
+                    };
+                    return Err(failed(
+                        &self.object,
+                        format!("{place} can't be read: {}", reject.reason),
+                    ));
+                }
+            }
+        }
+        good.for_each(|(_, line)| lines.push(line));
+        Ok(lines)
     }
 
     pub(super) fn empty_columns(&self) -> Vec<Column> {
@@ -126,6 +175,7 @@ impl Task {
 
     pub(super) fn misfit(&self, misfit: Misfit) -> Error {
         let cure = match self.part.serialization.layout {
+            _ if matches!(misfit, Misfit::TooManyItems) => "leave that column out",
             Layout::Detected => {
                 "the type was inferred from a sample, so raise `--sample`, or describe the table in Glue"
             }
@@ -139,16 +189,27 @@ impl Task {
         self.finish(arrays.map_err(|misfit| self.misfit(misfit))?, rows)
     }
 
-    /// Heavy.
-    pub(super) fn parse(&self, lines: &Packed, is_text: bool) -> Result<RecordBatch> {
+    /// Heavy. It takes as many of these lines as make one batch, and returns their number.
+    pub(super) fn parse(
+        &self,
+        all: &Packed,
+        range: Range<usize>,
+        is_text: bool,
+    ) -> Result<(RecordBatch, usize)> {
         let (mut columns, positions) = (self.empty_columns(), &self.scan.positions);
+        let range =
+            range.start..range.end.min(range.start + rows_at_once(&self.scan.file_columns()));
+        let (count, lines) = (range.len(), || range.clone().map(|position| all.get(position)));
+        if self.scan.rejects_rows && lines().any(<[u8]>::is_empty) {
+            return Err(failed(&self.object, "a record is larger than `--max-record-size`"));
+        }
         let no_keys = JsonKeys::default();
         let (keys, ignores_malformed) = match &self.part.serialization.layout {
             Layout::Json { keys, ignores_malformed } => (keys, *ignores_malformed),
             Layout::Delimited(text) => {
                 let most =
                     if text.last_takes_rest { self.scan.source.columns.len() } else { usize::MAX };
-                for line in lines.iter() {
+                for line in lines() {
                     push_cells(
                         &mut columns,
                         positions,
@@ -156,11 +217,11 @@ impl Task {
                         |column, cell| text.push(column, cell, 1),
                     );
                 }
-                return self.finish_columns(columns, lines.len());
+                return Ok((self.finish_columns(columns, count)?, count));
             }
             Layout::OpenCsv(csv) => {
                 let mut cells = csv.cells();
-                for line in lines.iter() {
+                for line in lines() {
                     let open = || {
                         failed(
                             &self.object,
@@ -174,7 +235,7 @@ impl Task {
                         |column, cell| column.push_text(&text_of(cell)),
                     );
                 }
-                return self.finish_columns(columns, lines.len());
+                return Ok((self.finish_columns(columns, count)?, count));
             }
             Layout::Detected if is_text => {
                 let position =
@@ -182,26 +243,30 @@ impl Task {
                 let position = position.ok_or_else(|| {
                     failed(&self.object, "it is plain text, unlike the sampled objects")
                 })?;
-                for line in lines.iter() {
+                for line in lines() {
                     let cells = std::iter::repeat_n(None, position).chain([Some(line)]);
                     push_cells(&mut columns, positions, cells, |column, cell| match cell {
                         Some(line) => column.push_text(&text_of(line)),
                         None => column.push_null(),
                     });
                 }
-                return self.finish_columns(columns, lines.len());
+                return Ok((self.finish_columns(columns, count)?, count));
             }
             _ => (&no_keys, false),
         };
-        let mut push_row = keys.row_pusher(&mut columns);
-        for (row, line) in texts_of(lines).enumerate() {
-            push_row(row, &line)
-                .or_else(|| push_row(row, "{}").filter(|_| ignores_malformed))
+        let (mut push_row, mut rows, mut items) = (keys.row_pusher(&mut columns), 0, 0);
+        for line in texts_of(all, range) {
+            items += push_row(rows, &line)
+                .or_else(|| push_row(rows, "{}").filter(|_| ignores_malformed))
                 .ok_or_else(|| failed(&self.object, "a record is no JSON object"))?
                 .map_err(|misfit| self.misfit(misfit))?;
+            rows += 1;
+            if items > BATCH_CELLS {
+                break;
+            }
         }
         drop(push_row);
-        self.finish_columns(columns, lines.len())
+        Ok((self.finish_columns(columns, rows)?, rows))
     }
 }
 

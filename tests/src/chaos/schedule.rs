@@ -24,6 +24,9 @@ const DEADLOCK: Duration = Duration::from_secs(240);
 /// The sizes of the pool, the first being the smallest there is.
 const POOLS: [(usize, &str); 3] = [(4, "4MiB"), (12, "8MiB"), (256, "512MiB")];
 const GROUPS: usize = 3;
+const STOP_SECONDS: u64 = 3;
+/// For a busy machine to schedule the exit.
+const STOP_SLACK: Duration = Duration::from_secs(2);
 const NEIGHBOURS_RECORDS: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -135,7 +138,7 @@ impl Schedule {
         };
         let (linger, deadline) = (random.u32(..300), ["300ms", "300ms", "2m"][random.usize(..3)]);
         let mut config = format!(
-            r#"host = {{ concurrency = {slots}, memory = "{memory}" }}
+            r#"host = {{ concurrency = {slots}, memory = "{memory}", stop_timeout = {STOP_SECONDS} }}
             pipelines.neighbour = {{ from = "sqs://neighbour", to = "neighbour", bodies = true, wait = 0, visibility = 2, linger = 0 }}
             [pipelines.chaos]
             {from}
@@ -251,8 +254,21 @@ impl Schedule {
         if let Some(signal) = signal.filter(|_| !running.has_ended()) {
             running.signal(signal);
         }
+        let signalled_at = Instant::now();
         await_that(&mut running, Running::has_ended)?;
-        let finished = running.wait();
+        let (time, finished) = (signalled_at.elapsed(), running.wait());
+        // The summary is missing if the process had to end itself by force.
+        let was_forced = finished.status == Some(1)
+            && finished.summary.is_null()
+            && time > Duration::from_secs(STOP_SECONDS + 1);
+        if signal == Some(Signal::TERM)
+            && (was_forced || time > Duration::from_secs(STOP_SECONDS) + STOP_SLACK)
+        {
+            return Err(format!(
+                "a stop has missed its deadline, and took {time:.1?}:\n{}",
+                finished.stderr
+            ));
+        }
         // The calls of a killed process are not the next one's.
         std::thread::sleep(Duration::from_millis(350));
         Ok((finished.status, finished.stderr))
@@ -273,11 +289,12 @@ impl Schedule {
     fn play(&mut self, kafka: Option<&mut Kafka>) -> Result<(), String> {
         self.configure("logs", self.poison);
         let chance = self.random.f64() * 0.3;
-        self.set_faults(chance);
         self.simulator.state().latency = Duration::from_millis(self.random.u64(..10));
         for _ in 0..self.random.usize(1..3) {
+            self.set_faults(chance);
             self.disturb()?;
         }
+        self.set_faults(chance);
         self.recover()?;
         self.check_history()?;
         self.check_replay(kafka)
@@ -302,10 +319,22 @@ impl Schedule {
                 _ => {}
             }
         }
-        // Under a long deadline, a finite run would wait for the server at its stop.
+        let hanging = [
+            "PutObject",
+            "DeleteMessageBatch",
+            "ChangeMessageVisibilityBatch",
+            "ReceiveMessage",
+            "GetObject",
+        ];
+        if let Some(operation) = hanging.get(self.random.usize(..8)) {
+            self.simulator.fail(operation, Fault::Delay(DEADLOCK));
+            self.send_more(2);
+            std::thread::sleep(Duration::from_millis(300));
+        }
+        let signal = if self.random.u8(..3) > 0 { Signal::TERM } else { Signal::KILL };
+        let result = self.end(running, Some(signal)).map(drop);
         self.moods.is_down.store(false, Ordering::Relaxed);
-        let signal = if self.random.bool() { Signal::TERM } else { Signal::KILL };
-        self.end(running, Some(signal)).map(drop)
+        result
     }
 
     /// The faults end while it runs, and it must then finish all by itself, with no restart.

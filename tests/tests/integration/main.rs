@@ -13,6 +13,8 @@ mod formats;
 mod kafka;
 mod kit;
 mod layers;
+mod limits;
+mod memory;
 mod network_sinks;
 mod objects;
 mod other_servers;
@@ -24,12 +26,13 @@ mod replay;
 mod select;
 mod select_engines;
 mod sinks;
+mod stalls;
 mod stopping;
 mod tenants;
 mod usage;
 
 use penstock_tests::data::{gzip, ids, ndjson, sorted};
-use penstock_tests::simulator::Simulator;
+use penstock_tests::simulator::{Fault, Simulator};
 
 /// Short polls confirm the end at once.
 const DRAIN: &str = "run --from sqs://events --until-drained --wait 0";
@@ -59,6 +62,8 @@ fn filled(objects: usize, records_each: usize) -> Simulator {
     }
     simulator
 }
+
+const NEVER: Fault = Fault::Delay(std::time::Duration::from_secs(3600));
 
 #[track_caller]
 fn assert_each_once(lines: &[String], count: usize) {

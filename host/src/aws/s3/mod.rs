@@ -24,6 +24,10 @@ use crate::sync::lock;
 /// For a reply's headers, and for each chunk of its body.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const SLOWEST_UPLOAD_BYTES_PER_SECOND: usize = 256 << 10;
+/// S3's own limits. A request with far more can't even be built.
+const MAX_BUCKET_BYTES: usize = 255;
+const MAX_KEY_BYTES: usize = 1_024;
+const MAX_VERSION_BYTES: usize = 1_024;
 
 /// A key, or a prefix of keys.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,6 +58,24 @@ impl S3Path {
 
     fn call(&self, operation: &'static str, action: &'static str) -> Call {
         Call { service: "s3", operation, resource: self.to_string().into(), action }
+    }
+
+    /// For names that come from a message or a letter, which may hold anything.
+    fn check(&self, version: Option<&str>, call: &Call) -> Result<(), CallError> {
+        let parts = [
+            ("bucket's name", Some(&*self.bucket), MAX_BUCKET_BYTES),
+            ("key", Some(&*self.key), MAX_KEY_BYTES),
+            ("version", version, MAX_VERSION_BYTES),
+        ];
+        for (part, text, most) in parts {
+            if let Some(length) = text.map(str::len).filter(|length| !(1..=most).contains(length)) {
+                let why = format!(
+                    "its {part} has {length} bytes, where S3 allows 1 to {most}; correct what announced it"
+                );
+                return Err(call.coded_error("InvalidObjectName", why));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -193,7 +215,7 @@ impl S3 {
     fn client(&self, region: Option<&str>) -> Client {
         // A region ends up in a host name, and may come from a message.
         let is_name = |region: &&str| {
-            !region.is_empty()
+            (1..64).contains(&region.len())
                 && region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
         };
         let home = self.home.config();
@@ -219,11 +241,21 @@ impl S3 {
         F: Future<Output = Result<T, CallError>>,
     {
         let known = lock(&self.bucket_regions).get(bucket).cloned();
-        let client = self.client(known.as_deref().or(hint.filter(|_| !self.is_custom)));
-        let tried = client.config().region().map(Region::to_string);
-        let error = match send(client).await {
-            Ok(reply) => return Ok(reply),
-            Err(error) => error,
+        let mut hint = hint.filter(|_| !self.is_custom && known.is_none());
+        let (tried, error) = loop {
+            let client = self.client(known.as_deref().or(hint));
+            let tried = client.config().region().map(Region::to_string);
+            let error = match send(client).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            // A message may name a region that does not exist, or that the account does not use.
+            let may_be_wrong =
+                error.is_unreachable() || error.has_code(&["InvalidToken", "InvalidAccessKeyId"]);
+            let is_home = tried.as_deref() == self.home.config().region().map(Region::as_ref);
+            if !may_be_wrong || is_home || hint.take().is_none() {
+                break (tried, error);
+            }
         };
         match &error.bucket_region {
             Some(region)
@@ -250,6 +282,7 @@ impl S3 {
             "GetObject",
             if version.is_some() { "s3:GetObjectVersion" } else { "s3:GetObject" },
         );
+        path.check(version, &call)?;
         let send = |client: Client| {
             let request = (on_object!(client.get_object(), path, self.access))
                 .set_version_id(version.map(String::from))

@@ -10,7 +10,7 @@ use crate::aws::CallError;
 pub(crate) struct Upload<'a> {
     s3: &'a S3,
     path: &'a S3Path,
-    id: String,
+    pub id: String,
     parts: Vec<CompletedPart>,
 }
 
@@ -27,6 +27,18 @@ impl S3 {
         let id =
             id.ok_or_else(|| call.transport_error("response", "the reply has no upload id"))?;
         Ok(Upload { s3: self, path, id, parts: Vec::new() })
+    }
+
+    pub async fn abort_upload(&self, path: &S3Path, id: &str) -> Result<(), CallError> {
+        let call = path.call("AbortMultipartUpload", "s3:AbortMultipartUpload");
+        let send = |client: Client| {
+            let request = in_bucket!(client.abort_multipart_upload(), path, self.access);
+            call.send(TIMEOUT, request.key(&path.key).upload_id(id).send())
+        };
+        match self.in_region(&path.bucket, None, send).await {
+            Err(error) if error.status != Some(404) => Err(error),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -57,17 +69,5 @@ impl Upload<'_> {
             call.send(4 * TIMEOUT, request.upload_id(&self.id).multipart_upload(parts).send())
         };
         self.s3.in_region(&self.path.bucket, None, send).await.map(drop)
-    }
-
-    pub async fn abort(&self) -> Result<(), CallError> {
-        let call = self.path.call("AbortMultipartUpload", "s3:AbortMultipartUpload");
-        let send = |client: Client| {
-            let request = in_bucket!(client.abort_multipart_upload(), self.path, self.s3.access);
-            call.send(TIMEOUT, request.key(&self.path.key).upload_id(&self.id).send())
-        };
-        match self.s3.in_region(&self.path.bucket, None, send).await {
-            Err(error) if error.status != Some(404) => Err(error),
-            _ => Ok(()),
-        }
     }
 }

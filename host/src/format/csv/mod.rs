@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use layout::{DELIMITERS, Sample};
 use rows::{Row, Rows, leading_line_endings};
 
-use super::framer::{Decoded, Framer, text_of, write_string};
+use super::framer::{Decoded, Framer, Waste, text_of, write_string, write_string_within};
 use super::sniff::Head;
 use super::{CsvHeader, DecodeError, DecodeOptions};
 
@@ -19,6 +19,7 @@ pub(super) struct Csv {
     preamble_bytes: usize,
     max_bytes: usize,
     is_skipping: bool,
+    waste: Waste,
 }
 
 /// The names of a table's columns.
@@ -28,6 +29,8 @@ pub(super) struct Columns {
     names: Vec<String>,
     /// As JSON keys with their colons, none empty and no two alike.
     keys: Vec<Vec<u8>>,
+    /// How many cells a row needs. Columns without a name may be missing at its end.
+    required: usize,
 }
 
 impl Columns {
@@ -49,34 +52,37 @@ impl Columns {
             key.push(b':');
             key
         });
-        Self { keys: keys.collect(), names }
+        let required = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        Self { keys: keys.collect(), names, required }
     }
 
     /// Makes a record of a row, or rejects it. Empty cells without a name are left out.
     pub fn push<'a>(
         &self,
-        cells: impl Iterator<Item = &'a [u8]> + Clone,
+        (count, cells): (usize, impl Iterator<Item = &'a [u8]> + Clone),
         original: &[u8],
         max_bytes: usize,
         output: &mut Decoded,
     ) {
-        let (count, width) = (cells.clone().count(), self.names.len());
-        let is_short = self.names.iter().skip(count).any(|name| !name.is_empty());
+        let (width, is_short) = (self.names.len(), count < self.required);
         if is_short || cells.clone().skip(width).any(|cell| !cell.trim_ascii().is_empty()) {
             let reason = format!("the row has {count} cells where the table has {width} columns");
             return output.reject(reason, original);
         }
-        output.push_within(max_bytes, |line| {
+        output.push_within(max_bytes, |line, end| {
             line.push(b'{');
             for ((cell, key), name) in cells.zip(&self.keys).zip(&self.names) {
                 if !name.is_empty() || !cell.is_empty() {
                     line.extend_from_slice(key);
-                    write_string(line, &text_of(cell));
+                    if !write_string_within(line, &text_of(cell), end) {
+                        return false;
+                    }
                     line.push(b',');
                 }
             }
             line.pop_if(|last| *last == b',');
             line.push(b'}');
+            true
         });
     }
 }
@@ -139,23 +145,31 @@ impl Csv {
             preamble_bytes: offset + header_end,
             max_bytes: options.max_record_bytes,
             is_skipping: false,
+            waste: Waste::default(),
         }
     }
 
     /// Returns the bytes taken, or `None` if it needs more.
     fn next_row(&mut self, input: &[u8], is_last: bool, output: &mut Decoded) -> Option<usize> {
         let window = &input[..input.len().min(self.max_bytes + 2)];
+        let line_end = Some(window)
+            .filter(|_| self.waste.exceeds(2 * self.max_bytes))
+            .and_then(|window| memchr::memchr(b'\n', window));
+        let window = line_end.map_or(window, |newline| &window[..=newline]);
         let is_full = window.len() == self.max_bytes + 2;
+        let is_last = is_last || line_end.is_some();
         let (length, is_whole) =
             match self.rows.read(window, is_last && !is_full, self.columns.names.len() + 1) {
                 Row::Whole(length) => (length, true),
                 Row::Broken(length) if window[length - 1] == b'\n' || is_last && !is_full => {
+                    self.waste.wasted += self.rows.scanned.saturating_sub(length);
                     (length, false)
                 }
                 _ if !is_full => return None,
                 _ => {
                     output.reject_oversized(self.max_bytes);
                     self.is_skipping = true;
+                    self.waste.wasted += window.len();
                     return Some(0);
                 }
             };
@@ -169,7 +183,7 @@ impl Csv {
         if !is_whole {
             output.reject("the row has a quote that is not closed".into(), original);
         } else if !cells.clone().all(|cell| cell.trim_ascii().is_empty()) && !is_header() {
-            self.columns.push(cells, original, self.max_bytes, output);
+            self.columns.push((self.rows.count, cells), original, self.max_bytes, output);
         }
         Some(length)
     }
@@ -209,7 +223,7 @@ impl Framer for Csv {
         self.preamble_bytes -= start;
         while start < input.len() && !output.is_full() {
             let rest = &input[start..];
-            start += if self.is_skipping {
+            let taken = if self.is_skipping {
                 let newline = memchr::memchr(b'\n', rest);
                 self.is_skipping = newline.is_none();
                 newline.unwrap_or(rest.len())
@@ -222,6 +236,8 @@ impl Framer for Csv {
             } else {
                 break;
             };
+            start += taken;
+            self.waste.taken += taken;
         }
         Ok(start)
     }

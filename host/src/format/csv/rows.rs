@@ -2,6 +2,8 @@
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
+const KEPT_BYTES: usize = 64 << 10;
+
 pub(super) enum Row {
     /// Of this length, with its ending. Its cells are in [`Rows::cells`].
     Whole(usize),
@@ -17,12 +19,23 @@ pub(super) struct Rows {
     is_spaced: bool,
     text: Vec<u8>,
     ends: Vec<usize>,
+    /// Of the last row: its cells, and how far it was read.
+    pub count: usize,
+    pub scanned: usize,
 }
 
 impl Rows {
     pub fn new(delimiter: u8, is_spaced: bool) -> Self {
         let reader = Box::new(ReaderBuilder::new().delimiter(delimiter).build());
-        Self { reader, delimiter, is_spaced, text: vec![0; 1024], ends: Vec::new() }
+        Self {
+            reader,
+            delimiter,
+            is_spaced,
+            text: vec![0; 1024],
+            ends: Vec::new(),
+            count: 0,
+            scanned: 0,
+        }
     }
 
     pub fn cells(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
@@ -33,10 +46,14 @@ impl Rows {
     }
 
     /// Reads the row at the start of `input`, which is no line ending. A row that spans lines may
-    /// have at most `max_cells`.
+    /// have at most `max_cells`. In any other, the last of those holds the rest.
     pub fn read(&mut self, input: &[u8], is_last: bool, max_cells: usize) -> Row {
         self.reader.reset();
         self.ends.clear();
+        self.count = 0;
+        // One huge row must not pin its memory for the rest of the object.
+        self.text.truncate(KEPT_BYTES);
+        self.text.shrink_to(KEPT_BYTES);
         let broken = || Row::Broken(memchr::memchr(b'\n', input).map_or(input.len(), |at| at + 1));
         let (mut taken, mut written, mut cell_start, mut spans_lines) = (0, 0, 0, false);
         loop {
@@ -54,6 +71,7 @@ impl Rows {
             let (result, read, wrote) =
                 self.reader.read_field(&input[taken..], &mut self.text[written..]);
             (taken, written) = (taken + read, written + wrote);
+            self.scanned = taken;
             let is_row_end = match result {
                 ReadFieldResult::InputEmpty => continue,
                 ReadFieldResult::OutputFull => {
@@ -79,9 +97,11 @@ impl Rows {
                     self.text[start..written].copy_from_slice(raw);
                 }
             }
+            self.ends.truncate(max_cells - 1);
             self.ends.push(written);
+            self.count += 1;
             cell_start = taken;
-            if spans_lines && self.ends.len() > max_cells {
+            if spans_lines && self.count > max_cells {
                 return broken();
             } else if is_row_end {
                 return Row::Whole(taken);

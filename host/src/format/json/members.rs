@@ -14,6 +14,17 @@ pub(crate) fn each_member<'a>(object: &'a str, mut take: impl FnMut(&str, &'a st
     scan::whole(bytes, |at| scan::members(bytes, at, member))
 }
 
+/// `None` if it is not one array.
+pub(crate) fn each_element<'a>(array: &'a str, mut take: impl FnMut(&'a str)) -> Option<()> {
+    let bytes = array.as_bytes();
+    let element = |start| {
+        let end = scan::value(bytes, start)?;
+        take(array.get(start..end)?);
+        Some(end)
+    };
+    scan::whole(bytes, |at| scan::elements(bytes, at, element))
+}
+
 /// A valid value as text: a string's content, and anything else as it is spelled.
 #[inline]
 pub(crate) fn unquoted(value: &str) -> Option<Cow<'_, str>> {

@@ -6,6 +6,7 @@ pub(super) mod members;
 pub(super) mod scan;
 mod shape;
 
+use cloudwatch::Events;
 use penstock_json::keys::Keys;
 use scan::{
     Nesting, Scan, after, is_deeper_than, is_space, is_utf8, object_line, scan, skip_space,
@@ -13,7 +14,7 @@ use scan::{
 };
 use shape::{CLOUDTRAIL, Shape};
 
-use super::framer::{Decoded, Framer};
+use super::framer::{Decoded, Framer, Waste};
 use super::options::Limits;
 use super::sniff::Head;
 use super::{DecodeError, DecodeOptions, Format};
@@ -35,9 +36,11 @@ pub(super) struct Json {
     has_found_array: bool,
     /// Set within a value that is passed over.
     skipping: Option<Nesting>,
-    /// Bytes taken, and bytes scanned in vain for values that were broken.
-    taken: usize,
-    wasted: usize,
+    /// Set within a batch of log events, which stays at the start of the input until its last.
+    events: Option<Events>,
+    /// Bytes scanned for values that were broken, and for those that were too large.
+    broken: Waste,
+    oversized: Waste,
 }
 
 /// How many bytes a move took, or `None` if it needs more.
@@ -68,8 +71,9 @@ impl Json {
             in_array: false,
             has_found_array: false,
             skipping: None,
-            taken: 0,
-            wasted: 0,
+            events: None,
+            broken: Waste::default(),
+            oversized: Waste::default(),
         }
     }
 
@@ -110,6 +114,12 @@ impl Json {
         is_last: bool,
         output: &mut Decoded,
     ) -> Result<Move, DecodeError> {
+        if let Some(events) = &mut self.events {
+            while !output.is_full() && events.push_next(input, self.max_bytes, output) {}
+            return Ok(Some(
+                self.events.take_if(|it| it.left_bytes == 0).map_or(0, |it| it.length),
+            ));
+        }
         let is_at_top = self.is_at_top();
         if let Some(nesting) = &mut self.skipping {
             let end = if is_at_top {
@@ -224,10 +234,7 @@ impl Json {
         let window = self.window(input);
         let reason = match scan(window) {
             Scan::Value(length) => match skip_space(&window[length..]).first() {
-                Some(b',' | b']' | b'{') => {
-                    self.emit(&window[..length], output);
-                    return Ok(Some(length));
-                }
+                Some(b',' | b']' | b'{') => return Ok(Some(self.emit(&window[..length], output))),
                 Some(_) => Some("something follows its value".into()),
                 None => None,
             },
@@ -248,14 +255,16 @@ impl Json {
     fn value(&mut self, input: &[u8], is_last: bool, output: &mut Decoded) -> Move {
         let window = self.window(input);
         let is_last = is_last && window.len() < self.max_bytes + LOOKAHEAD_BYTES;
+        // Lines that each begin a value which never ends are judged one by one.
+        let line_end = Some(window)
+            .filter(|_| self.shape.has_lines && self.is_wasteful())
+            .and_then(|window| memchr::memchr(b'\n', window));
+        let (window, is_last) = line_end.map_or((window, is_last), |end| (&window[..=end], true));
         let (fault, reason) = match scan(window) {
             Scan::Value(length) => match may_follow(&window[length..]) {
                 Some(false) => (length, "something follows its value".into()),
                 None if !is_last => return self.skip_if_oversized(window, output),
-                _ => {
-                    self.emit(&window[..length], output);
-                    return Some(length);
-                }
+                _ => return Some(self.emit(&window[..length], output)),
             },
             Scan::Incomplete if is_last => (window.len(), "it ends too soon".into()),
             Scan::Incomplete => return self.skip_if_oversized(window, output),
@@ -263,11 +272,16 @@ impl Json {
         };
         // A torn line's fault shows only in a later one, so its end is looked for from its start.
         // Input that makes us go back again and again loses that favour, which keeps time linear.
-        let from = if self.wasted > self.taken + (1 << 20) { fault.saturating_sub(1) } else { 0 };
+        let from = if self.broken.exceeds(1 << 20) { fault.saturating_sub(1) } else { 0 };
         let Some(end) = self.find_restart(window, from).or(is_last.then_some(window.len())) else {
+            if self.is_wasteful() && self.is_full(window) {
+                // No value starts anywhere in it.
+                output.reject_oversized(self.max_bytes);
+                return Some(self.max_bytes);
+            }
             return self.skip_if_oversized(window, output);
         };
-        self.wasted += fault.saturating_sub(end);
+        self.broken.wasted += fault.saturating_sub(end);
         let reason = if fault > end { "it ends too soon" } else { &reason };
         self.reject(reason, window[..end].trim_ascii_end(), output);
         Some(end)
@@ -289,9 +303,18 @@ impl Json {
         &input[..input.len().min(self.max_bytes + LOOKAHEAD_BYTES)]
     }
 
+    fn is_full(&self, window: &[u8]) -> bool {
+        window.len() == self.max_bytes + LOOKAHEAD_BYTES
+    }
+
+    fn is_wasteful(&self) -> bool {
+        self.oversized.exceeds(2 * (self.max_bytes + LOOKAHEAD_BYTES))
+    }
+
     fn skip_if_oversized(&mut self, window: &[u8], output: &mut Decoded) -> Move {
-        (window.len() == self.max_bytes + LOOKAHEAD_BYTES).then(|| {
+        self.is_full(window).then(|| {
             output.reject_oversized(self.max_bytes);
+            self.oversized.wasted += window.len();
             self.skipping = Some(Nesting::default());
             0
         })
@@ -302,7 +325,8 @@ impl Json {
         output.reject(reason, original);
     }
 
-    fn emit(&self, value: &[u8], output: &mut Decoded) {
+    /// Returns how many bytes it took.
+    fn emit(&mut self, value: &[u8], output: &mut Decoded) -> usize {
         if value.len() > self.max_bytes {
             output.reject_oversized(self.max_bytes);
         } else if !is_utf8(value) {
@@ -311,17 +335,21 @@ impl Json {
             let reason =
                 format!("it is nested deeper than {} levels (raise `--max-depth`)", self.max_depth);
             output.reject(reason, value);
-        } else if !(self.shape.has_log_batches && self.unpack(value, output)) {
+        } else if let Some(events) = self.shape.has_log_batches.then(|| Events::of(value)).flatten()
+        {
+            let was_rejected = |limits: Limits| {
+                value.len() > limits.record_bytes || is_deeper_than(value, limits.depth)
+            };
+            if self.earlier_limits.is_some_and(was_rejected) {
+                events.push_as_one(value, self.max_bytes, output);
+            } else if events.left_bytes > 0 {
+                self.events = Some(events);
+                return 0;
+            }
+        } else {
             output.push_with(|line| write_line(line, value));
         }
-    }
-
-    /// Returns false if the value is no batch of log events.
-    fn unpack(&self, value: &[u8], output: &mut Decoded) -> bool {
-        let shares_an_index = self.earlier_limits.is_some_and(|limits| {
-            value.len() > limits.record_bytes || is_deeper_than(value, limits.depth)
-        });
-        cloudwatch::unpack(value, self.max_bytes, shares_an_index, output)
+        value.len()
     }
 }
 
@@ -344,11 +372,19 @@ impl Framer for Json {
             };
             let Some(taken) = taken else { break };
             start += taken;
-            self.taken += taken;
+            self.broken.taken += taken;
+            self.oversized.taken += taken;
+            if self.events.is_some() {
+                return Ok(start);
+            }
         }
         if is_last && !output.is_full() && !self.is_at_top() {
             return Err(corrupt("is truncated"));
         }
         Ok(start)
+    }
+
+    fn promised_bytes(&self) -> u64 {
+        self.events.as_ref().map_or(0, |events| events.left_bytes)
     }
 }

@@ -1,86 +1,192 @@
-//! Decodes a Parquet file a row group at a time, and says which bytes it needs for that.
+//! Decodes a Parquet file's row groups in their order, and says which bytes and how much memory it
+//! needs for that.
 
-use std::ops::Range;
+use std::collections::VecDeque;
 
-use arrow::array::RecordBatch;
+use arrow::error::ArrowError;
 use bytes::Bytes;
-use parquet::DecodeResult;
+use bytesize::ByteSize;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
-use parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
 
-use super::guard::{corrupt, guarded};
+use super::guard::{Bounds, corrupt, guarded};
+use super::pass::{BatchStep, Layout, MAX_OVERSHOOT, Pass, PassStep};
+use super::schema::{Strings, preferred};
+use super::spill::{Part, Spill};
 use crate::format::DecodeError;
 
-/// Reading this much that is not needed is quicker than another request.
-const MAX_GAP_BYTES: u64 = 256 << 10;
-
-pub(crate) enum BatchStep {
-    Batch(RecordBatch),
-    /// To be given to [`Batches::supply`].
-    Needs(Vec<Range<u64>>),
-    Done,
+pub(crate) struct Batches {
+    footer: ArrowReaderMetadata,
+    footer_bytes: usize,
+    layout: Layout,
+    bounds: Bounds,
+    leaves: Vec<usize>,
+    batch_bytes: usize,
+    /// The first is being read.
+    groups: VecDeque<usize>,
+    pass: Option<Pass>,
+    wide: Option<Wide>,
 }
 
-pub(crate) struct Batches {
-    decoder: ParquetPushDecoder,
-    size: u64,
+/// A row group that goes through a spill.
+struct Wide {
+    spill: Spill,
+    layout: Layout,
+    first_row: u64,
+    /// The columns that are not in the spill yet. The next are last, and `part` has their rows.
+    unwritten: Vec<Vec<usize>>,
+    part: Part,
+}
+
+fn spill_error(error: ArrowError) -> DecodeError {
+    match error {
+        ArrowError::IoError(_, error) => DecodeError(format!(
+            "its columns are too many for memory, and a temporary file failed: {error}; \
+             point `TMPDIR` at a folder with room, or raise `--memory`"
+        )),
+        other => corrupt(other),
+    }
 }
 
 impl Batches {
     /// A batch takes about `batch_bytes`.
     pub fn new(
         footer: ArrowReaderMetadata,
-        size: u64,
-        row_groups: Vec<usize>,
-        columns: ProjectionMask,
+        bounds: Bounds,
+        groups: Vec<usize>,
+        columns: &ProjectionMask,
         batch_bytes: usize,
-    ) -> Result<Self, DecodeError> {
-        guarded(|| {
-            let row_bytes = footer.metadata().row_groups().iter().map(|group| {
-                let wanted = group
-                    .columns()
-                    .iter()
-                    .enumerate()
-                    .filter(|(leaf, _)| columns.leaf_included(*leaf));
-                let bytes = wanted
-                    .fold(0_i64, |sum, (_, column)| sum.saturating_add(column.uncompressed_size()));
-                bytes / group.num_rows().max(1)
-            });
-            let row_bytes = row_bytes.max().unwrap_or(0).max(0) as usize
-                + 8 * footer.parquet_schema().num_columns();
-            let builder = ParquetPushDecoderBuilder::new_with_metadata(footer)
-                .with_row_groups(row_groups)
-                .with_projection(columns)
-                .with_batch_size((batch_bytes / row_bytes.max(1)).clamp(1, 1 << 16));
-            Ok(Self { decoder: builder.build().map_err(corrupt)?, size })
-        })
+    ) -> Self {
+        let all = 0..footer.parquet_schema().num_columns();
+        Self {
+            footer_bytes: footer.metadata().memory_size(),
+            layout: Layout::new(footer.schema().fields().clone()),
+            leaves: all.filter(|&leaf| columns.leaf_included(leaf)).collect(),
+            footer,
+            bounds,
+            batch_bytes,
+            groups: groups.into(),
+            pass: None,
+            wide: None,
+        }
+    }
+
+    /// It grows only with a step that needs something.
+    pub fn needed_bytes(&self) -> usize {
+        let pass = self.pass.as_ref().map_or(0, |pass| pass.needed_bytes);
+        self.footer_bytes + if self.wide.is_some() { pass.max(self.bounds.allowance) } else { pass }
+    }
+
+    /// Why a row is passed over.
+    pub fn oversized_reason(&self) -> String {
+        let limit = ByteSize(self.bounds.row_bytes() as u64);
+        format!(
+            "the row would take more than {limit} of memory (raise `--max-record-size` and `--memory`)"
+        )
+    }
+
+    /// In the order of the ranges that it has asked for.
+    pub fn supply(&mut self, fetched: &[Bytes]) {
+        self.pass.iter_mut().for_each(|pass| pass.supply(fetched));
     }
 
     pub fn step(&mut self) -> Result<BatchStep, DecodeError> {
-        let mut wanted = match guarded(|| self.decoder.try_decode().map_err(corrupt))? {
-            DecodeResult::Data(batch) => return Ok(BatchStep::Batch(batch)),
-            DecodeResult::Finished => return Ok(BatchStep::Done),
-            DecodeResult::NeedsData(ranges) => ranges,
-        };
-        if wanted.iter().any(|range| range.start > range.end || range.end > self.size) {
-            return Err(corrupt("a column lies outside the file"));
-        }
-        wanted.sort_by_key(|range| range.start);
-        let mut joined: Vec<Range<u64>> = Vec::new();
-        for range in wanted {
-            match joined.last_mut() {
-                Some(last) if range.start <= last.end + MAX_GAP_BYTES => {
-                    last.end = last.end.max(range.end)
+        guarded(|| {
+            while let Some(&group) = self.groups.front() {
+                let step = if self.wide.is_some() {
+                    self.step_wide(group)?
+                } else {
+                    self.step_directly(group)?
+                };
+                match step {
+                    BatchStep::Done => {
+                        (self.pass, self.wide, _) = (None, None, self.groups.pop_front())
+                    }
+                    step => return Ok(step),
                 }
-                _ => joined.push(range),
             }
-        }
-        self.decoder.clear_all_ranges();
-        Ok(BatchStep::Needs(joined))
+            Ok(BatchStep::Done)
+        })
     }
 
-    pub fn supply(&mut self, range: Range<u64>, bytes: Bytes) -> Result<(), DecodeError> {
-        guarded(|| self.decoder.push_range(range, bytes).map_err(corrupt))
+    fn step_directly(&mut self, group: usize) -> Result<BatchStep, DecodeError> {
+        let Self { footer, layout, bounds, leaves, .. } = self;
+        let pass = match &mut self.pass {
+            Some(pass) => pass,
+            none => none.insert(Pass::new(
+                footer,
+                layout,
+                (group, 0),
+                leaves,
+                self.batch_bytes,
+                bounds,
+            )?),
+        };
+        let bytes = match pass.step(bounds)? {
+            PassStep::Step(step) => return Ok(step),
+            PassStep::TooWide(bytes) => bytes,
+        };
+        let mut wide = Wide {
+            spill: Spill::new().map_err(spill_error)?,
+            // A view would be written with all of its page.
+            layout: Layout::new(preferred(footer, Strings::Copied)),
+            first_row: pass.rows.start,
+            unwritten: vec![leaves.clone()],
+            part: Part::default(),
+        };
+        wide.split(bytes, bounds);
+        (self.pass, self.wide) = (None, Some(wide));
+        Ok(BatchStep::Needs(Vec::new()))
+    }
+
+    /// While it writes, it asks for nothing after each batch, so that other work gets its turn.
+    fn step_wide(&mut self, group: usize) -> Result<BatchStep, DecodeError> {
+        let Self { footer, bounds, wide: Some(wide), .. } = self else {
+            return Ok(BatchStep::Done);
+        };
+        let Some(leaves) = wide.unwritten.last() else {
+            return wide.spill.read(bounds.row_bytes()).map_err(spill_error);
+        };
+        // One batch of each part is in memory when they are joined.
+        let batch_bytes = bounds.allowance / 2 / MAX_OVERSHOOT * leaves.len() / self.leaves.len();
+        let pass = match &mut self.pass {
+            Some(pass) => pass,
+            none => none.insert(Pass::new(
+                footer,
+                &wide.layout,
+                (group, wide.first_row),
+                leaves,
+                batch_bytes,
+                bounds,
+            )?),
+        };
+        match pass.step(bounds)? {
+            PassStep::Step(needs @ BatchStep::Needs(_)) => return Ok(needs),
+            PassStep::Step(BatchStep::Batch(batch)) => {
+                bounds.count(wide.spill.write(&mut wide.part, &batch).map_err(spill_error)?)?;
+            }
+            PassStep::Step(BatchStep::Oversized) => wide.part.push_oversized(),
+            PassStep::Step(BatchStep::Done) => {
+                wide.spill.parts.push(std::mem::take(&mut wide.part));
+                (self.pass, _) = (None, wide.unwritten.pop());
+            }
+            PassStep::TooWide(bytes) => {
+                wide.split(bytes, bounds);
+                self.pass = None;
+            }
+        }
+        Ok(BatchStep::Needs(Vec::new()))
+    }
+}
+
+impl Wide {
+    /// Cuts the next columns, whose pages take `bytes`, into parts that are likely to fit.
+    fn split(&mut self, bytes: usize, bounds: &Bounds) {
+        let leaves = self.unwritten.pop().unwrap_or_default();
+        let wholes: Vec<_> =
+            leaves.chunk_by(|_, &next| !self.layout.leaf(next).stands_alone).collect();
+        let size = wholes.len() / (3 * bytes).div_ceil(bounds.allowance);
+        self.unwritten.extend(wholes.chunks(size.max(1)).rev().map(<[_]>::concat));
+        self.part = Part::default();
     }
 }

@@ -1,19 +1,23 @@
-//! Reads a Parquet file's footer, and chooses the Arrow types of its columns.
+//! Reads a Parquet file's footer.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
+use arrow::datatypes::Schema;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::basic::Type;
 use parquet::file::metadata::ParquetMetaDataReader;
 
-use super::guard::{check_footer, corrupt, guarded};
+use super::guard::{Bounds, corrupt, guarded};
+use super::schema::{Strings, preferred};
+use super::thrift::{self, Item};
 use crate::format::DecodeError;
 
 /// Holds most footers, so that one request is enough.
 const TAIL_BYTES: u64 = 64 << 10;
-const MAX_FOOTER_BYTES: u64 = 256 << 20;
+/// The Parquet crate follows a schema's nesting on the stack.
+const MAX_SCHEMA_DEPTH: usize = 100;
+/// About how much a footer grows when it is decoded.
+const GROWTH: usize = 8;
 
 pub(crate) enum Footer {
     Read(ArrowReaderMetadata),
@@ -26,19 +30,26 @@ pub(crate) fn likely_range(size: u64) -> Range<u64> {
     size.saturating_sub(TAIL_BYTES)..size
 }
 
-/// `tail` is the end of a file that has `size` bytes.
-pub(crate) fn read(tail: &[u8], size: u64) -> Result<Footer, DecodeError> {
+/// What to reserve before a footer of this size is fetched.
+pub(crate) fn needed_bytes(range: &Range<u64>, bounds: &Bounds) -> usize {
+    ((range.end - range.start) as usize * GROWTH).min(bounds.allowance)
+}
+
+/// `tail` is the end of the file.
+pub(crate) fn read(tail: &[u8], bounds: &Bounds) -> Result<Footer, DecodeError> {
     let Some((rest, &[a, b, c, d, b'P', b'A', b'R', b'1'])) = tail.split_last_chunk() else {
         return Err(corrupt("it has no footer"));
     };
-    let length = u64::from(u32::from_le_bytes([a, b, c, d]));
-    if length + 8 > size.min(MAX_FOOTER_BYTES) {
+    let (length, size) = (u64::from(u32::from_le_bytes([a, b, c, d])), bounds.file_bytes);
+    if length + 8 > size {
         return Err(corrupt("its footer is too long"));
+    } else if 2 * length > bounds.allowance as u64 {
+        return Err(bounds.too_large("its footer"));
     }
     let Some(start) = rest.len().checked_sub(length as usize) else {
         return Ok(Footer::Needs(size - length - 8..size));
     };
-    check_footer(&rest[start..])?;
+    check(&rest[start..], bounds)?;
     guarded(|| {
         let metadata =
             Arc::new(ParquetMetaDataReader::decode_metadata(&rest[start..]).map_err(corrupt)?);
@@ -48,33 +59,46 @@ pub(crate) fn read(tail: &[u8], size: u64) -> Result<Footer, DecodeError> {
         let plain = load(ArrowReaderOptions::new())
             .or_else(|_| load(ArrowReaderOptions::new().with_skip_arrow_metadata(true)))
             .map_err(corrupt)?;
-        let mut leaves = plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type());
-        let fields = plain.schema().fields().iter().map(|field| preferred(field, &mut leaves));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let schema = Arc::new(Schema::new(preferred(&plain, Strings::Shared)));
         Ok(Footer::Read(load(ArrowReaderOptions::new().with_schema(schema)).unwrap_or(plain)))
     })
 }
 
-/// Views don't copy a dictionary's value for each row, and microseconds hold the year 9999.
-fn preferred(field: &FieldRef, leaves: &mut dyn Iterator<Item = Type>) -> FieldRef {
-    let data_type = match field.data_type() {
-        DataType::Struct(fields) => {
-            DataType::Struct(fields.iter().map(|field| preferred(field, leaves)).collect())
+/// Weighs a footer before it is decoded. That also shows that no list claims more than it has.
+fn check(footer: &[u8], bounds: &Bounds) -> Result<(), DecodeError> {
+    // Each open group of the schema: how many children it still expects, and its path's bytes.
+    let mut groups: Vec<(i64, usize)> = Vec::new();
+    let (mut name, mut children, mut deepest, mut bytes) = (0, 0, 0, 2 * footer.len());
+    let mut is_sound = true;
+    // Field 2 has the schema's elements, and field 4 the row groups with their column chunks.
+    let walked = thrift::walk(footer, |path, item| match (path, item) {
+        ([2, 4], Item::Text(length)) => name = length,
+        ([2, 5], Item::Number(count)) => children = count,
+        ([2], Item::StructEnd) => {
+            while groups.pop_if(|(expected, _)| *expected == 0).is_some() {}
+            let above = groups.last_mut().map_or(0, |(expected, path)| {
+                *expected -= 1;
+                *path
+            });
+            // Each column holds a copy of its whole path.
+            let path = above + std::mem::take(&mut name) + 32;
+            bytes = bytes.saturating_add(600 + path + 8 * children.clamp(0, 1 << 32) as usize);
+            is_sound &= children <= footer.len() as i64;
+            groups.extend((children > 0).then_some((children, path)));
+            (deepest, children) = (deepest.max(groups.len()), 0);
         }
-        DataType::List(item) => DataType::List(preferred(item, leaves)),
-        DataType::LargeList(item) => DataType::LargeList(preferred(item, leaves)),
-        DataType::FixedSizeList(item, size) => {
-            DataType::FixedSizeList(preferred(item, leaves), *size)
-        }
-        DataType::Map(entries, is_sorted) => DataType::Map(preferred(entries, leaves), *is_sorted),
-        leaf => match (leaf, leaves.next()) {
-            (DataType::Utf8 | DataType::LargeUtf8, _) => DataType::Utf8View,
-            (DataType::Binary | DataType::LargeBinary, _) => DataType::BinaryView,
-            (DataType::Timestamp(_, zone), Some(Type::INT96)) => {
-                DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
-            }
-            (other, _) => other.clone(),
-        },
-    };
-    Arc::new(field.as_ref().clone().with_data_type(data_type))
+        ([4, 1], Item::StructEnd) => bytes = bytes.saturating_add(400),
+        ([_], Item::StructEnd) => bytes = bytes.saturating_add(128),
+        (_, Item::StructEnd) => bytes = bytes.saturating_add(16),
+        _ => {}
+    });
+    if walked.is_none() || !is_sound {
+        Err(corrupt("its footer makes no sense"))
+    } else if deepest > MAX_SCHEMA_DEPTH {
+        Err(DecodeError(format!("its schema is nested deeper than {MAX_SCHEMA_DEPTH} levels")))
+    } else if bytes > bounds.allowance {
+        Err(bounds.too_large("its footer"))
+    } else {
+        Ok(())
+    }
 }

@@ -1,13 +1,15 @@
-//! Keeps a corrupt file from ending the process. The Parquet crate panics on some, and follows a
-//! schema's nesting on the stack.
+//! Keeps a corrupt or hostile file from ending the process, or from costing without a bound.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use crate::format::DecodeError;
+use bytesize::ByteSize;
 
-const MAX_SCHEMA_DEPTH: usize = 100;
-const MAX_THRIFT_DEPTH: usize = 32;
+use crate::format::{DecodeError, DecodeOptions};
+
+/// It holds two pages of 16 MiB, as they are stored and as they are decoded.
+const MIN_ALLOWANCE: usize = 80 << 20;
 
 thread_local!(static IS_GUARDING: Cell<bool> = const { Cell::new(false) });
 
@@ -20,6 +22,7 @@ pub(super) fn corrupt(cause: impl std::fmt::Display) -> DecodeError {
     DecodeError(format!("its Parquet data is corrupt or truncated ({cause}); upload it again"))
 }
 
+/// The Parquet crate panics on some corrupt files.
 pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T, DecodeError>) -> Result<T, DecodeError> {
     let before = IS_GUARDING.replace(true);
     let result = catch_unwind(AssertUnwindSafe(work));
@@ -27,93 +30,35 @@ pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T, DecodeError>) -> Resul
     result.unwrap_or_else(|_| Err(corrupt("it contradicts itself")))
 }
 
-/// Walks the footer once, which also shows that no list claims more entries than it has.
-pub(super) fn check_footer(footer: &[u8]) -> Result<(), DecodeError> {
-    let mut walk = Walk { rest: footer, open_groups: Vec::new(), deepest: 0 };
-    walk.value(STRUCT, &mut Vec::new()).ok_or_else(|| corrupt("its footer makes no sense"))?;
-    if walk.deepest > MAX_SCHEMA_DEPTH {
-        return Err(DecodeError(format!(
-            "its schema is nested deeper than {MAX_SCHEMA_DEPTH} levels"
-        )));
-    }
-    Ok(())
+/// What reading one file may cost.
+#[derive(Clone)]
+pub(crate) struct Bounds {
+    pub(in crate::format) options: Arc<DecodeOptions>,
+    pub(in crate::format) file_bytes: u64,
+    /// The most memory for its pages, and for its footer.
+    pub(in crate::format) allowance: usize,
+    /// Pages, rows and records, which all count as its expansion.
+    made: u64,
 }
 
-const STRUCT: u8 = 12;
-/// The field numbers of `FileMetaData.schema`, and of `SchemaElement.num_children` in it.
-const SCHEMA: [i64; 1] = [2];
-const CHILD_COUNT: [i64; 2] = [2, 5];
-
-/// Over Thrift's compact protocol.
-struct Walk<'a> {
-    rest: &'a [u8],
-    /// How many children each open group of the schema still expects.
-    open_groups: Vec<i64>,
-    deepest: usize,
-}
-
-impl Walk<'_> {
-    fn skip(&mut self, count: u64) -> Option<()> {
-        self.rest.split_off(..usize::try_from(count).ok()?).map(drop)
+impl Bounds {
+    /// `capacity` is the budget of all readers together.
+    pub fn new(options: Arc<DecodeOptions>, file_bytes: u64, capacity: usize) -> Self {
+        Self { options, file_bytes, allowance: capacity.max(MIN_ALLOWANCE), made: 0 }
     }
 
-    fn unsigned(&mut self) -> Option<u64> {
-        let length = self.rest.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
-        let bytes = self.rest.split_off(..length)?;
-        Some(bytes.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
+    /// For a row before it is JSON. A short value takes several times as much then.
+    pub(super) fn row_bytes(&self) -> usize {
+        (4 * self.options.max_record_bytes).max(8 << 20)
     }
 
-    fn signed(&mut self) -> Option<i64> {
-        self.unsigned().map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+    pub(super) fn count(&mut self, bytes: usize) -> Result<(), DecodeError> {
+        self.made = self.made.saturating_add(bytes as u64);
+        self.options.check_expansion(self.file_bytes, self.made)
     }
 
-    /// `path` holds the numbers of the fields that lead here.
-    fn value(&mut self, kind: u8, path: &mut Vec<i64>) -> Option<()> {
-        match kind {
-            1..=3 => self.skip(1),
-            4..=6 => {
-                let number = self.signed()?;
-                if *path == CHILD_COUNT && number > 0 {
-                    (number <= self.rest.len() as i64).then(|| self.open_groups.push(number))?;
-                    self.deepest = self.deepest.max(self.open_groups.len());
-                }
-                Some(())
-            }
-            7 => self.skip(8),
-            8 => self.unsigned().and_then(|length| self.skip(length)),
-            9 | 10 => {
-                let header = *self.rest.split_off_first()?;
-                let count = if header >> 4 == 15 { self.unsigned()? } else { (header >> 4).into() };
-                // Parquet has no list of lists.
-                (0..count).try_for_each(|_| match header & 15 {
-                    9 | 10 => None,
-                    kind => self.value(kind, path),
-                })
-            }
-            STRUCT if path.len() < MAX_THRIFT_DEPTH => self.fields(path),
-            _ => None,
-        }
-    }
-
-    fn fields(&mut self, path: &mut Vec<i64>) -> Option<()> {
-        if *path == SCHEMA {
-            while self.open_groups.pop_if(|expected| *expected == 0).is_some() {}
-            self.open_groups.last_mut().into_iter().for_each(|expected| *expected -= 1);
-        }
-        let mut number = 0_i64;
-        while let header @ 1.. = *self.rest.split_off_first()? {
-            number = if header >> 4 == 0 {
-                self.signed()?
-            } else {
-                number.checked_add((header >> 4).into())?
-            };
-            // A field's type holds its value if that is a boolean.
-            if header & 15 > 2 {
-                path.push(number);
-                self.value(header & 15, path)?;
-                path.pop();
-            }
-        }
-        Some(())
+    pub(super) fn too_large(&self, what: impl std::fmt::Display) -> DecodeError {
+        let allowance = ByteSize(self.allowance as u64);
+        DecodeError(format!("{what} would take more than {allowance} of memory (raise `--memory`)"))
     }
 }

@@ -2,6 +2,7 @@
 
 mod cases;
 mod parquet;
+mod parquet_bounds;
 mod quick_json;
 
 use std::sync::Arc;
@@ -50,13 +51,11 @@ fn decode(case: &Case, mut bytes: &[u8], mut chunk: impl FnMut() -> usize) -> Ve
             }
         }
         let file = bytes::Bytes::from(std::mem::take(&mut spooled));
-        let mut rows = decoder.parquet_rows(file.len() as u64);
+        let mut rows = decoder.parquet_rows(file.len() as u64, 0);
         while !file.is_empty() {
             match rows.step(chunk())? {
                 ParquetStep::Records(decoded) => describe(&decoded, &mut lines),
-                ParquetStep::Needs(ranges) => ranges.into_iter().try_for_each(|range| {
-                    rows.supply(range.clone(), file.slice(range.start as usize..range.end as usize))
-                })?,
+                ParquetStep::Needs(ranges) => rows.supply(&parquet::slices(&file, ranges)),
                 ParquetStep::Done => break,
             }
         }

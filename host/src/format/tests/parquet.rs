@@ -1,11 +1,13 @@
 //! Parquet files that the crate's own writer makes. The integration tests use pyarrow's.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
     ArrayRef, BinaryArray, Float32Array, Int32Builder, MapBuilder, RecordBatch, StringArray,
     StringBuilder,
 };
+use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 
@@ -50,4 +52,8 @@ pub(super) fn cases() -> Vec<Case> {
         case("deep", bottomless(), "!!nested deeper"),
         case("text", "PAR1 is a word\n", "PAR1 is a word"),
     ]
+}
+
+pub(super) fn slices(file: &Bytes, ranges: Vec<Range<u64>>) -> Vec<Bytes> {
+    ranges.iter().map(|range| file.slice(range.start as usize..range.end as usize)).collect()
 }

@@ -12,11 +12,12 @@ use tracing::Instrument;
 
 use super::keeper::Keeper;
 use super::leases::Leases;
-use super::work::{Drain, QueueOptions, Received};
+use super::work::{Drain, EXPECTED_BYTES, QueueOptions, Received};
 use crate::aws::{AwsContext, CallError, QueueInfo, Receive, Sqs};
 use crate::error::printable;
+use crate::halt::Cutoff;
 use crate::policy::{DrainEvent, DrainSnapshot, DrainStates, DrainStep, FailureClass, Queue};
-use crate::pool::Lane;
+use crate::pool::{Budget, Lane};
 use crate::source::Intake;
 use crate::sync::{joined, sleep_until, spawn};
 
@@ -26,6 +27,10 @@ const MAX_PAUSE: Duration = Duration::from_secs(15 * 60);
 const MIN_CYCLE: Duration = Duration::from_millis(100);
 /// Close to the service's cap of about 120,000, at which long polls come back empty.
 const NEARLY_CAPPED: u64 = 110_000;
+/// With nothing held, how long `--until-drained` waits for a queue that gives no usable answer,
+/// and for a policy that does not end.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(2 * 60);
+const POLICY_PATIENCE: Duration = Duration::from_secs(60 * 60);
 
 enum Step {
     Receive {
@@ -72,6 +77,12 @@ pub(super) struct Coordinator {
     is_at_cap: bool,
     /// Of FIFO receives whose reply may have been lost.
     unanswered_ids: Vec<String>,
+    has_had_a_reply: bool,
+    /// When a message was last held.
+    busy_at: Instant,
+    /// Since when receives have done nothing but fail, and the queue has been at its cap.
+    failing_since: Option<Instant>,
+    capped_since: Option<Instant>,
 }
 
 /// Returns once `work` has, and every message has been deleted or handed back.
@@ -90,6 +101,8 @@ pub(super) async fn with_coordinator<F: Future>(
         visibility,
         settings.parallelism as usize,
     ));
+    keeper.update(|leases, _| leases.sets_undeleted_aside = settings.until_drained);
+    let halt = context.halt.clone();
     // After a panic, leases must run out rather than be renewed for nobody.
     let keeping = AbortOnDropHandle::new(spawn(keeper.clone().run()));
     let drain = Drain {
@@ -102,10 +115,16 @@ pub(super) async fn with_coordinator<F: Future>(
         is_fifo: info.is_fifo,
         is_dry_run: options.is_dry_run,
         unread: 0.into(),
+        expected_bytes: EXPECTED_BYTES.into(),
+        failures: Default::default(),
     };
     let output = work(Coordinator::new(Arc::new(drain))).await;
     keeper.update(|leases, now| leases.close(now));
-    joined(keeping.await);
+    match halt.before(Cutoff::DeletesAndReleases, keeping).await {
+        Some(kept) => joined(kept),
+        None if keeper.look(Leases::hidden) > 0 => keeper.leave_the_rest(),
+        None => {}
+    }
     output
 }
 
@@ -131,6 +150,10 @@ impl Coordinator {
             owes_flush: false,
             is_at_cap: false,
             unanswered_ids: Vec::new(),
+            has_had_a_reply: false,
+            busy_at: started_at,
+            failing_since: None,
+            capped_since: None,
         }
     }
 
@@ -186,12 +209,37 @@ impl Coordinator {
         self.decide(DrainEvent::Start).await;
         while !self.is_dispatch_over() || !self.receives.is_empty() {
             self.dispatch();
-            if let Some(event) = self.next_event().await
-                && !self.is_dispatch_over()
-            {
+            let event = self.next_event().await;
+            self.check_patience();
+            if let Some(event) = event.filter(|_| !self.is_dispatch_over()) {
                 self.decide(event).await;
             }
         }
+    }
+
+    /// Sees to it that `--until-drained` ends.
+    fn check_patience(&mut self) {
+        let Drain { context, sqs, keeper, settings, .. } = &*self.drain;
+        if keeper.look(Leases::held) > 0 {
+            (self.busy_at, self.capped_since) = (Instant::now(), None);
+        }
+        let is_over = |since: Option<Instant>| {
+            since.is_some_and(|since| since.max(self.busy_at).elapsed() > QUEUE_PATIENCE)
+        };
+        let why = if !settings.until_drained || context.halt.is_stopped() {
+            return;
+        } else if let Some(error) =
+            self.cycle.last_error.as_ref().filter(|_| is_over(self.failing_since))
+        {
+            format!("no receive has worked for 2 minutes: {error}")
+        } else if is_over(self.capped_since) {
+            "others have kept it at its in-flight cap for 2 minutes; let them finish first".into()
+        } else if self.busy_at.elapsed() > POLICY_PATIENCE {
+            "the drain plugin has not ended an hour after the last message".into()
+        } else {
+            return;
+        };
+        context.halt.fail(format!("sqs://{} is not known to be drained, since {why}", sqs.name));
     }
 
     fn is_dispatch_over(&self) -> bool {
@@ -235,10 +283,16 @@ impl Coordinator {
             return None;
         }
         let Drain { context, sqs, keeper, .. } = &*self.drain;
-        let info = context.call(Lane::Intake, || sqs.info()).await.ok();
+        let Some(info) =
+            context.halt.unless_stopped(context.call(Lane::Intake, || sqs.info())).await
+        else {
+            return Some("stopped".into());
+        };
+        let info = info.ok();
         let (visible, in_flight) = info.map_or((0, 0), |info| (info.visible, info.in_flight));
         let elsewhere = in_flight.saturating_sub(keeper.look(Leases::hidden) as u64);
         if visible > 0 && in_flight >= NEARLY_CAPPED {
+            self.capped_since.get_or_insert_with(Instant::now);
             tracing::warn!(
                 "sqs://{} is at its in-flight cap and only looks empty; waiting",
                 sqs.name
@@ -268,8 +322,13 @@ impl Coordinator {
             settings: self.drain.settings,
             attributes: Vec::new(),
         };
-        let decision =
-            self.drain.context.policy.drain(event, &self.queue, &mut self.states, &snapshot).await;
+        let AwsContext { halt, policy, .. } = &*self.drain.context;
+        let Some(decision) = halt
+            .unless_stopped(policy.drain(event, &self.queue, &mut self.states, &snapshot))
+            .await
+        else {
+            return;
+        };
         // While every held message is still being read, a flush would only cut files short.
         let unread = self.drain.unread.load(Ordering::Relaxed);
         if decision.flush && unread > 0 && unread >= snapshot.held as usize {
@@ -307,8 +366,14 @@ impl Coordinator {
         }
         let wanted =
             room.min(drain.settings.max_messages.map_or(u64::MAX, |max| max - self.total_messages));
-        while self.receives.len() < in_flight && self.requested < wanted {
-            let max_messages = (wanted - self.requested).min(drain.settings.receive_size.into());
+        // Until the first reply shows how large messages are, each may be as large as SQS allows.
+        let first_wave = 3 * drain.context.share.capacity(Budget::Messages)
+            / (Sqs::MAX_BATCH_ENTRIES * Sqs::MAX_BATCH_BYTES);
+        let most = if self.has_had_a_reply { in_flight } else { first_wave.clamp(1, in_flight) };
+        while self.receives.len() < most && self.requested < wanted {
+            let max_messages = (wanted - self.requested)
+                .min(drain.settings.receive_size.into())
+                .min(drain.affordable_messages());
             self.requested += max_messages;
             let attempt_id = drain.is_fifo.then(|| {
                 self.unanswered_ids.pop().unwrap_or_else(|| uuid::Uuid::new_v4().to_string())
@@ -369,9 +434,10 @@ impl Coordinator {
         self.requested -= u64::from(request.max_messages);
         let cycle = &mut self.cycle;
         match received {
-            Received::NotSent => None,
+            Received::Nothing => None,
             Received::Messages(messages) => {
                 let count = messages.len() as u32;
+                (self.has_had_a_reply, self.failing_since) = (true, None);
                 (cycle.is_reachable, cycle.failures_since_reply) = (true, 0);
                 cycle.empties += u32::from(count == 0);
                 cycle.messages += u64::from(count);
@@ -382,6 +448,7 @@ impl Coordinator {
                 Some(DrainEvent::Reply(count))
             }
             Received::Failed(error, class) => {
+                self.failing_since.get_or_insert_with(Instant::now);
                 cycle.failures += 1;
                 cycle.failures_since_reply += 1;
                 match class {

@@ -14,6 +14,7 @@ use crate::aws::{AwsContext, CallError, Sqs};
 use crate::policy::FailureClass;
 use crate::pool::Lane;
 use crate::retry::{call_delay, may_retry};
+use crate::stall::Streak;
 use crate::sync::{joined, lock, sleep_until};
 
 const LEASE_CALLS: [LeaseCall; 3] = [LeaseCall::Renew, LeaseCall::Delete, LeaseCall::Release];
@@ -27,6 +28,8 @@ pub(super) struct Keeper {
     visibility: Duration,
     parallelism: usize,
     has_news: Notify,
+    /// For each kind of call.
+    failures: [Streak; 3],
     /// Wakes the coordinator when a message has been read or is no longer held.
     pub progress: Notify,
 }
@@ -46,6 +49,7 @@ impl Keeper {
             visibility,
             parallelism,
             has_news: Notify::new(),
+            failures: Default::default(),
             progress: Notify::new(),
         }
     }
@@ -64,6 +68,17 @@ impl Keeper {
             self.progress.notify_one();
         }
         result
+    }
+
+    /// For a stop whose deadline has come.
+    pub fn leave_the_rest(&self) {
+        let (committed, all) = self.look(|leases| (leases.committed(), leases.hidden()));
+        self.context.stats.deletes_failed.add(committed);
+        tracing::warn!(
+            "sqs://{} did not answer within `--stop-timeout`; {committed} messages that are committed and {} that are not come back when their leases end",
+            self.sqs.name,
+            all - committed
+        );
     }
 
     /// Ends once the leases are closed and each has been deleted or handed back.
@@ -122,12 +137,19 @@ impl Keeper {
             Ok(results) => {
                 for (entry, result) in entries.iter().zip(results) {
                     replies.push(match result {
-                        Ok(()) => Reply::Done,
-                        Err(error) => self.judge(kind, &error, std::slice::from_ref(entry)).await,
+                        Ok(()) => {
+                            self.failures[kind as usize].end();
+                            Reply::Done
+                        }
+                        Err(error) => {
+                            self.judge(kind, &error, std::slice::from_ref(entry), sent_at).await
+                        }
                     });
                 }
             }
-            Err(error) => replies.resize(entries.len(), self.judge(kind, &error, &entries).await),
+            Err(error) => {
+                replies.resize(entries.len(), self.judge(kind, &error, &entries, sent_at).await)
+            }
         }
         if kind == LeaseCall::Delete {
             self.context
@@ -144,11 +166,22 @@ impl Keeper {
         kind
     }
 
-    async fn judge(&self, kind: LeaseCall, error: &CallError, entries: &[Entry]) -> Reply {
+    async fn judge(
+        &self,
+        kind: LeaseCall,
+        error: &CallError,
+        entries: &[Entry],
+        sent_at: Instant,
+    ) -> Reply {
         let attempt = entries.iter().map(|entry| entry.attempt).min().unwrap_or(1);
         let class = self.context.classify(error, attempt).await;
         // A lease is worth renewing for as long as the message is held.
         if may_retry(class, if kind == LeaseCall::Renew { 1 } else { attempt }) {
+            self.context.stats.stalls.keeps_failing(
+                error.call.operation,
+                error,
+                self.failures[kind as usize].fail(sent_at),
+            );
             self.context.stats.count_retry(class);
             return Reply::RetryAfter(call_delay(attempt));
         }
@@ -173,5 +206,11 @@ impl Keeper {
             }
         }
         Reply::GiveUp
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.context.stats.held.shift(self.look(Leases::held) as u64, 0);
     }
 }

@@ -9,6 +9,8 @@ use std::time::Duration;
 use lru::LruCache;
 use tokio::time::Instant;
 
+use crate::stall::Hold;
+
 const BATCH_ENTRIES: usize = 10;
 /// How long a delete or release waits for others to fill its batch.
 const GATHER: Duration = Duration::from_millis(20);
@@ -56,6 +58,7 @@ struct Lease {
     fate: Option<Fate>,
     /// For each kind of call.
     turns: [Turn; 3],
+    hold: Option<Hold>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -73,6 +76,8 @@ pub(super) struct Leases {
     agendas: [BTreeSet<(Instant, MessageId)>; 3],
     /// Committed, but not deleted. If one comes again it only needs another delete.
     undeleted: LruCache<MessageId, ()>,
+    /// Whether those stay hidden until the close. If they came again and again, a drain would never end.
+    pub sets_undeleted_aside: bool,
     set_aside: usize,
     /// How many messages have ever stopped being held.
     pub finished: u64,
@@ -87,6 +92,7 @@ impl Leases {
             leases: HashMap::new(),
             agendas: Default::default(),
             undeleted,
+            sets_undeleted_aside: false,
             set_aside: 0,
             finished: 0,
             is_closed: false,
@@ -101,6 +107,11 @@ impl Leases {
     /// All messages that are hidden on our account.
     pub fn hidden(&self) -> usize {
         self.leases.len()
+    }
+
+    /// Messages that wait for their delete.
+    pub fn committed(&self) -> usize {
+        self.leases.values().filter(|lease| lease.fate == Some(Fate::Delete)).count()
     }
 
     pub fn is_unsettled(&self, id: &MessageId) -> bool {
@@ -131,7 +142,13 @@ impl Leases {
             None => {
                 self.leases.insert(
                     id.clone(),
-                    Lease { handle, requested_at, fate: None, turns: Default::default() },
+                    Lease {
+                        handle,
+                        requested_at,
+                        fate: None,
+                        turns: Default::default(),
+                        hold: None,
+                    },
                 );
                 let is_committed = self.undeleted.pop(id).is_some();
                 if is_committed {
@@ -147,6 +164,15 @@ impl Leases {
         is_new
     }
 
+    /// For the age of the oldest work, until it is deleted, released or set aside.
+    pub fn count_as_held(&mut self, id: &MessageId, hold: impl FnOnce() -> Hold) {
+        if let Some(lease) =
+            self.leases.get_mut(id).filter(|lease| lease.fate != Some(Fate::SetAside))
+        {
+            lease.hold.get_or_insert_with(hold);
+        }
+    }
+
     pub fn settle(&mut self, now: Instant, id: &MessageId, fate: Fate) {
         let Some(lease) = self.leases.get_mut(id) else { return };
         self.set_aside -= usize::from(lease.fate.replace(fate) == Some(Fate::SetAside));
@@ -159,6 +185,7 @@ impl Leases {
                 self.schedule(LeaseCall::Release, id, (!is_renewing).then_some(now));
             }
             Fate::SetAside => {
+                lease.hold = None;
                 (self.set_aside, self.finished) = (self.set_aside + 1, self.finished + 1)
             }
         }
@@ -172,7 +199,14 @@ impl Leases {
             .iter()
             .filter(|(_, lease)| matches!(lease.fate, None | Some(Fate::SetAside)));
         for id in open.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.settle(now, &id, Fate::Release(Duration::ZERO));
+            // One that is committed need not come back any sooner.
+            if self.undeleted.contains(&id) {
+                self.schedule(LeaseCall::Renew, &id, None);
+                self.leases.remove(&id);
+                self.set_aside -= 1;
+            } else {
+                self.settle(now, &id, Fate::Release(Duration::ZERO));
+            }
         }
     }
 
@@ -247,6 +281,9 @@ impl Leases {
             (LeaseCall::Delete | LeaseCall::Release, _) => {
                 if (kind, reply) == (LeaseCall::Delete, Reply::GiveUp) {
                     self.undeleted.put(id.clone(), ());
+                    if self.sets_undeleted_aside && !self.is_closed {
+                        return self.settle(now, id, Fate::SetAside);
+                    }
                 }
                 self.schedule(LeaseCall::Renew, id, None);
                 self.leases.remove(id);

@@ -69,7 +69,7 @@ async fn rotate(source: &QueuesSource, intake: Arc<Intake>) -> Result<String> {
     let mut queues = HashMap::<String, Option<Known>>::new();
     let (mut agenda, mut visits, mut failure) = (BTreeSet::new(), JoinSet::new(), None);
     let probes = Arc::new(Semaphore::new(context.share.long_poll_slots()));
-    let mut news = Some(list().await?);
+    let mut news = context.halt.unless_stopped(list()).await.transpose()?;
     if news.as_ref().is_some_and(Vec::is_empty) {
         tracing::warn!(
             "no queue's name starts with `{prefix}` now; check the region and the account"
@@ -177,8 +177,14 @@ impl Rotation {
         let (sqs, info) = match &mut known.loaded {
             Some(loaded) => loaded,
             empty => {
-                let sqs = Arc::new(Sqs::connect(&self.intake.store.aws, context, url).await?);
-                let info = context.call(Lane::Intake, || sqs.info()).await?;
+                let load = async {
+                    let sqs = Arc::new(Sqs::connect(&self.intake.store.aws, context, url).await?);
+                    let info = context.call(Lane::Intake, || sqs.info()).await?;
+                    Result::<_>::Ok((sqs, info))
+                };
+                let Some((sqs, info)) = context.halt.unless_stopped(load).await.transpose()? else {
+                    return Ok(false);
+                };
                 context.stats.backlog.shift(0, info.visible);
                 empty.insert((sqs, info))
             }

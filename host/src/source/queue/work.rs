@@ -12,17 +12,19 @@ use tracing::Instrument;
 
 use super::fates::{Verdict, verdicts};
 use super::keeper::Keeper;
-use super::leases::{Fate, MessageId};
+use super::leases::{Fate, Leases, MessageId};
 use crate::aws::{AwsContext, CallError, Delivered, Receive, Sqs};
+use crate::halt::Cutoff;
 use crate::ledger::Group;
 use crate::policy::{DrainSettings, FailureClass, HookError, Message, MessageAction};
 use crate::pool::{Budget, Lane, Permit};
 use crate::source::messages::Classified;
-use crate::source::{Intake, replay};
+use crate::source::{Intake, Sent, replay};
+use crate::stall::Streak;
 use crate::sync::joined;
 
-/// Reserved for a message before its size is known. An S3 event takes about a quarter of it.
-const EXPECTED_BYTES: usize = 4 << 10;
+/// The least that is reserved for a message. An S3 event takes about a quarter of it.
+pub(super) const EXPECTED_BYTES: usize = 4 << 10;
 /// A receipt handle, a lease and a waiting task.
 const HELD_BYTES: usize = 2 << 10;
 
@@ -51,6 +53,10 @@ pub(super) struct Drain {
     pub is_dry_run: bool,
     /// Messages whose objects are still to be read.
     pub unread: AtomicUsize,
+    /// What is reserved for a message before its size is known. It follows the largest of late.
+    pub expected_bytes: AtomicUsize,
+    /// Of receives.
+    pub failures: Streak,
 }
 
 pub(super) struct Held {
@@ -69,17 +75,28 @@ pub(super) enum Received {
     /// Only the new ones.
     Messages(Vec<Held>),
     Failed(CallError, FailureClass),
-    /// The pipeline stopped before the call went out.
-    NotSent,
+    /// The pipeline stopped before the call went out, or the stop's deadline came before the reply.
+    Nothing,
 }
 
 impl Drain {
-    /// Once the call is out it is never cancelled, since SQS may have hidden its messages already.
+    /// The most that one receive should ask for.
+    pub(super) fn affordable_messages(&self) -> u64 {
+        (self.context.share.capacity(Budget::Messages)
+            / self.expected_bytes.load(Ordering::Relaxed))
+        .max(1) as u64
+    }
+
+    /// Once the call is out, only a stop's deadline cancels it, since SQS may have hidden its
+    /// messages already.
     pub(super) async fn receive(&self, request: &Receive, attempt: u32) -> Received {
         let share = &self.context.share;
         let reserve = async {
             let memory = share
-                .reserve(Budget::Messages, request.max_messages as usize * EXPECTED_BYTES)
+                .reserve(
+                    Budget::Messages,
+                    request.max_messages as usize * self.expected_bytes.load(Ordering::Relaxed),
+                )
                 .await;
             (
                 memory,
@@ -89,14 +106,30 @@ impl Drain {
             )
         };
         let Some((memory, slot)) = self.context.halt.unless_stopped(reserve).await else {
-            return Received::NotSent;
+            return Received::Nothing;
         };
         let requested_at = Instant::now();
-        let reply = self.sqs.receive(request).await;
+        let Some(reply) =
+            self.context.halt.before(Cutoff::WritesAndReceives, self.sqs.receive(request)).await
+        else {
+            tracing::info!(
+                "a receive from sqs://{} is cut off by `--stop-timeout`; a message that it has hidden comes back when its lease ends",
+                self.sqs.name
+            );
+            return Received::Nothing;
+        };
         drop(slot);
         match reply {
-            Ok(messages) => Received::Messages(self.admit(messages, requested_at, memory)),
+            Ok(messages) => {
+                self.failures.end();
+                Received::Messages(self.admit(messages, requested_at, memory))
+            }
             Err(error) => {
+                self.context.stats.stalls.keeps_failing(
+                    "ReceiveMessage",
+                    &error,
+                    self.failures.fail(requested_at),
+                );
                 let class = self.context.classify(&error, attempt).await;
                 Received::Failed(error, class)
             }
@@ -120,10 +153,12 @@ impl Drain {
         let (mut held, mut blocked_groups) = (Vec::new(), Vec::new());
         for Delivered { message, handle, receive_count } in messages {
             let id = MessageId::from(message.id.as_str());
-            if !self
-                .keeper
-                .update(|leases, now| leases.admit(now, requested_at, &id, handle.into()))
-            {
+            let admit = |leases: &mut Leases, now| {
+                let is_new = leases.admit(now, requested_at, &id, handle.into());
+                leases.count_as_held(&id, || self.context.stats.stalls.hold());
+                is_new
+            };
+            if !self.keeper.update(admit) {
                 blocked_groups.extend(message.group.filter(|_| self.is_fifo));
             } else if message.group.as_ref().is_some_and(|group| blocked_groups.contains(group)) {
                 // It must not overtake the earlier message of its group that we still hold.
@@ -134,8 +169,11 @@ impl Drain {
                     .iter()
                     .map(|(name, value)| name.len() + value.len())
                     .sum();
-                let mut memory = memory.split(EXPECTED_BYTES);
-                memory.correct(HELD_BYTES + message.body.len() + attributes);
+                let bytes = HELD_BYTES + message.body.len() + attributes;
+                let faded = self.expected_bytes.load(Ordering::Relaxed) / 16 * 15;
+                self.expected_bytes.store(bytes.max(faded).max(EXPECTED_BYTES), Ordering::Relaxed);
+                let mut memory = memory.split(bytes);
+                memory.correct(bytes);
                 held.push(Held { message, ticket: Ticket { id, receive_count, memory } });
             }
         }
@@ -146,7 +184,17 @@ impl Drain {
     /// Works through the messages of one reply: side by side, but in order within a FIFO group.
     pub(super) async fn work(self: Arc<Self>, messages: Vec<Held>) {
         let bodies: Vec<_> = messages.iter().map(|held| &held.message).collect();
-        let actions = self.context.policy.classify_messages(&bodies).await;
+        let classify = self.context.isolated(self.context.policy.classify_messages(&bodies));
+        // After a stop they are only handed back.
+        let actions =
+            self.context.halt.unless_stopped(classify).await.flatten().unwrap_or_else(|| {
+                let error = HookError {
+                    plugin: "standard".into(),
+                    what: "gave no verdict".into(),
+                    is_at_start: false,
+                };
+                vec![Err(error); messages.len()]
+            });
         let mut groups: Vec<Vec<(Held, _)>> = Vec::new();
         for (held, action) in messages.into_iter().zip(actions) {
             match groups
@@ -186,7 +234,9 @@ impl Drain {
             let sent = if is_blocked {
                 None
             } else {
-                self.context.halt.unless_stopped(Box::pin(send)).await
+                let sent =
+                    self.context.halt.unless_stopped(self.context.isolated(Box::pin(send))).await;
+                sent.map(|sent| sent.unwrap_or_else(Sent::failed))
             };
             is_blocked = sent.as_ref().is_none_or(|sent| sent.has_failed);
             ticket.memory.correct(HELD_BYTES);

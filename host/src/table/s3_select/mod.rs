@@ -39,7 +39,8 @@ enum Failure {
     Query(Error),
 }
 
-type Decode = fn(&Task, &Packed) -> Result<RecordBatch, Failure>;
+/// Makes one batch of the records from a position on, and says how many it has taken.
+type Decode = fn(&Task, &Packed, usize) -> Result<(RecordBatch, usize), Failure>;
 
 impl Task {
     /// `None` if the object is to be read locally.
@@ -90,9 +91,10 @@ impl Task {
             output: raw.output.clone(),
             range: None,
         };
-        let decode: Decode = |task, records| {
-            let records: ArrayRef = Arc::new(BinaryArray::from_iter_values(records.iter()));
+        let decode: Decode = |task, all, _| {
+            let records: ArrayRef = Arc::new(BinaryArray::from_iter_values(all.iter()));
             RecordBatch::try_from_iter([("record", records)])
+                .map(|batch| (batch, all.len()))
                 .map_err(|error| Failure::Query(failed(&task.object, error)))
         };
         self.retrying(&request, decode, u32::MAX, row_sender)
@@ -108,7 +110,7 @@ impl Task {
         tries: u32,
         row_sender: &mut RowSender,
     ) -> Result<Option<String>> {
-        let mut attempt = 0;
+        let (mut attempt, started) = (0, tokio::time::Instant::now());
         loop {
             attempt += 1;
             let error = match self.attempt(request, decode, row_sender).await {
@@ -128,7 +130,7 @@ impl Task {
             } else if attempt == tries {
                 return Ok(Some(error.to_string()));
             } else if let Err(FailedCall { error, .. }) =
-                self.scan.store.context.back_off(error, attempt).await
+                self.scan.store.context.back_off(error, attempt, started).await
             {
                 return Ok(Some(error.to_string()));
             }
@@ -169,11 +171,13 @@ impl Task {
             if has_ended && !pending.is_empty() {
                 records.push(&pending);
             }
-            if !records.is_empty() {
-                let task = self.clone();
-                row_sender
-                    .send(self, context.share.cpu.run(move || decode(&task, &records)).await?)
-                    .await;
+            let (records, mut start) = (Arc::new(records), 0);
+            while start < records.len() {
+                let (task, records) = (self.clone(), records.clone());
+                let (rows, used) =
+                    context.share.cpu.run(move || decode(&task, &records, start)).await?;
+                row_sender.send(self, rows).await;
+                start += used;
             }
             if has_ended {
                 return Ok(());
@@ -182,10 +186,10 @@ impl Task {
     }
 
     /// Heavy.
-    fn decode(&self, records: &Packed) -> Result<RecordBatch, Failure> {
+    fn decode(&self, records: &Packed, start: usize) -> Result<(RecordBatch, usize), Failure> {
         let layout = &self.part.serialization.layout;
         if !matches!(layout, Layout::Delimited(_) | Layout::OpenCsv(_)) {
-            return self.parse(records, false).map_err(|_| Failure::Doubtful);
+            return self.parse(records, start..records.len(), false).map_err(|_| Failure::Doubtful);
         }
         let mut columns = self.empty_columns();
         let names: Vec<_> =
@@ -206,7 +210,7 @@ impl Task {
                 }
             }
         }
-        self.finish_columns(columns, records.len()).map_err(Failure::Query)
+        Ok((self.finish_columns(columns, records.len()).map_err(Failure::Query)?, records.len()))
     }
 }
 

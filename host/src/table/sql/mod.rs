@@ -3,9 +3,11 @@
 
 mod explain;
 mod filter;
+mod limits;
 mod names;
 mod provider;
 mod pruning;
+mod spill;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -18,6 +20,7 @@ use datafusion::catalog::{
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DataFusionError, TableReference};
 use datafusion::execution::context::{SQLOptions, SessionContext};
+use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, TaskContext};
@@ -25,7 +28,6 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast;
 pub(super) use filter::Filter;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -123,7 +125,7 @@ impl Tables {
         store: &ObjectStore,
     ) -> Result<BoxStream<'static, Result<TableObject>>> {
         let mut scan = self.whole(store).await?;
-        (scan.may_split_text, scan.keeps_order) = (false, true);
+        (scan.may_split_text, scan.keeps_order, scan.rejects_rows) = (false, true, true);
         let scan = Arc::new(scan);
         let listings = futures::stream::iter(scan.parts.clone()).map(move |part| {
             let scan = scan.clone();
@@ -164,7 +166,9 @@ impl Tables {
         let execution = &mut config.options_mut().execution;
         execution.sort_spill_reservation_bytes =
             execution.sort_spill_reservation_bytes.min(share.query_bytes() / 8 / share.cpu.cores());
+        let spills = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(spill::Spills));
         let runtime = RuntimeEnvBuilder::new()
+            .with_disk_manager_builder(spills)
             .with_memory_pool(Arc::new(FairSpillPool::new(share.query_bytes())));
         Ok(SessionContext::new_with_config_rt(config, runtime.build_arc().map_err(wrong)?).state())
     }
@@ -198,17 +202,9 @@ impl Tables {
 
     async fn plan(&self, store: &ObjectStore, sql: &str) -> Result<Plan> {
         let mut state = self.session(store)?;
-        let mut statement = state
-            .sql_to_statement(sql, &state.config_options().sql_parser.dialect)
-            .map_err(wrong)?;
+        let mut statement = limits::parse(&state, sql).await.map_err(wrong)?;
         let references = state.resolve_table_references(&statement).map_err(wrong)?;
-        let refused = || {
-            Error::Config("only queries are run, and nothing that writes or defines; for a plan use `--explain`".into())
-        };
-        let Statement::Statement(query) = &mut statement else { return Err(refused()) };
-        if !matches!(**query, ast::Statement::Query(_)) {
-            return Err(refused());
-        }
+        let Statement::Statement(query) = &mut statement else { return Err(limits::no_query()) };
         let setting = Arc::new(Setting {
             tables: self.clone(),
             store: store.clone(),
@@ -246,7 +242,7 @@ impl Tables {
             .with_allow_ddl(false)
             .with_allow_dml(false)
             .with_allow_statements(false);
-        read_only.verify_plan(&logical).map_err(|_| refused())?;
+        read_only.verify_plan(&logical).map_err(|_| limits::no_query())?;
         let gathers = |node: &LogicalPlan| {
             use LogicalPlan::{Filter, Limit, Projection, SubqueryAlias, TableScan};
             Ok(!matches!(

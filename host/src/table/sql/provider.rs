@@ -95,6 +95,7 @@ impl Provider {
             limit,
             keeps_order: is_plain.load(Ordering::Relaxed),
             may_split_text: limit.is_none(),
+            rejects_rows: false,
             raw: None,
             decoders: tokio::sync::Semaphore::new(store.context.share.cpu.cores() + 1),
             rows_sent: 0.into(),

@@ -5,12 +5,12 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use penstock_tests::data::ndjson;
+use penstock_tests::hostile::{CASES, MAX_RSS_MIB};
 use penstock_tests::simulator::Simulator;
 
-use crate::{Outcome, in_turns};
+use crate::{Outcome, in_turns, timed, with_cpu};
 
 const LARGE_BYTES: usize = 1 << 30;
-const MAX_RSS_MIB: f64 = 200.0;
 /// Of ten times the input.
 const MAX_SLOWDOWN: f64 = 12.0;
 const STALL: Duration = Duration::from_secs(10);
@@ -24,6 +24,43 @@ enum Workload {
 }
 
 pub fn run() -> Vec<Outcome> {
+    large_objects().into_iter().chain(hostile_input()).collect()
+}
+
+fn hostile_input() -> [Outcome; 3] {
+    println!("\nInput that is larger than it looks, to a pipe, with `--memory 64MiB`.\n");
+    println!(
+        "| Input | Peak RSS | At ten times | CPU | At ten times | Ratio | Refused after |\n|---|---|---|---|---|---|---|"
+    );
+    let (mut most_rss, mut worst_ratio, mut latest_refusal) = (0, 0.0_f64, 0.0_f64);
+    for case in CASES {
+        let [(rss, cpu, refusal), (more_rss, more_cpu, later_refusal)] = [10, 100].map(|tenths| {
+            let prepared = case.prepare(tenths);
+            let ((rss, seconds), cpu) = with_cpu(|| timed(|| prepared.run()));
+            most_rss = most_rss.max(rss.saturating_sub(prepared.plugin_mib()));
+            // The kernel counts in hundredths of a second.
+            (rss, cpu.max(0.01), if prepared.is_refused() { seconds } else { 0.0 })
+        });
+        let (ratio, refusal) = (more_cpu / cpu, refusal.max(later_refusal));
+        (worst_ratio, latest_refusal) = (worst_ratio.max(ratio), latest_refusal.max(refusal));
+        let refusal = if refusal > 0.0 { format!("{refusal:.2} s") } else { String::new() };
+        println!(
+            "| {} | {rss} MiB | {more_rss} MiB | {cpu:.2} s | {more_cpu:.2} s | {ratio:.1} | {refusal} |",
+            case.name
+        );
+    }
+    [
+        Outcome::at_most(
+            "memory: peak RSS for hostile input, in MiB",
+            most_rss as f64,
+            MAX_RSS_MIB as f64,
+        ),
+        Outcome::at_most("memory: CPU for ten times the hostile input", worst_ratio, MAX_SLOWDOWN),
+        Outcome::at_most("memory: seconds to refuse input past a limit", latest_refusal, 1.0),
+    ]
+}
+
+fn large_objects() -> Vec<Outcome> {
     println!("One object from the simulator to a pipe, with `--memory 64MiB`.\n");
     println!(
         "| Object | Peak RSS at 102 MiB | At 1 GiB | Time at 102 MiB | At 1 GiB | Ratio |\n|---|---|---|---|---|---|"
@@ -50,7 +87,7 @@ pub fn run() -> Vec<Outcome> {
     });
     let worst = |part: usize| results.iter().map(|result| result[part]).fold(0.0, f64::max);
     vec![
-        Outcome::at_most("memory: peak RSS for 1 GiB, in MiB", worst(0), MAX_RSS_MIB),
+        Outcome::at_most("memory: peak RSS for 1 GiB, in MiB", worst(0), MAX_RSS_MIB as f64),
         Outcome::at_most("memory: time for ten times the input", worst(1), MAX_SLOWDOWN),
     ]
 }

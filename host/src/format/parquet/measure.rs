@@ -1,0 +1,248 @@
+//! Finds out what a page's rows would take once they are decoded, without decoding them. A few
+//! bytes of a page can stand for billions of values.
+
+use std::ops::Range;
+
+use parquet::basic::{Encoding, Type};
+use parquet::column::page::Page;
+use parquet::schema::types::ColumnDescriptor;
+
+use super::thrift::{signed, unsigned};
+
+/// Rows with more values than this are noted one by one.
+const SHORT_ROW: u64 = 64;
+
+/// The strings that a batch would copy out of a page.
+#[derive(Clone, Copy, Default)]
+struct Copies {
+    longest: u64,
+    total: u64,
+}
+
+/// Of one data page. Nulls and empty lists count as values.
+#[derive(Default)]
+pub(super) struct Measure {
+    /// The rows that begin in it.
+    pub rows: Range<u64>,
+    /// Whether it starts with the rest of the row before those.
+    pub has_tail: bool,
+    pub values: u64,
+    longest_short_row: u64,
+    /// Each with the values of the long rows up to it.
+    long_rows: Vec<(u64, u64)>,
+    copies: Copies,
+}
+
+/// The memory for one of the column's values in a batch, with its levels and offsets.
+pub(super) fn value_bytes(column: &ColumnDescriptor) -> u64 {
+    let width = match column.physical_type() {
+        Type::BOOLEAN | Type::INT32 | Type::FLOAT => 4,
+        Type::INT64 | Type::DOUBLE => 8,
+        Type::INT96 | Type::BYTE_ARRAY => 16,
+        Type::FIXED_LEN_BYTE_ARRAY => column.type_length().max(16) as u64,
+    };
+    width + 4 * column.max_rep_level().max(0) as u64
+}
+
+/// The length of the longest string in a dictionary.
+pub(super) fn longest_in(dictionary: &Page) -> u64 {
+    plain_strings(dictionary.buffer()).longest
+}
+
+impl Measure {
+    /// `copied_dictionary` is the dictionary's longest string, if a batch copies its strings and
+    /// does not point into their pages. `None` if the page makes no sense.
+    pub fn of(
+        page: &Page,
+        column: &ColumnDescriptor,
+        first_row: u64,
+        copied_dictionary: Option<u64>,
+    ) -> Option<Self> {
+        let values = u64::from(page.num_values());
+        let mut measure = Self { rows: first_row..first_row, values, ..Self::default() };
+        let (repetitions, data) = sections(page, column)?;
+        if column.max_rep_level() > 0 {
+            measure.count_rows(repetitions, width_of(column.max_rep_level()))?;
+        } else {
+            (measure.rows.end, measure.longest_short_row) = (first_row + values, 1);
+        }
+        let is_string = column.physical_type() == Type::BYTE_ARRAY;
+        measure.copies = match (page.encoding(), copied_dictionary.filter(|_| is_string)) {
+            // Each string repeats a part of the one before, so these are always copied.
+            (Encoding::DELTA_BYTE_ARRAY, _) => {
+                let (prefixes, rest) = delta_lengths(data, values)?;
+                let (suffixes, _) = delta_lengths(rest, values)?;
+                let longest = (prefixes.longest + suffixes.longest).min(suffixes.total);
+                Copies { longest, total: prefixes.total + suffixes.total }
+            }
+            (Encoding::DELTA_LENGTH_BYTE_ARRAY, copied) => {
+                let (lengths, _) = delta_lengths(data, values)?;
+                copied.map_or_else(Copies::default, |_| lengths)
+            }
+            (_, None) => Copies::default(),
+            (Encoding::PLAIN, _) => plain_strings(data),
+            (_, Some(longest)) => Copies { longest, total: u64::MAX },
+        };
+        (first_row > 0 || !measure.has_tail).then_some(measure)
+    }
+
+    /// The first row that it has a part of.
+    pub fn first_row(&self) -> u64 {
+        self.rows.start - u64::from(self.has_tail)
+    }
+
+    /// At least as many as it has of these rows.
+    pub fn values_of(&self, rows: &Range<u64>) -> u64 {
+        let count = rows.end.min(self.rows.end).saturating_sub(rows.start.max(self.first_row()));
+        let long_before = |row| {
+            let position = self.long_rows.partition_point(|(long, _)| *long < row);
+            position.checked_sub(1).map_or(0, |last| self.long_rows[last].1)
+        };
+        (count * self.longest_short_row + long_before(rows.end) - long_before(rows.start))
+            .min(self.values)
+    }
+
+    pub fn copied_bytes(&self, values: u64) -> u64 {
+        values.saturating_mul(self.copies.longest).min(self.copies.total)
+    }
+
+    /// A row begins at each level that is 0.
+    fn count_rows(&mut self, levels: Levels<'_>, width: usize) -> Option<()> {
+        let (mut left, mut length) = (self.values, 0);
+        let mut take = |level: u64, count: u64| {
+            let count = count.min(left);
+            self.has_tail |= left == self.values && count > 0 && level > 0;
+            if level == 0 && count > 0 {
+                self.end_row(std::mem::replace(&mut length, 1));
+                self.longest_short_row = self.longest_short_row.max(1);
+                self.rows.end += count;
+            } else {
+                length += count;
+            }
+            left -= count;
+            left > 0
+        };
+        match levels {
+            Levels::Packed(bytes) => _ = unpacked(bytes, width).all(|level| take(level, 1)),
+            Levels::Runs(mut bytes) => loop {
+                let header = unsigned(&mut bytes).filter(|header| (1..1 << 32).contains(header))?;
+                let wants_more = if header & 1 == 0 {
+                    take(
+                        unpacked(bytes.split_off(..width.div_ceil(8))?, width.next_multiple_of(8))
+                            .next()?,
+                        header >> 1,
+                    )
+                } else {
+                    let size =
+                        Some((header >> 1) as usize).filter(|groups| *groups < 1 << 28)? * width;
+                    unpacked(bytes.split_off(..size.min(bytes.len()))?, width)
+                        .all(|level| take(level, 1))
+                };
+                if !wants_more {
+                    break;
+                }
+            },
+        }
+        self.end_row(length);
+        (left == 0).then_some(())
+    }
+
+    fn end_row(&mut self, length: u64) {
+        if length > SHORT_ROW {
+            let before = self.long_rows.last().map_or(0, |(_, values)| *values);
+            self.long_rows.push((self.rows.end.saturating_sub(1), before + length));
+        } else {
+            self.longest_short_row = self.longest_short_row.max(length);
+        }
+    }
+}
+
+enum Levels<'a> {
+    Runs(&'a [u8]),
+    Packed(&'a [u8]),
+}
+
+fn width_of(max_level: i16) -> usize {
+    (i16::BITS - max_level.leading_zeros()) as usize
+}
+
+/// A data page's repetition levels, and its values.
+fn sections<'a>(page: &'a Page, column: &ColumnDescriptor) -> Option<(Levels<'a>, &'a [u8])> {
+    let mut rest = &page.buffer()[..];
+    let repetitions = match *page {
+        Page::DataPage { num_values, rep_level_encoding, def_level_encoding, .. } => {
+            let mut levels = |max_level, encoding| {
+                Some(if max_level == 0 {
+                    Levels::Runs(&[])
+                } else if encoding == Encoding::RLE {
+                    let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
+                    Levels::Runs(rest.split_off(..length as usize)?)
+                } else {
+                    Levels::Packed(
+                        rest.split_off(..(num_values as usize * width_of(max_level)).div_ceil(8))?,
+                    )
+                })
+            };
+            let repetitions = levels(column.max_rep_level(), rep_level_encoding)?;
+            levels(column.max_def_level(), def_level_encoding).map(|_| repetitions)?
+        }
+        Page::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, .. } => {
+            let repetitions = rest.split_off(..rep_levels_byte_len as usize)?;
+            rest.split_off(..def_levels_byte_len as usize).map(|_| Levels::Runs(repetitions))?
+        }
+        Page::DictionaryPage { .. } => return None,
+    };
+    Some((repetitions, rest))
+}
+
+/// Numbers of up to 32 bits each, the lowest bit first.
+fn unpacked(bytes: &[u8], width: usize) -> impl Iterator<Item = u64> {
+    let (mut bytes, mut bits, mut held) = (bytes.iter(), 0_u64, 0);
+    std::iter::from_fn(move || {
+        while held < width {
+            bits |= u64::from(*bytes.next()?) << held;
+            held += 8;
+        }
+        let number = bits & ((1 << width) - 1);
+        (bits, held) = (bits >> width, held - width);
+        Some(number)
+    })
+}
+
+/// Each is stored after its length.
+fn plain_strings(mut data: &[u8]) -> Copies {
+    let mut copies = Copies { longest: 0, total: data.len() as u64 };
+    while let Some((length, rest)) = data.split_first_chunk()
+        && let Some((string, rest)) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)
+    {
+        (copies.longest, data) = (copies.longest.max(string.len() as u64), rest);
+    }
+    copies
+}
+
+/// Reads at most `most` lengths that are stored as their differences, and returns what follows.
+fn delta_lengths(mut data: &[u8], most: u64) -> Option<(Copies, &[u8])> {
+    let (block, parts) = (unsigned(&mut data)?, unsigned(&mut data)?);
+    let part = block.checked_div(parts).filter(|part| (1..1 << 32).contains(part))?;
+    let count = unsigned(&mut data).filter(|count| *count <= most)?;
+    let (mut length, mut left) = (signed(&mut data)? as u32, count.saturating_sub(1));
+    let first = u64::from(length) * count.min(1);
+    let mut copies = Copies { longest: first, total: first };
+    while left > 0 {
+        let least = signed(&mut data)? as u32;
+        for &width in data.split_off(..usize::try_from(parts).ok()?)? {
+            if left == 0 {
+                break;
+            }
+            let size = (width <= 32).then_some(part as usize * usize::from(width) / 8)?;
+            let steps = unpacked(data.split_off(..size.min(data.len()))?, width.into());
+            for step in steps.take(part.min(left) as usize) {
+                length = length.wrapping_add(least).wrapping_add(step as u32);
+                copies.longest = copies.longest.max(length.into());
+                copies.total += u64::from(length);
+            }
+            left -= part.min(left);
+        }
+    }
+    Some((copies, data))
+}

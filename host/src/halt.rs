@@ -1,0 +1,110 @@
+//! Ends a pipeline's intake, on request or for the first fatal error, and gives the stop its deadline.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::error::Error;
+
+/// The most of a stop's time that is kept for deleting messages and handing them back.
+const MARGIN: Duration = Duration::from_secs(3);
+
+/// What a stop gives up, in this order, as its deadline nears. Each leaves time for the next.
+#[derive(Clone, Copy)]
+pub(crate) enum Cutoff {
+    WritesAndReceives,
+    /// Of what an unfinished write has left behind.
+    Removal,
+    DeletesAndReleases,
+    Everything,
+}
+
+pub(crate) struct Halt {
+    token: CancellationToken,
+    error: OnceLock<Error>,
+    stopped_at: OnceLock<Instant>,
+    parent: Option<Arc<Self>>,
+    timeout: Duration,
+}
+
+impl Halt {
+    /// Below the 30 seconds that Kubernetes and ECS give.
+    pub const TIMEOUT: Duration = Duration::from_secs(25);
+
+    pub fn new(timeout: Duration) -> Arc<Self> {
+        let (token, error, stopped_at) = Default::default();
+        Arc::new(Self { token, error, stopped_at, parent: None, timeout })
+    }
+
+    /// Stops when this one does, and fails by itself.
+    pub fn child(self: &Arc<Self>) -> Arc<Self> {
+        Arc::new(Self {
+            token: self.token.child_token(),
+            error: OnceLock::new(),
+            stopped_at: OnceLock::new(),
+            parent: Some(self.clone()),
+            timeout: self.timeout,
+        })
+    }
+
+    pub fn stop(&self) {
+        self.stopped_at.get_or_init(Instant::now);
+        self.token.cancel();
+    }
+
+    pub fn fail(&self, error: impl ToString) {
+        self.error.get_or_init(|| Error::Failed(error.to_string()));
+        self.stop();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.token.is_cancelled()
+    }
+
+    pub async fn stopped(&self) {
+        self.token.cancelled().await;
+    }
+
+    /// `None` if the pipeline stops first.
+    pub async fn unless_stopped<F: Future>(&self, work: F) -> Option<F::Output> {
+        tokio::select! {
+            biased;
+            () = self.stopped() => None,
+            output = work => Some(output),
+        }
+    }
+
+    /// Known once it has been stopped.
+    pub fn time_of(&self, cutoff: Cutoff) -> Option<Instant> {
+        let family = std::iter::successors(Some(self), |halt| halt.parent.as_deref());
+        let stopped_at = family.filter_map(|halt| halt.stopped_at.get()).min()?;
+        let sixths = match cutoff {
+            Cutoff::WritesAndReceives => 6,
+            Cutoff::Removal => 4,
+            Cutoff::DeletesAndReleases => 1,
+            Cutoff::Everything => 0,
+        };
+        Some(*stopped_at + self.timeout - (self.timeout / 5).min(MARGIN) * sixths / 6)
+    }
+
+    /// `None` if the cutoff of a stop comes first.
+    pub async fn before<F: Future>(&self, cutoff: Cutoff, work: F) -> Option<F::Output> {
+        let is_late = async {
+            self.stopped().await;
+            if let Some(time) = self.time_of(cutoff).filter(|time| *time > Instant::now()) {
+                tokio::time::sleep_until(time).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = is_late => None,
+            output = work => Some(output),
+        }
+    }
+
+    pub fn error(&self) -> Option<Error> {
+        self.error.get().cloned()
+    }
+}

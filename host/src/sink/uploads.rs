@@ -1,0 +1,74 @@
+//! Puts files into S3, in parts where they are large, and leaves no parts behind.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+
+use super::delivery::Delivery;
+use crate::aws::{CallError, S3, S3Path};
+use crate::retry::call_delay;
+use crate::sync::lock;
+
+/// Some stores want all parts but the last of one size.
+pub(super) const PART_BYTES: usize = 8 << 20;
+const ABORT_TRIES: u32 = 4;
+
+pub(super) struct Uploads {
+    s3: Arc<S3>,
+    /// By their delivery's id: the key, and the upload's id.
+    open: Mutex<HashMap<String, (S3Path, String)>>,
+}
+
+impl Uploads {
+    pub fn new(s3: Arc<S3>) -> Self {
+        Self { s3, open: Mutex::default() }
+    }
+
+    /// Each part but the last has [`PART_BYTES`]. An upload that fails is aborted.
+    pub async fn put(
+        &self,
+        delivery: &Delivery,
+        path: &S3Path,
+        mut parts: BoxStream<'_, Bytes>,
+    ) -> Result<(), CallError> {
+        let first = parts.next().await.unwrap_or_default();
+        if first.len() < PART_BYTES {
+            return self.s3.put(path, first).await;
+        }
+        let mut upload = self.s3.begin_upload(path).await?;
+        lock(&self.open).insert(delivery.id.clone(), (path.clone(), upload.id.clone()));
+        let send = async {
+            upload.add(first).await?;
+            while let Some(part) = parts.next().await {
+                upload.add(part).await?;
+            }
+            upload.complete().await
+        };
+        let result = send.await;
+        if result.is_err() {
+            self.abort(delivery).await;
+        }
+        lock(&self.open).remove(&delivery.id);
+        result
+    }
+
+    /// Does nothing if the delivery has no open upload.
+    pub async fn abort(&self, delivery: &Delivery) {
+        let Some((path, id)) = lock(&self.open).get(&delivery.id).cloned() else { return };
+        for attempt in 1..=ABORT_TRIES {
+            match self.s3.abort_upload(&path, &id).await {
+                Ok(()) => break,
+                Err(error) if attempt == ABORT_TRIES => {
+                    tracing::warn!(
+                        "{error}; its parts are billed until a lifecycle rule removes them"
+                    )
+                }
+                Err(_) => tokio::time::sleep(call_delay(attempt)).await,
+            }
+        }
+        lock(&self.open).remove(&delivery.id);
+    }
+}

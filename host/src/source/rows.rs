@@ -1,0 +1,145 @@
+//! Makes feeds of JSON records from a query's answer or a table's rows.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use super::job::Feed;
+use crate::error::{Error, Result};
+use crate::format::Decoded;
+use crate::format::arrow_json::RowWriter;
+use crate::pool::{Claims, Cpu, Share};
+use crate::record::{self, Origin};
+use crate::table::Scanned;
+
+const STEP_BYTES: usize = 256 << 10;
+/// How much of an answer's batch is encoded before it is wanted.
+const STEPS_AHEAD: usize = 16;
+
+/// What the feeds of one source share.
+#[derive(Clone)]
+pub(crate) struct Encoding {
+    cpu: Cpu,
+    /// For large rows. The scan's own claims wait for these rows, so they are another group.
+    claims: Arc<Claims>,
+    max_record_bytes: usize,
+}
+
+/// A batch that is being encoded.
+struct Cursor {
+    batch: RecordBatch,
+    origin: Origin,
+    first_index: u64,
+    row: usize,
+    writer: RowWriter,
+}
+
+impl Cursor {
+    fn has_more(&self) -> bool {
+        self.row < self.batch.num_rows()
+    }
+
+    fn step(&mut self) -> Result<(Decoded, Origin)> {
+        let mut decoded = Decoded::new(self.first_index + self.row as u64, STEP_BYTES);
+        let next = self.writer.push_rows(&self.batch, self.row, &mut decoded);
+        self.row = next
+            .map_err(|error| Error::Failed(format!("a row can't be written as JSON: {error}")))?;
+        Ok((decoded, self.origin.clone()))
+    }
+}
+
+impl Encoding {
+    pub fn new(share: &Share, max_record_bytes: usize) -> Self {
+        Self { cpu: share.cpu.clone(), claims: share.reads(), max_record_bytes }
+    }
+
+    fn cursor(&self, batch: RecordBatch, origin: Origin, first_index: u64) -> Cursor {
+        Cursor { batch, origin, first_index, row: 0, writer: RowWriter::new(self.max_record_bytes) }
+    }
+
+    /// Each step is made only once it is wanted, so a claim never waits for a younger one.
+    fn lazily(self, cursor: Cursor) -> Feed {
+        let steps = stream::try_unfold((self, cursor), |(encoding, mut cursor)| async move {
+            if !cursor.has_more() {
+                return Ok(None);
+            }
+            let mut claim = None;
+            if let bytes @ 1.. = cursor.writer.needed_bytes() {
+                claim.insert(encoding.claims.open()).resize(bytes).await;
+            }
+            let (step, cursor) = encoding.cpu.run(move || (cursor.step(), cursor)).await;
+            let (mut decoded, origin) = step?;
+            decoded.claim = claim;
+            Ok(Some(((decoded, origin), (encoding, cursor))))
+        });
+        steps.boxed()
+    }
+
+    /// The starts of several batches are encoded side by side.
+    pub fn answer(self, batches: BoxStream<'static, Result<RecordBatch>>) -> Feed {
+        let (cores, mut next) = (self.cpu.cores(), 0);
+        let feeds = batches.map_ok(move |batch| {
+            let origin = Origin { format: "json".into(), ..record::origin("query".into()) };
+            let (mut cursor, encoding) = (self.cursor(batch, origin, next), self.clone());
+            next += cursor.batch.num_rows() as u64;
+            let begin = move || {
+                let mut steps = Vec::new();
+                while cursor.has_more()
+                    && steps.len() < STEPS_AHEAD
+                    && cursor.writer.needed_bytes() == 0
+                {
+                    steps.push(Ok(cursor.step()?));
+                }
+                Result::<_>::Ok((steps, cursor))
+            };
+            async move {
+                let (steps, cursor) = encoding.cpu.run(begin).await?;
+                Ok(stream::iter(steps).chain(encoding.lazily(cursor)))
+            }
+        });
+        feeds
+            .try_buffered(cores)
+            .try_flatten()
+            .try_filter(|(step, _)| std::future::ready(!step.is_empty()))
+            .boxed()
+    }
+
+    pub fn table(self, scan: BoxStream<'static, Result<Scanned>>) -> Feed {
+        let feeds = scan.map_ok(move |scanned| {
+            let origin = origin_of(&scanned);
+            let Some((reason, text)) = scanned.reject else {
+                return self.clone().lazily(self.cursor(scanned.rows, origin, scanned.index));
+            };
+            let mut decoded = Decoded::new(scanned.index, 0);
+            match text {
+                Some(text) => decoded.reject(reason, &text),
+                None => decoded.reject_unkept(reason),
+            }
+            stream::iter([Ok((decoded, origin))]).boxed()
+        });
+        feeds.try_flatten().boxed()
+    }
+}
+
+/// For a scan whose one column holds S3 Select's own records.
+pub(crate) fn of_raw(scan: BoxStream<'static, Result<Scanned>>) -> Feed {
+    let mut next = 0;
+    let records = scan.map_ok(move |scanned| {
+        let records = arrow::array::as_generic_binary_array::<i32>(scanned.rows.column(0));
+        let decoded = Decoded::of(next, records.iter().flatten());
+        next = decoded.next_index;
+        (decoded, origin_of(&scanned))
+    });
+    records.boxed()
+}
+
+fn origin_of(scanned: &Scanned) -> Origin {
+    Origin {
+        etag: scanned.object.etag.clone(),
+        format: "json".into(),
+        partition_values: scanned.partition_values.clone(),
+        ..record::origin(scanned.object.location.to_string())
+    }
+}

@@ -1,0 +1,71 @@
+//! Coverage-guided fuzzing with libFuzzer, on the stable compiler. It needs a C++ compiler.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::process::{Command, ExitCode};
+
+use crate::{Result, cargo, run, target};
+
+const TARGETS: [&str; 7] =
+    ["json", "framers", "sniffer", "parquet", "notifications", "replies", "checkpoints"];
+/// Set while this program stands between cargo and the compiler.
+pub const AS_WRAPPER: &str = "PENSTOCK_FUZZ_WRAPPER";
+const COVERAGE: [&str; 6] = [
+    "-Cpasses=sancov-module",
+    "-Cllvm-args=-sanitizer-coverage-level=4",
+    "-Cllvm-args=-sanitizer-coverage-inline-8bit-counters",
+    "-Cllvm-args=-sanitizer-coverage-pc-table",
+    "-Cllvm-args=-sanitizer-coverage-trace-compares",
+    "-Copt-level=1",
+];
+/// Seconds for one input, MiB for the process, and the bytes of an input.
+const CAPS: [&str; 4] =
+    ["-timeout=10", "-rss_limit_mb=1024", "-max_len=8192", "-print_final_stats=1"];
+
+/// Adds the counters to the workspace's own crates, so that the dependencies need no second build.
+pub fn compile() -> ExitCode {
+    let mut words = std::env::args_os().skip(1);
+    let (compiler, words) = (words.next().unwrap_or_default(), Vec::<OsString>::from_iter(words));
+    let is_ours = std::env::var("CARGO_CRATE_NAME").is_ok_and(|name| name != "penstock_tests");
+    let flags = COVERAGE.into_iter().chain(["--cfg=fuzzing"]).filter(|_| is_ours);
+    let status = Command::new(compiler).args(words).args(flags).status();
+    if status.is_ok_and(|status| status.success()) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// `args` are the seconds for each target, and the targets. Both can be left out.
+pub fn all(args: &[&str]) -> Result {
+    let seconds = args.first().and_then(|seconds| seconds.parse::<u32>().ok());
+    let names = &args[usize::from(seconds.is_some())..];
+    if let Some(unknown) = names.iter().find(|name| !TARGETS.contains(name)) {
+        return Err(
+            format!("there is no target `{unknown}`; choose from {}", TARGETS.join(", ")).into()
+        );
+    }
+    // A copy, since cargo may replace this program while it builds.
+    let wrapper = target().join("fuzz/wrapper");
+    fs::create_dir_all(target().join("fuzz"))?;
+    fs::copy(std::env::current_exe()?, &wrapper)?;
+    let mut build =
+        cargo(&["build", "--workspace", "--bin", "fuzz", "--features", "penstock-tests/fuzz"]);
+    run(build.env("RUSTC_WORKSPACE_WRAPPER", wrapper).env(AS_WRAPPER, "1"))?;
+
+    let mut failed = Vec::new();
+    for name in TARGETS.into_iter().filter(|name| names.is_empty() || names.contains(name)) {
+        let folder = target().join("fuzz").join(name);
+        let (corpus, log) = (folder.join("corpus"), folder.join("log"));
+        fs::create_dir_all(&corpus)?;
+        let mut command = Command::new(target().join("debug/fuzz"));
+        command.env("FUZZ_TARGET", name).env("FUZZ_CORPUS", &corpus).stderr(File::create(&log)?);
+        command.arg(&corpus).args(CAPS).arg(format!("-max_total_time={}", seconds.unwrap_or(600)));
+        let passed = run(command.arg(format!("-artifact_prefix={}/", folder.display()))).is_ok();
+        let text = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
+        let last = text.lines().rfind(|line| line.starts_with('#')).unwrap_or_default();
+        println!("{name}: {} {last}", if passed { "no fault found" } else { "FAILED" });
+        failed.extend((!passed).then(|| log.display().to_string()));
+    }
+    if failed.is_empty() {
+        Ok(())
+    } else {
+        Err(format!("see {}, which name the inputs", failed.join(" and ")).into())
+    }
+}
