@@ -145,6 +145,7 @@ fn it_agrees_with_a_model_that_scans_every_partition() {
                         "{seed}"
                     );
                     (model.in_flight, model.is_open) = (model.in_flight - 1, false);
+                    model.backs_off_until = None;
                 }
                 18 => {
                     real.flush(now);

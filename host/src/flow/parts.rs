@@ -18,6 +18,10 @@ impl Growth {
         Some(self.0.load(Ordering::Relaxed)).filter(|known| *known > 0).unwrap_or(FIRST_GUESS)
     }
 
+    pub(super) fn is_known(&self) -> bool {
+        self.0.load(Ordering::Relaxed) > 0
+    }
+
     /// It rises at once, and falls slowly.
     pub(super) fn note(&self, given_bytes: usize, made_bytes: usize) {
         if let Some(growth) = made_bytes.saturating_mul(SCALE).checked_div(given_bytes) {
@@ -59,8 +63,21 @@ impl Parts {
         Self { step: Some(step), position: 0 }
     }
 
+    pub fn is_whole(&self) -> bool {
+        self.position == 0
+    }
+
     pub fn is_empty(&self) -> bool {
         self.step.is_none()
+    }
+
+    /// Undoes the first call of [`next`](Self::next).
+    pub fn put_back(&mut self, first: Decoded) {
+        match &mut self.step {
+            Some(step) => drop(step.rejects.splice(..0, first.rejects)),
+            None => self.step = Some(first),
+        }
+        self.position = 0;
     }
 
     /// About `bytes` of records, and at least one.

@@ -16,13 +16,15 @@ use crate::error::{Error, printable};
 use crate::format::Decoded;
 use crate::ledger::Spans;
 use crate::objects::{ReadError, Reader};
-use crate::plugin::stage;
+use crate::plugin::{Allowance, stage};
 use crate::policy::HookError;
 use crate::pool::Budget;
 use crate::record::{Origin, Rejected};
 use crate::source::Feed;
 use crate::stall::Stalls;
 use crate::sync::{joined, spawn};
+
+type Task = AbortOnDropHandle<Result<Result<Prepared, Unprepared>, HookError>>;
 
 pub(super) enum Steps<'a> {
     /// The origin learns the format once there are records.
@@ -103,23 +105,40 @@ pub(super) async fn pump(
             let (claim, has_plugins) =
                 (step.claim.take().map(Arc::new), outputs.output_limit().is_some());
             let mut parts = Parts::new(step);
-            while let Some(part) = parts.next(if has_plugins {
-                outputs.growth.part_bytes(allowance)
-            } else {
-                usize::MAX
-            }) {
+            loop {
+                let (is_known, is_first) = (outputs.growth.is_known(), parts.is_whole());
+                let most =
+                    if has_plugins { outputs.growth.part_bytes(allowance) } else { usize::MAX };
+                let Some(part) = parts.next(most) else { break };
+                // A plugin that traps on everything is told from a bad record only by a whole step.
+                let within = Allowance {
+                    bytes: allowance,
+                    is_trial: !is_known && is_first && !parts.is_empty(),
+                };
                 let (outputs, unit, key, own_origin) =
                     (outputs.clone(), unit.clone(), default_key.clone(), origin.clone());
-                let task = spawn(async move {
+                let mut task: Task = AbortOnDropHandle::new(spawn(async move {
                     // Trying would only cost the plugin its instance.
                     if has_plugins && outputs.growth.expected_of(part.batch.weight()) > allowance {
-                        return Ok(Err(Unprepared(part, String::new())));
+                        return Ok(Err(Unprepared(part, None)));
                     }
-                    prepare(&outputs, &unit.wanted, part, own_origin, key.as_deref(), allowance)
-                        .await
-                });
+                    prepare(&outputs, &unit.wanted, part, own_origin, key.as_deref(), within).await
+                }));
+                if within.is_trial {
+                    match joined(
+                        stalls.watch("its plugins", || printable(&origin.source), task).await,
+                    )? {
+                        Ok(prepared) => {
+                            task = AbortOnDropHandle::new(spawn(async { Ok(Ok(prepared)) }))
+                        }
+                        Err(Unprepared(part, _)) => {
+                            parts.put_back(part);
+                            continue;
+                        }
+                    }
+                }
                 drop(in_transit.send((
-                    AbortOnDropHandle::new(task),
+                    task,
                     origin.clone(),
                     allowance,
                     (turn.take(), claim.clone()),
@@ -193,11 +212,21 @@ async fn send_in_turn(
             .stalls
             .watch("memory for its plugins' records", || printable(&origin.source), reserve)
             .await;
-        match prepare(&outputs, &unit.wanted, piece, origin.clone(), default_key, bytes).await? {
+        match prepare(
+            &outputs,
+            &unit.wanted,
+            piece,
+            origin.clone(),
+            default_key,
+            Allowance { bytes, is_trial: false },
+        )
+        .await?
+        {
             Ok(prepared) => send(fan_out, prepared, origin).await?,
             Err(Unprepared(mut piece, plugin)) => {
                 if is_single && bytes == ceiling {
-                    let batch = std::mem::take(&mut piece.batch);
+                    let (batch, plugin) =
+                        (std::mem::take(&mut piece.batch), plugin.unwrap_or_default());
                     piece.rejects.extend(batch.indexes.first().map(|&index| Rejected {
                         index,
                         stage: stage(&plugin),

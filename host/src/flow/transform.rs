@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::outputs::{Output, Outputs};
 use crate::format::Decoded;
 use crate::ledger::Spans;
-use crate::plugin::{Outgrown, Transformed};
+use crate::plugin::{Allowance, Transformed, Unfinished};
 use crate::policy::HookError;
 use crate::record::{Batch, Origin, Rejected};
 
@@ -27,8 +27,8 @@ pub(super) struct Prepared {
     pub failures: Vec<(usize, HookError)>,
 }
 
-/// A step whose records have grown past their allowance, as it was before, and the plugin at fault.
-pub(super) struct Unprepared(pub Decoded, pub String);
+/// A step that is given back as it was, and the plugin that has outgrown its allowance.
+pub(super) struct Unprepared(pub Decoded, pub Option<String>);
 
 fn takes(output: &Output, batch: &Batch, position: usize) -> bool {
     output.routes.as_ref().is_none_or(|routes| {
@@ -37,14 +37,14 @@ fn takes(output: &Output, batch: &Batch, position: usize) -> bool {
 }
 
 /// `wanted` has the records that each output lacks. `default_key` is for those that no plugin
-/// gives one. No plugin may make more than `allowance` bytes.
+/// gives one.
 pub(super) async fn prepare(
     outputs: &Outputs,
     wanted: &[Spans],
     Decoded { mut batch, mut rejects, next_index, .. }: Decoded,
     origin: Origin,
     default_key: Option<&[u8]>,
-    allowance: usize,
+    allowance: Allowance,
 ) -> Result<Result<Prepared, Unprepared>, HookError> {
     if !wanted.iter().any(Spans::is_all) {
         let is_wanted = |index| wanted.iter().any(|spans| spans.contains(index));
@@ -53,8 +53,8 @@ pub(super) async fn prepare(
     }
     let (stats, given_bytes, read) =
         (&outputs.context.stats, batch.weight(), batch.len() + rejects.len());
-    let give_back = |batch, rejects, plugin| {
-        outputs.growth.note(given_bytes, allowance.saturating_mul(4));
+    let give_back = |batch, rejects, plugin: Option<String>| {
+        outputs.growth.note(given_bytes, plugin.as_ref().map_or(0, |_| 4 * allowance.bytes));
         let mut step = Decoded::new(next_index, 0);
         (step.batch, step.rejects) = (batch, rejects);
         Ok(Err(Unprepared(step, plugin)))
@@ -63,7 +63,9 @@ pub(super) async fn prepare(
     let Transformed { mut batch, rejects: more, dropped, original, mut made_bytes } =
         match transformed.inspect_err(|_| _ = stats.records_read.add(read))? {
             Ok(transformed) => transformed,
-            Err(Outgrown { source, plugin }) => return give_back(source, rejects, plugin),
+            Err(Unfinished { source, outgrown_by: plugin }) => {
+                return give_back(source, rejects, plugin);
+            }
         };
     let has_passed = dropped + batch.len() > 0;
     let mut unrouted = None;
@@ -91,7 +93,7 @@ pub(super) async fn prepare(
                     screen(outputs, output, share, original.clone(), &origin, default_key).await,
                 );
             }
-            Ok(Err(Outgrown { source, plugin })) => {
+            Ok(Err(Unfinished { source, outgrown_by: plugin })) => {
                 let unchanged = if takes_all { source } else { batch };
                 return give_back(
                     original.map_or(unchanged, Arc::unwrap_or_clone),

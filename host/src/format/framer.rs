@@ -70,7 +70,11 @@ impl Decoded {
     }
 
     pub fn push(&mut self, record: &[u8]) {
-        self.push_with(|data| data.extend_from_slice(record));
+        self.push_with(|data| {
+            // With its newline, which would otherwise double the buffer of a huge record.
+            data.reserve(record.len() + 1);
+            data.extend_from_slice(record);
+        });
     }
 
     pub(super) fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {

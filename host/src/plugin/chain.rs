@@ -32,10 +32,19 @@ pub(crate) struct Transformed {
     pub made_bytes: usize,
 }
 
-/// A plugin would have made more than it was allowed. Nothing of it has been kept.
-pub(crate) struct Outgrown {
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    /// The most that any plugin may make of the batch.
+    pub bytes: usize,
+    /// Whether a trap gives the batch back too, and does not start a search for its cause.
+    pub is_trial: bool,
+}
+
+/// A batch that is given back, with nothing kept of what the plugins made.
+pub(crate) struct Unfinished {
     pub source: Batch,
-    pub plugin: String,
+    /// The plugin that would have made more than it was allowed. `None` after a trap in a trial.
+    pub outgrown_by: Option<String>,
 }
 
 enum Fault {
@@ -95,22 +104,26 @@ impl Chain {
 
     /// Within the plugins' own limits alone.
     pub async fn transform(&self, origin: &Origin, batch: Batch) -> Result<Transformed, HookError> {
-        let result = self.transform_within(origin, batch, usize::MAX).await?;
+        let result = self
+            .transform_within(origin, batch, Allowance { bytes: usize::MAX, is_trial: false })
+            .await?;
         Ok(result.unwrap_or_else(|_| unreachable!("nothing is larger than that")))
     }
 
-    /// No plugin may make more than `allowance` bytes of the batch.
     pub async fn transform_within(
         &self,
         origin: &Origin,
         batch: Batch,
-        allowance: usize,
-    ) -> Result<Result<Transformed, Outgrown>, HookError> {
+        Allowance { bytes: allowance, is_trial }: Allowance,
+    ) -> Result<Result<Transformed, Unfinished>, HookError> {
         let plugins = lock(&self.0).clone();
         let (source, error) = match pass(&plugins, origin, batch, allowance).await {
             Ok(transformed) => return Ok(Ok(transformed)),
             Err(Failed(source, Fault::Outgrown(plugin))) => {
-                return Ok(Err(Outgrown { source, plugin }));
+                return Ok(Err(Unfinished { source, outgrown_by: Some(plugin) }));
+            }
+            Err(Failed(source, _)) if is_trial => {
+                return Ok(Err(Unfinished { source, outgrown_by: None }));
             }
             Err(Failed(source, Fault::Trap(error))) => (source, error),
         };
@@ -139,7 +152,9 @@ impl Chain {
                     all.dropped += part.dropped;
                     all.made_bytes += part.made_bytes;
                 }
-                Err(Fault::Outgrown(plugin)) => return Ok(Err(Outgrown { source, plugin })),
+                Err(Fault::Outgrown(plugin)) => {
+                    return Ok(Err(Unfinished { source, outgrown_by: Some(plugin) }));
+                }
                 Err(Fault::Trap(error)) if error.is_at_start => return Err(error),
                 Err(Fault::Trap(error)) if range.len() == 1 => {
                     faults.push((

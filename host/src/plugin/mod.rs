@@ -13,7 +13,7 @@ mod reply;
 
 use std::time::Duration;
 
-pub(crate) use chain::{Chain, Outgrown, Transformed, stage};
+pub(crate) use chain::{Allowance, Chain, Transformed, Unfinished, stage};
 pub(crate) use engine::Engine;
 pub(crate) use loaded::Plugin;
 pub(crate) use outline::Outline;

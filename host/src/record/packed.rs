@@ -63,6 +63,8 @@ impl Packed {
     }
 
     pub fn push(&mut self, item: &[u8]) {
+        // With its newline, which would otherwise double the buffer of a huge item.
+        self.data.reserve(item.len() + 1);
         self.push_with(|data| data.extend_from_slice(item));
     }
 

@@ -127,7 +127,7 @@ fn a_long_query_is_answered_or_refused_by_name() {
         (count(chain(5000, "id <> #", " AND ")), Err("more than 500 operators")),
         (count(chain(60_000, "1", "+")), Err("more than 500 operators")),
         (count(format!("id{}", "::int".repeat(20_000))), Err("more than 500 operators")),
-        (count(format!("id::int{} = 1", "[]".repeat(20_000))), Err("")),
+        (count(format!("id::int{} = 1", "[]".repeat(20_000))), Err("deeper than 32")),
         (chain(5000, "SELECT #", " UNION "), Err("more than 500 joins")),
         (count(chain(50_000, "id = #", " OR ")), Err("longer than 256 KiB")),
     ];
@@ -135,6 +135,7 @@ fn a_long_query_is_answered_or_refused_by_name() {
     let table = std::sync::Arc::new(host.table(input.to_str().unwrap()).unwrap());
     for (sql, expected) in queries {
         let (table, shown) = (table.clone(), format!("{sql:.80}"));
+        println!("{shown}");
         let answer = async move {
             let mut events = table.select(&sql).await?;
             while let Some(event) = futures::TryStreamExt::try_next(&mut events).await? {

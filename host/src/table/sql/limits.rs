@@ -1,15 +1,16 @@
-//! Checks a query's size before the planner follows its nesting on the stack.
+//! The parser and the planner follow a query's nesting on the stack, so they get a large one, and
+//! the query's size is checked first.
 
 use std::ops::ControlFlow;
 
-use datafusion::common::DataFusionError;
-use datafusion::execution::SessionState;
-use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Query, Select, SetExpr, Value, VisitMut, VisitorMut,
+    ArrayElemTypeDef, BinaryOperator, DataType, Expr, Query, Select, SetExpr, Statement, Value,
+    VisitMut, VisitorMut,
 };
+use tokio::sync::oneshot;
+use tracing::Instrument;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// As in Athena.
 const MAX_BYTES: usize = 256 << 10;
@@ -17,43 +18,45 @@ const MAX_DEPTH: usize = 500;
 const MAX_RELATIONS: usize = 500;
 /// A longer chain of ORs is rebuilt as a shallow tree.
 const MAX_CHAIN: usize = 64;
-/// For the deepest tree that the longest text can spell. Only what is used takes memory.
-const STACK_BYTES_PER_BYTE: usize = 1 << 10;
+const MAX_TYPE_DEPTH: usize = 32;
+/// For the deepest tree that a text can spell. Only what is used takes memory.
+const STACK_BYTES: usize = 64 << 20;
+const STACK_BYTES_PER_BYTE: usize = 2 << 10;
 
-/// Only queries pass.
-pub(super) async fn parse(state: &SessionState, sql: &str) -> Result<Statement, DataFusionError> {
+/// Runs `plan` on a thread whose stack is large enough for `sql`.
+pub(super) async fn with_room_for<T: Send + 'static>(
+    sql: &str,
+    plan: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
     if sql.len() > MAX_BYTES {
         return Err(Error::Config(
             "the query is longer than 256 KiB; put its lists into a table, and join that".into(),
-        )
-        .into());
+        ));
     }
-    let (state, sql, (answer, answered)) =
-        (state.clone(), sql.to_owned(), tokio::sync::oneshot::channel());
-    let stack_bytes = (16 << 20) + sql.len() * STACK_BYTES_PER_BYTE;
-    let check = move || {
-        let mut statement =
-            state.sql_to_statement(&sql, &state.config_options().sql_parser.dialect)?;
-        let Statement::Statement(query) = &mut statement else { return Err(no_query().into()) };
-        if !matches!(**query, datafusion::sql::sqlparser::ast::Statement::Query(_)) {
-            return Err(no_query().into());
-        }
-        match query.visit(&mut Limits::default()) {
-            ControlFlow::Break(problem) => Err(Error::Config(problem).into()),
-            ControlFlow::Continue(()) => Ok(statement),
+    let ((mut answer, answered), runtime) = (oneshot::channel(), tokio::runtime::Handle::current());
+    let work = async move {
+        tokio::select! {
+            planned = plan => drop(answer.send(planned)),
+            () = answer.closed() => {}
         }
     };
-    std::thread::Builder::new()
-        .stack_size(stack_bytes)
-        .spawn(move || drop(answer.send(check())))?;
-    answered.await.map_err(|_| Error::Failed("the query's parser has failed".into()))?
+    let (thread, work) = (
+        std::thread::Builder::new().stack_size(STACK_BYTES + sql.len() * STACK_BYTES_PER_BYTE),
+        work.in_current_span(),
+    );
+    let started = thread.spawn(move || runtime.block_on(work));
+    started.map_err(|error| {
+        Error::Failed(format!("a thread for the query can't be started: {error}"))
+    })?;
+    answered.await.map_err(|_| Error::Failed("the query's planner has panicked".into()))?
 }
 
-pub(super) fn no_query() -> Error {
-    Error::Config(
-        "only queries are run, and nothing that writes or defines; for a plan use `--explain`"
-            .into(),
-    )
+/// It also makes long chains of ORs shallow.
+pub(super) fn check(query: &mut Statement) -> Result<()> {
+    query
+        .visit(&mut Limits::default())
+        .break_value()
+        .map_or(Ok(()), |problem| Err(Error::Config(problem)))
 }
 
 #[derive(Default)]
@@ -78,8 +81,11 @@ impl VisitorMut for Limits {
     type Break = String;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<String> {
-        let (mut pending, mut count) =
-            (vec![&*query.body], query.with.as_ref().map_or(0, |with| with.cte_tables.len()));
+        let (mut pending, mut count) = (
+            vec![&*query.body],
+            query.with.as_ref().map_or(0, |with| with.cte_tables.len())
+                + query.pipe_operators.len(),
+        );
         while let Some(body) = pending.pop() {
             if let SetExpr::SetOperation { left, right, .. } = body {
                 pending.extend([&**left, &**right]);
@@ -99,7 +105,21 @@ impl VisitorMut for Limits {
             balance(expr);
         }
         self.depth += 1;
-        if self.depth <= MAX_DEPTH {
+        let own_depth = match &*expr {
+            Expr::CompoundFieldAccess { access_chain, .. } => access_chain.len(),
+            Expr::CompoundIdentifier(names) => names.len(),
+            Expr::Cast { data_type, .. }
+                if std::iter::successors(Some(data_type), |kind| item_of(kind))
+                    .nth(MAX_TYPE_DEPTH)
+                    .is_some() =>
+            {
+                return ControlFlow::Break(format!(
+                    "a type of the query is nested deeper than {MAX_TYPE_DEPTH} levels"
+                ));
+            }
+            _ => 0,
+        };
+        if self.depth + own_depth <= MAX_DEPTH {
             return ControlFlow::Continue(());
         }
         ControlFlow::Break(format!(
@@ -110,6 +130,13 @@ impl VisitorMut for Limits {
     fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<String> {
         self.depth -= 1;
         ControlFlow::Continue(())
+    }
+}
+
+fn item_of(array: &DataType) -> Option<&DataType> {
+    match array {
+        DataType::Array(ArrayElemTypeDef::SquareBracket(item, _)) => Some(item),
+        _ => None,
     }
 }
 

@@ -28,6 +28,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
 pub(super) use filter::Filter;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -77,6 +78,20 @@ fn ours(error: DataFusionError, blame: fn(String) -> Error) -> Error {
 
 fn wrong(error: DataFusionError) -> Error {
     ours(error, Error::Config)
+}
+
+fn no_query() -> Error {
+    Error::Config(
+        "only queries are run, and nothing that writes or defines; for a plan use `--explain`"
+            .into(),
+    )
+}
+
+fn query_of(statement: &mut Statement) -> Result<&mut ast::Statement> {
+    match statement {
+        Statement::Statement(query) if matches!(**query, ast::Statement::Query(_)) => Ok(query),
+        _ => Err(no_query()),
+    }
 }
 
 impl Tables {
@@ -201,10 +216,18 @@ impl Tables {
     }
 
     async fn plan(&self, store: &ObjectStore, sql: &str) -> Result<Plan> {
+        let (tables, store, text) = (self.clone(), store.clone(), sql.to_owned());
+        limits::with_room_for(sql, Box::pin(async move { tables.plan_here(&store, &text).await }))
+            .await
+    }
+
+    async fn plan_here(&self, store: &ObjectStore, sql: &str) -> Result<Plan> {
         let mut state = self.session(store)?;
-        let mut statement = limits::parse(&state, sql).await.map_err(wrong)?;
+        let mut statement = state
+            .sql_to_statement(sql, &state.config_options().sql_parser.dialect)
+            .map_err(wrong)?;
+        limits::check(query_of(&mut statement)?)?;
         let references = state.resolve_table_references(&statement).map_err(wrong)?;
-        let Statement::Statement(query) = &mut statement else { return Err(limits::no_query()) };
         let setting = Arc::new(Setting {
             tables: self.clone(),
             store: store.clone(),
@@ -236,13 +259,13 @@ impl Tables {
         }
         state.catalog_list().register_catalog(CATALOG.into(), Arc::new(catalog));
 
-        names::resolve(query, &sources);
+        names::resolve(query_of(&mut statement)?, &sources);
         let logical = state.statement_to_plan(statement).await.map_err(wrong)?;
         let read_only = SQLOptions::new()
             .with_allow_ddl(false)
             .with_allow_dml(false)
             .with_allow_statements(false);
-        read_only.verify_plan(&logical).map_err(|_| limits::no_query())?;
+        read_only.verify_plan(&logical).map_err(|_| no_query())?;
         let gathers = |node: &LogicalPlan| {
             use LogicalPlan::{Filter, Limit, Projection, SubqueryAlias, TableScan};
             Ok(!matches!(
