@@ -28,6 +28,12 @@ impl DeadLetters {
     pub async fn send(&self, letter: Letter, content: Option<&[u8]>, receipt: Receipt) -> bool {
         let Place { source, read_as, .. } = &letter.origin;
         let can_be_read_again = read_as.is_some() && Location::parse(source).is_some();
+        if content.is_none() && !can_be_read_again {
+            tracing::warn!(
+                "{}: it gets no dead letter, since what was rejected can't be kept or read again",
+                printable(source)
+            );
+        }
         let with_content = content.filter(|_| !self.origins_only).map(Some);
         // A letter that is too large for its destination keeps its origin and loses its content.
         for content in with_content.into_iter().chain(can_be_read_again.then_some(None)) {

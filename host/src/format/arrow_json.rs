@@ -8,6 +8,7 @@ use arrow::array::{Array, AsArray, ListLikeArray, MapArray, RecordBatch, StructA
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::util::display::{ArrayFormatter, FormatOptions, array_value_to_string};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
@@ -186,6 +187,11 @@ impl EncoderFactory for Lossless {
                 base64(end, |row| array.as_fixed_size_binary().value(row))
             }
             DataType::Float16 | DataType::Float32 | DataType::Float64 => floats(array)?,
+            DataType::Timestamp(..)
+            | DataType::Date32
+            | DataType::Date64
+            | DataType::Time32(_)
+            | DataType::Time64(_) => times(array)?,
             DataType::Map(..) => map(end, array.as_map(), options)?,
             _ => return Ok(None),
         };
@@ -208,6 +214,25 @@ fn floats(array: &dyn Array) -> Result<Box<dyn Encoder>, ArrowError> {
             _ => serde_json::to_writer(output, &value),
         };
         written.expect("writing to memory can't fail");
+    })))
+}
+
+/// A time that no calendar has, such as DuckDB's `infinity`, stays the number that it is stored as.
+fn times(array: &dyn Array) -> Result<Box<dyn Encoder + '_>, ArrowError> {
+    const STRICT: FormatOptions<'static> = FormatOptions::new().with_display_error(false);
+    let (formatter, mut text) = (ArrayFormatter::try_new(array, &STRICT)?, String::new());
+    let is_narrow = array.data_type().primitive_width() == Some(4);
+    let numbers =
+        arrow::compute::cast(array, if is_narrow { &DataType::Int32 } else { &DataType::Int64 })?;
+    Ok(Box::new(Writes(move |row, output: &mut Vec<u8>| {
+        text.clear();
+        if formatter.value(row).write(&mut text).is_ok() {
+            output.push(b'"');
+            output.extend_from_slice(text.as_bytes());
+            output.push(b'"');
+        } else {
+            output.extend(array_value_to_string(&numbers, row).unwrap_or_default().bytes());
+        }
     })))
 }
 

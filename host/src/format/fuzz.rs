@@ -11,8 +11,10 @@ use penstock_json::keys::{Cursor, Keys};
 use penstock_json::scan;
 use serde::de::IgnoredAny;
 
+use super::framer::Framer;
 use super::json::scan::object_line;
 use super::parquet::Bounds;
+use super::sniff::{self, Head};
 use super::{
     CsvHeader, DecodeError, DecodeOptions, Decoded, Decoder, Format, ParquetRows, ParquetStep, Step,
 };
@@ -79,15 +81,9 @@ impl Outcome {
 }
 
 /// With the format that it was read as. `None` if it makes too much.
-fn decode(
-    mut input: &[u8],
-    options: &Arc<DecodeOptions>,
-    format: &Format,
-    name: &str,
-    chunk: usize,
-) -> Option<(Outcome, &'static str)> {
+fn decode(mut input: &[u8], name: &str, chunk: usize) -> Option<(Outcome, &'static str)> {
     let (mut decoder, mut outcome) =
-        (Decoder::new(options.clone(), format.clone(), name), Outcome::default());
+        (Decoder::new(Arc::default(), Format::Auto, name), Outcome::default());
     for _ in 0..MAX_STEPS + 3 * input.len() / chunk {
         match decoder.step(chunk.max(256)) {
             Ok(Step::Records(decoded)) => outcome.add(decoded),
@@ -101,31 +97,27 @@ fn decode(
     None
 }
 
-/// Its records don't depend on how the bytes are cut, and each is one line of its kind.
-fn check_decoding(input: &[u8], options: DecodeOptions, format: &Format, name: &str, chunk: usize) {
-    let options = Arc::new(options);
-    let Some((whole, found)) = decode(input, &options, format, name, 16 << 10) else { return };
-    for record in whole.0.iter().flatten() {
+/// Each is one line of its kind.
+fn check_records(outcome: &Outcome, format: &str) {
+    for record in outcome.0.iter().flatten() {
         assert!(!record.contains(&b'\n'));
         assert!(
-            found == "text" || is_json(record) && str::from_utf8(record).is_ok(),
+            format == "text" || is_json(record) && str::from_utf8(record).is_ok(),
             "{}",
             record.escape_ascii()
         );
     }
-    if let Some((pieces, _)) = decode(input, &options, format, name, chunk) {
+}
+
+/// Its records don't depend on how the bytes are cut.
+fn check_decoding(input: &[u8], name: &str, chunk: usize) {
+    let Some((whole, found)) = decode(input, name, 16 << 10) else { return };
+    check_records(&whole, found);
+    if let Some((pieces, _)) = decode(input, name, chunk) {
         // How much a codec gives before it finds a fault depends on the room that it had.
-        let is_broken = [&whole.1, &pieces.1]
-            .iter()
-            .all(|error| error.as_ref().is_some_and(|error| error.0.contains(" data is ")));
-        assert!(
-            whole == pieces
-                || is_broken
-                || super::compression_of(input).is_some()
-                    && whole.1.is_some()
-                    && pieces.1.is_some(),
-            "{whole:?}\n{pieces:?}"
-        );
+        let is_broken =
+            super::compression_of(input).is_some() && whole.1.is_some() && pieces.1.is_some();
+        assert!(whole == pieces || is_broken, "{whole:?}\n{pieces:?}");
     }
 }
 
@@ -150,18 +142,47 @@ pub(crate) fn framers(input: &[u8]) {
         ..DecodeOptions::default()
     };
     let format = &formats[usize::from(choice & 7)];
-    // A decoder looks at its first bytes all at once, so a framer sees pieces only after those.
-    let padding = if choice >> 7 == 1 { super::sniff::HEAD_BYTES } else { 0 };
-    let (head, rest) = input.split_at(memchr::memchr(b'\n', input).map_or(0, |end| end + 1));
-    let input = [head, &vec![b'\n'; padding], rest].concat();
-    check_decoding(&input, options, format, "", usize::from(*chunk) + 1 + padding / 4096);
+    // Without a decoder, which would give it a short input in one piece.
+    let head = Head { bytes: input, is_whole: true };
+    let framer = || sniff::framer(head, format, "", &options);
+    let (Ok(mut at_once), Ok(mut in_pieces)) = (framer(), framer()) else { return };
+    let whole = frame(&mut *at_once, input, input.len(), 16 << 10);
+    check_records(&whole, at_once.name());
+    assert_eq!(
+        whole,
+        frame(
+            &mut *in_pieces,
+            input,
+            usize::from(chunk & 15) + 1,
+            usize::from(chunk >> 4) * 16 + 1
+        )
+    );
+}
+
+/// Shows the framer `chunk` more bytes whenever it has no use for those that it has.
+fn frame(framer: &mut dyn Framer, input: &[u8], chunk: usize, room: usize) -> Outcome {
+    let (mut outcome, mut start, mut end) = (Outcome::default(), 0, chunk.min(input.len()));
+    for _ in 0..10 + 4 * input.len() {
+        let mut output = Decoded::new(outcome.0.len() as u64, room);
+        let taken = framer.frame(&input[start..end], end == input.len(), &mut output);
+        let has_more = output.is_full() || framer.promised_bytes() > 0;
+        outcome.add(output);
+        match taken {
+            Ok(taken) if has_more => start += taken,
+            Ok(taken) if end < input.len() => {
+                (start, end) = (start + taken, input.len().min(end + chunk))
+            }
+            last => return Outcome(outcome.0, last.err()),
+        }
+    }
+    panic!("it does not come to an end");
 }
 
 pub(crate) fn text_seeds() -> Vec<Vec<u8>> {
     let choices = [0, 0, 2, 0, 3, 4, 3, 5, 6].into_iter().zip(TEXTS);
     choices
         .flat_map(|(format, text)| {
-            [format, format | 0x88].map(|choice| [&[choice, 6], text.as_bytes()].concat())
+            [format, format | 8].map(|choice| [&[choice, 6], text.as_bytes()].concat())
         })
         .collect()
 }
@@ -170,13 +191,7 @@ pub(crate) fn text_seeds() -> Vec<Vec<u8>> {
 pub(crate) fn sniffer(input: &[u8]) {
     let [choice, input @ ..] = input else { return };
     let name = ["", "a.json", "a.csv.gz", "a.tsv"][usize::from(choice & 3)];
-    check_decoding(
-        input,
-        DecodeOptions::default(),
-        &Format::Auto,
-        name,
-        usize::from(choice >> 2) + 1,
-    );
+    check_decoding(input, name, usize::from(choice >> 2) + 1);
 }
 
 pub(crate) fn sniffer_seeds() -> Vec<Vec<u8>> {

@@ -7,6 +7,8 @@ use super::codec::Codec;
 
 /// For all layers together. It holds the window of `zstd --long`.
 const MAX_CODEC_BYTES: usize = 144 << 20;
+/// A buffer grows past this only for one huge record.
+const USUAL_BUFFER_BYTES: usize = 2 << 20;
 
 #[derive(Default)]
 pub(super) struct Buffer {
@@ -25,6 +27,10 @@ impl Buffer {
     pub fn consume(&mut self, count: usize) {
         self.start += count;
         self.consumed += count as u64;
+        // That record must not be held twice while it waits for its sink.
+        if self.start > USUAL_BUFFER_BYTES.max(8 * self.unread().len()) {
+            (self.bytes, self.start) = (self.unread().into(), 0);
+        }
     }
 
     /// Its size once it has made room.

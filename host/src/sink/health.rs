@@ -27,12 +27,14 @@ impl RefusedRoutes {
         lock(&self.0).put(route.into(), (Instant::now(), error.clone()));
     }
 
-    pub fn get(&self, route: &str) -> Option<CallError> {
-        let mut routes = lock(&self.0);
-        routes
+    pub fn is_recent(&self, route: &str) -> bool {
+        lock(&self.0).get(route).is_some_and(|(time, _)| time.elapsed() < REFUSAL_AGE)
+    }
+
+    pub fn reason(&self, route: &str) -> String {
+        lock(&self.0)
             .get(route)
-            .filter(|(time, _)| time.elapsed() < REFUSAL_AGE)
-            .map(|(_, error)| error.clone())
+            .map_or_else(|| "it has no partitions".into(), |(_, error)| error.to_string())
     }
 }
 

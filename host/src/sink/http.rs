@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{percent_decode, percent_decode_str};
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Url};
 
@@ -116,7 +116,8 @@ impl Endpoint {
         let wait =
             reply.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
         let blank = |text: String, secret: &String| text.replace(secret, "…");
-        let text = self.secrets.iter().fold(String::from_utf8_lossy(&body).into(), blank);
+        let text =
+            self.secrets.iter().fold(percent_decode(&body).decode_utf8_lossy().into(), blank);
         Err(self.call.status_error(reply.status().as_u16(), wait).with_reply(&text))
     }
 }
@@ -129,7 +130,15 @@ fn secrets(url: &Url, headers: &HeaderMap) -> Vec<String> {
         .map(|password| BASE64_STANDARD.encode(decoded(&format!("{}:{password}", url.username()))));
     let values =
         headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+    let values: Vec<_> = values.collect();
+    let basic = values.iter().filter_map(|value| {
+        String::from_utf8(BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok()?).ok()
+    });
+    let passwords = basic.filter_map(|login| Some(login.split_once(':')?.1.into()));
     let wholes: Vec<_> = values
+        .iter()
+        .cloned()
+        .chain(passwords)
         .chain(login)
         .chain([url.password(), url.query()].into_iter().flatten().map(String::from))
         .collect();

@@ -263,9 +263,9 @@ impl Sink for Cluster {
         match error.code.as_deref()? {
             "MessageTooLarge" | "RecordListTooLarge" => Some(Blame::Size),
             "InvalidRecord" => Some(Blame::Content),
-            "UnknownTopicOrPartition" | "InvalidTopicException" | "TopicAuthorizationFailed" => {
-                Some(Blame::Route)
-            }
+            // To a write, a broker that is starting says the same of a topic that exists.
+            "UnknownTopicOrPartition" if error.call.operation == "Metadata" => Some(Blame::Route),
+            "InvalidTopicException" | "TopicAuthorizationFailed" => Some(Blame::Route),
             _ => None,
         }
     }

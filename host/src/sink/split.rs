@@ -7,6 +7,9 @@ use super::delivery::{Piece, Provenance};
 use crate::batch::{PartitionKey, Size, partition_of};
 use crate::record::Batch;
 
+/// For the records of a route that has no partitions, since the destination refuses it.
+pub(super) const NO_PARTITION: u32 = u32::MAX;
+
 #[derive(Clone)]
 pub(super) enum Target {
     Partition(PartitionKey),
@@ -56,11 +59,11 @@ pub(super) fn split(
             batch.indexes.chunk_by(u64::eq).flat_map(|alike| 0..alike.len() as u32).collect();
     }
     let is_routed = has_routes && !batch.routes.picks.is_empty();
-    let count_of = |route: &[u8]| count_of(&String::from_utf8_lossy(route)).max(1);
+    let count_of = |route: &[u8]| count_of(&String::from_utf8_lossy(route));
     let fits = batch.records.data().len() <= limit.bytes && batch.len() <= limit.records;
     if !is_routed
         && fits
-        && let count = count_of(b"")
+        && let count @ 1.. = count_of(b"")
         && (count == 1 || batch.keys.picks.is_empty())
     {
         let target = Target::new(Arc::default(), (count == 1).then_some(0), count);
@@ -70,6 +73,7 @@ pub(super) fn split(
     for (position, record) in batch.records.iter().enumerate() {
         let route = route_at(&batch, position, has_routes);
         let partition = match count_of(route) {
+            0 => Some(NO_PARTITION),
             1 => Some(0),
             count => batch.keys.get(position).map(|key| partition_of(key, count)),
         };

@@ -12,6 +12,7 @@ use super::contract::{Blame, Sink, Written};
 use super::delivery::Delivery;
 use super::health::{RefusedRoutes, watched};
 use super::plan::Plan;
+use super::split::NO_PARTITION;
 use crate::aws::{AwsContext, CallError};
 use crate::error::{Error, printable};
 use crate::halt::Cutoff;
@@ -112,7 +113,7 @@ impl Writer {
         self.failure.get().cloned()
     }
 
-    /// `None` once it is given up. A route that is refused has one, where its records are refused.
+    /// `None` once it is given up. A route that is refused has none.
     pub(super) async fn partitions(&self, route: &str) -> Option<u32> {
         // Mostly it is known, and needs no slot.
         if let Some(count) = self.sink.known_partitions(route) {
@@ -122,10 +123,12 @@ impl Writer {
     }
 
     async fn ask_for_partitions(&self, route: &str) -> Option<u32> {
-        let mut retries = Retries::default();
+        let (mut retries, mut refusals) = (Retries::default(), 0);
         loop {
-            if let Some(count) =
-                self.sink.known_partitions(route).or(self.refused_routes.get(route).map(|_| 1))
+            if let Some(count) = self
+                .sink
+                .known_partitions(route)
+                .or(self.refused_routes.is_recent(route).then_some(0))
             {
                 return Some(count);
             }
@@ -136,8 +139,15 @@ impl Writer {
             };
             drop(slot);
             retries.fail(started);
-            let class = self.context.classify(&error, retries.failures).await;
-            if self.blame(&error, class, route) != Some(Blame::Route) {
+            // An outage before it must not make a first refusal look like the last of many.
+            refusals = if self.sink.blame(&error) == Some(Blame::Route) { refusals + 1 } else { 0 };
+            let class = self
+                .context
+                .classify(&error, if refusals > 0 { refusals } else { retries.failures })
+                .await;
+            if self.blame(&error, class, route) == Some(Blame::Route) {
+                self.refused_routes.add(route, &error);
+            } else {
                 self.await_next_try(&error, class, &retries, |_| ()).await?;
             }
         }
@@ -160,7 +170,7 @@ impl Writer {
             self.context.halt.before(Cutoff::WritesAndReceives, self.context.isolated(work)).await;
         if outcome.is_none() && !self.was_cut_off.swap(true, Ordering::Relaxed) {
             tracing::warn!(
-                "writes to {} did not finish within `--stop-timeout`; their records stay at their source",
+                "writes to {} did not finish within `--stop-timeout`; their records are not delivered",
                 self.name
             );
         }
@@ -178,8 +188,8 @@ impl Writer {
             let Some(slot) = self.slot().await else { return false };
             // Only now, since a FIFO group may have failed during the wait.
             let Some(delivery) = plan.next() else { break };
-            if let Some(error) = self.refused_routes.get(plan.route()) {
-                plan.halve(Blame::Route, &error);
+            if delivery.key.partition == NO_PARTITION {
+                plan.halve(Blame::Route, &self.refused_routes.reason(plan.route()));
                 continue;
             }
             let (started, before) = (Instant::now(), plan.taken);
@@ -229,7 +239,6 @@ impl Writer {
             (Blame::Size, _) | (Blame::Content, FailureClass::Reject) => Some(blame),
             // Without a route, it is the destination itself that is refused.
             (Blame::Route, FailureClass::Reject | FailureClass::Fatal) if !route.is_empty() => {
-                self.refused_routes.add(route, error);
                 Some(blame)
             }
             _ => None,
@@ -365,7 +374,7 @@ impl Writer {
             OnFailure::KeepTrying => false,
         };
         let fate = if self.on_failure == OnFailure::Fail {
-            "stay at their source"
+            "are not delivered"
         } else {
             "will come again"
         };

@@ -45,8 +45,9 @@ impl Tables {
         let (mut members, mut tally, mut is_parquet) =
             (Members::default(), Tally::default(), count > 0);
         while let Some((more, is_plain_parquet)) = samples.try_next().await? {
-            members.add(more, &mut tally);
             is_parquet &= is_plain_parquet;
+            tally.makes_maps = !is_parquet;
+            members.add(more, &mut tally);
             if !is_parquet {
                 tally
                     .check()
@@ -169,6 +170,7 @@ fn add_columns(
         room = room.saturating_sub(record.len());
         before > 0
     });
+    tally.makes_maps = true;
     tally.is_cells = format != "json" && format != "parquet";
     for record in within {
         let added = str::from_utf8(record).ok().and_then(|record| found.add_record(record, tally));

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_null_array};
+use arrow::array::{RecordBatch, UInt64Array, new_null_array};
+use arrow::compute::take_record_batch;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::ProjectionMask;
@@ -13,6 +14,8 @@ use super::conform::{conform, position_of};
 use super::scan::{Piece, RowSender, Task};
 use super::{Tables, failed, unread};
 use crate::error::Result;
+use crate::format::Decoded;
+use crate::format::arrow_json::RowWriter;
 use crate::format::parquet::footer::{self, Footer};
 use crate::format::parquet::{BatchStep, Batches, Bounds};
 use crate::objects::{ObjectRef, ObjectStore, read_range};
@@ -138,21 +141,21 @@ impl Task {
         // The first step only names the bytes that it needs.
         let (mut pace, mut turn) = (Pace::default(), None);
         loop {
-            let (task, roots) = (self.clone(), roots.clone());
+            let (task, own_roots) = (self.clone(), roots.clone());
             let run = move || {
-                let step = match batches.step().map_err(|error| failed(&task.object, error))? {
-                    BatchStep::Batch(batch) => {
-                        BatchStep::Batch(task.conform_batch(&batch, &roots)?)
-                    }
-                    other => other,
+                let step = batches.step();
+                let rows = match &step {
+                    Ok(BatchStep::Batch(batch)) => task.conform_batch(batch, &own_roots).ok(),
+                    _ => None,
                 };
-                Result::<_>::Ok((batches, step))
+                (batches, step, rows)
             };
-            let step;
-            (batches, step) = store.context.share.cpu.run_paced(&pace, run).await?;
-            match step {
+            let (step, rows);
+            (batches, step, rows) = store.context.share.cpu.run_paced(&pace, run).await;
+            match step.map_err(|error| failed(object, error))? {
                 BatchStep::Done => return Ok(Vec::new()),
-                BatchStep::Batch(rows) => row_sender.send(self, rows).await,
+                BatchStep::Batch(_) if let Some(rows) = rows => row_sender.send(self, rows).await,
+                BatchStep::Batch(batch) => self.send_what_fits(batch, &roots, row_sender).await?,
                 BatchStep::Oversized => {
                     row_sender.reject(self, batches.oversized_reason(), None).await?
                 }
@@ -168,6 +171,47 @@ impl Task {
                 }
             }
         }
+    }
+
+    /// For a batch that does not fit the table. It halves the rows until it has found those at fault.
+    async fn send_what_fits(
+        &self,
+        batch: RecordBatch,
+        roots: &Arc<Vec<Option<usize>>>,
+        row_sender: &mut RowSender,
+    ) -> Result<()> {
+        let conform = async |rows: Range<usize>| {
+            let (task, batch, roots) = (self.clone(), batch.clone(), roots.clone());
+            let run = move || {
+                // A slice of a list would still hold the other rows' items.
+                let positions = UInt64Array::from_iter_values(rows.map(|row| row as u64));
+                let part = take_record_batch(&batch, &positions)
+                    .map_err(|error| failed(&task.object, error))?;
+                task.conform_batch(&part, &roots)
+            };
+            self.scan.store.context.share.cpu.run(run).await
+        };
+        // Where not even the types fit, the object is at fault.
+        let (mut start, mut most) = (0, batch.num_rows());
+        conform(0..0).await?;
+        while start < batch.num_rows() {
+            let count = most.min(batch.num_rows() - start);
+            match conform(start..start + count).await {
+                Ok(rows) => {
+                    row_sender.send(self, rows).await;
+                    (start, most) = (start + count, 2 * count);
+                }
+                Err(error) if !self.scan.rejects_rows => return Err(error),
+                Err(_) if count > 1 => most = count / 2,
+                Err(error) => {
+                    let mut text = Decoded::new(0, 1);
+                    drop(RowWriter::new(usize::MAX).push_rows(&batch, start, &mut text));
+                    row_sender.reject(self, error.to_string(), text.batch.only_record(0)).await?;
+                    start += 1;
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn fetch(&self, range: &Range<u64>, tail: &Tail) -> Result<Bytes> {

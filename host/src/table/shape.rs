@@ -41,6 +41,8 @@ const TEXT: Shape = Shape::Plain(DataType::Utf8View);
 pub(super) struct Tally {
     /// Whether every value comes as a string.
     pub is_cells: bool,
+    /// Whether a struct may become a map. One that a Parquet file has given stays as it is.
+    pub makes_maps: bool,
     fields: usize,
 }
 
@@ -137,14 +139,17 @@ impl Shape {
                         Self::Map(values) => values.add_json(value, depth + 1, tally),
                         _ => {}
                     }
-                    // Also before the limit on all fields, which keys that hold objects reach sooner.
-                    if matches!(self, Self::Struct(members) if members.all.len() > MAX_MEMBERS
-                    || members.all.len() > MAX_MEMBERS / 10 && tally.check().is_err())
-                    {
-                        self.add(Self::Map(Box::new(UNKNOWN)), tally);
-                    }
+                    self.become_a_map_if_due(tally);
                 })
             }
+        }
+    }
+
+    /// Also at the limit on all fields, which keys that hold objects reach sooner.
+    fn become_a_map_if_due(&mut self, tally: &mut Tally) {
+        let most = if tally.check().is_ok() { MAX_MEMBERS } else { MAX_MEMBERS / 10 };
+        if tally.makes_maps && matches!(self, Self::Struct(members) if members.all.len() > most) {
+            self.add(Self::Map(Box::new(UNKNOWN)), tally);
         }
     }
 
@@ -170,7 +175,10 @@ impl Shape {
             (Self::List(own), Self::List(other)) | (Self::Map(own), Self::Map(other)) => {
                 own.add(*other, tally)
             }
-            (Self::Struct(own), Self::Struct(other)) => own.add(other, tally),
+            (Self::Struct(own), Self::Struct(other)) => {
+                own.add(other, tally);
+                self.become_a_map_if_due(tally);
+            }
             (Self::Map(own), Self::Struct(other)) => {
                 other.all.into_iter().for_each(|(_, shape)| own.add(shape, tally))
             }

@@ -13,7 +13,7 @@ use crate::catalog::{BATCH_CELLS, Column, JsonKeys, Layout, Misfit, rows_at_once
 use crate::error::{Error, Result};
 use crate::format::{DecodeOptions, Decoded, Decoder, Format, text_of, texts_of};
 use crate::objects::Reader;
-use crate::record::Packed;
+use crate::record::{Packed, Rejected};
 
 /// The one column of plain text that no catalog describes.
 pub(super) const LINE_COLUMN: &str = "line";
@@ -84,13 +84,18 @@ impl Task {
             Reader::open_part(store, &self.object, decoder, range).await.map_err(unread)?;
         let header_lines =
             if range.is_some_and(|range| range.start > 0) { 0 } else { serialization.header_lines };
-        let mut held_back = VecDeque::new();
+        let (mut held_back, mut rejects) = (VecDeque::new(), VecDeque::new());
         while let Some(mut decoded) = reader.next().await.map_err(unread)? {
             decoded.batch.retain(|index| index >= header_lines);
-            let lines =
-                hold_back(self.lines_of(decoded)?, &mut held_back, serialization.footer_lines);
+            let lines = hold_back(
+                self.lines_of(decoded, &mut rejects)?,
+                &mut held_back,
+                serialization.footer_lines,
+            );
             let is_text = reader.format() == "text";
-            reader.wait_for(self.send_rows(Arc::new(lines), is_text, row_sender)).await?;
+            reader
+                .wait_for(self.send_rows(Arc::new(lines), is_text, &mut rejects, row_sender))
+                .await?;
         }
         Ok(Vec::new())
     }
@@ -100,6 +105,7 @@ impl Task {
         &self,
         lines: Arc<Packed>,
         is_text: bool,
+        rejects: &mut VecDeque<Rejected>,
         row_sender: &mut RowSender,
     ) -> Result<()> {
         let (mut start, mut most) = (0, lines.len());
@@ -123,8 +129,18 @@ impl Task {
                 Err(error) if !self.scan.rejects_rows => return Err(error),
                 Err(_) if count > 1 => most = count / 2,
                 Err(error) => {
-                    let line = Some(lines.get(start)).filter(|line| !line.is_empty());
-                    row_sender.reject(self, error.to_string(), line).await?;
+                    match rejects.pop_front_if(|_| lines.get(start).is_empty()) {
+                        Some(reject) => {
+                            row_sender
+                                .reject(self, reject.reason, reject.original.as_deref())
+                                .await?
+                        }
+                        None => {
+                            row_sender
+                                .reject(self, error.to_string(), Some(lines.get(start)))
+                                .await?
+                        }
+                    }
                     start += 1;
                 }
             }
@@ -132,8 +148,12 @@ impl Task {
         Ok(())
     }
 
-    /// What the decoder has rejected keeps its place. An empty line stands for one that was too large.
-    fn lines_of(&self, Decoded { batch, rejects, .. }: Decoded) -> Result<Packed> {
+    /// What the decoder has rejected goes to `pending`, and an empty line keeps its place.
+    fn lines_of(
+        &self,
+        Decoded { batch, rejects, .. }: Decoded,
+        pending: &mut VecDeque<Rejected>,
+    ) -> Result<Packed> {
         let is_forgiving =
             matches!(self.part.serialization.layout, Layout::Json { ignores_malformed: true, .. });
         if rejects.is_empty() {
@@ -148,7 +168,10 @@ impl Task {
             match reject.original {
                 // As in Athena, it is a row of nulls.
                 Some(_) if is_forgiving => lines.push(b"{}"),
-                original if self.scan.rejects_rows => lines.push(&original.unwrap_or_default()),
+                _ if self.scan.rejects_rows => {
+                    lines.push(b"");
+                    pending.push_back(reject);
+                }
                 _ => {
                     let place = match self.piece {
                         Piece::Whole => format!("record {}", reject.index + 1),
@@ -201,7 +224,7 @@ impl Task {
             range.start..range.end.min(range.start + rows_at_once(&self.scan.file_columns()));
         let (count, lines) = (range.len(), || range.clone().map(|position| all.get(position)));
         if self.scan.rejects_rows && lines().any(<[u8]>::is_empty) {
-            return Err(failed(&self.object, "a record is larger than `--max-record-size`"));
+            return Err(failed(&self.object, "a record can't be read"));
         }
         let no_keys = JsonKeys::default();
         let (keys, ignores_malformed) = match &self.part.serialization.layout {

@@ -128,6 +128,7 @@ fn a_long_query_is_answered_or_refused_by_name() {
         (count(chain(60_000, "1", "+")), Err("more than 500 operators")),
         (count(format!("id{}", "::int".repeat(20_000))), Err("more than 500 operators")),
         (count(format!("id::int{} = 1", "[]".repeat(20_000))), Err("deeper than 32")),
+        (count(format!("{}id{}", "(".repeat(9000), ")".repeat(9000))), Err("50 parentheses")),
         (chain(5000, "SELECT #", " UNION "), Err("more than 500 joins")),
         (count(chain(50_000, "id = #", " OR ")), Err("longer than 256 KiB")),
     ];
@@ -254,16 +255,35 @@ fn a_bad_row_or_object_of_a_table_fails_alone() {
     let bad_rows = "{\"id\":\"text\"}\n{\"id\":\n";
     simulator.put("t/a", [ndjson(0..50), bad_rows.into(), ndjson(50..100)].concat());
     simulator.put("t/b", &b"\x1f\x8bbroken"[..]);
-    simulator.put("t/c", ndjson(100..110));
+    simulator.put("t/c", [&b"{\"id\":7,\"text\":\"\xff\"}\n"[..], &ndjson(100..110)].concat());
     let workspace = simulator.workspace();
     let run = workspace
         .run("run --from glue://default/t --dead-letter dead")
         .exits(3)
         .says(&["s3://logs/t/b"]);
-    assert_each_once(&run.counts(&[("records_rejected", 2), ("objects_failed", 1)]).lines(), 110);
-    let texts =
-        letters(&workspace).iter().map(|letter| letter["text"].as_str().unwrap().into()).collect();
+    assert_each_once(&run.counts(&[("records_rejected", 3), ("objects_failed", 1)]).lines(), 110);
+    let texts = letters(&workspace)
+        .iter()
+        .filter_map(|letter| Some(letter["text"].as_str()?.into()))
+        .collect();
     assert_eq!(sorted::<String>(texts), sorted(lines_of(bad_rows.as_bytes())));
+}
+
+#[test]
+fn a_parquet_row_that_does_not_fit_its_table_is_rejected_alone() {
+    let simulator = Simulator::start(1);
+    let workspace = simulator.workspace();
+    let script = "import pyarrow as a, pyarrow.parquet as p
+p.write_table(a.table({'id': range(500), 'l': [[2**40 if id == 250 else 1] for id in range(500)]}), 'file')";
+    let Some(_) = servers::python(&workspace, script) else { return };
+    simulator.add_table(
+        glue::table("t", "id int, l array<int>", "", "ParquetHiveSerDe", json!({})),
+        Vec::new(),
+    );
+    simulator.put("t/a", std::fs::read(workspace.path("file")).unwrap());
+    let run = workspace.run("run --from glue://default/t --dead-letter dead").exits(0);
+    assert!(ids(&run.lines()).into_iter().eq((0..500).filter(|id| *id != 250)));
+    assert_eq!(letters(&workspace)[0]["text"], r#"{"id":250,"l":[1099511627776]}"#);
 }
 
 #[test]
@@ -278,6 +298,18 @@ fn a_row_with_more_cells_than_memory_holds_is_refused_by_name() {
         .run("select 'SELECT * FROM s3object' --from in")
         .exits(1)
         .says(&["10000 distinct fields"]);
+}
+
+#[test]
+fn keys_that_are_data_make_a_map_also_where_each_file_has_few() {
+    let workspace = Workspace::offline();
+    for file in 0..16 {
+        let rows = (file * 900..(file + 1) * 900)
+            .map(|id| format!("{{\"id\":{id},\"m\":{{\"k{id}\":1}}}}\n"));
+        workspace.write(&format!("in/{file}"), rows.collect::<String>());
+    }
+    let run = workspace.run("select 'SELECT * FROM s3object WHERE m.k901 = 1' --from in");
+    assert_eq!(run.exits(0).lines(), [r#"{"id":901,"m":{"k901":1}}"#]);
 }
 
 #[test]

@@ -84,11 +84,11 @@ fn an_output_shows_its_state_and_its_last_error() {
 #[test]
 fn a_reply_is_shown_without_the_secrets_that_it_quotes() {
     let reply = format!(
-        "bad token\n token-of-the-header at /path-secret?key=query-secret \u{1b}[2J{}",
+        "bad token\n token%2Fof-the%2Bheader at /path-secret?key=query-secret \u{1b}[2J{}",
         "x".repeat(5000)
     );
     let server = HttpServer::start(reply.into(), |_, _| (401, Duration::ZERO));
-    let workspace = Workspace::offline().with("TOKEN", "Bearer token-of-the-header");
+    let workspace = Workspace::offline().with("TOKEN", "Bearer token/of-the+header");
     workspace.write("in", ndjson(0..1));
     let to = format!(
         "--to {}/path-secret?key=query-secret --http-header-env Authorization=TOKEN",

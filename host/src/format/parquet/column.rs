@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
-use parquet::basic::CompressionCodec;
+use parquet::basic::{CompressionCodec, Type};
 use parquet::column::page::Page;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescPtr;
@@ -12,7 +12,7 @@ use parquet::schema::types::ColumnDescPtr;
 use super::feed::{Entry, Feed};
 use super::guard::{Bounds, corrupt};
 use super::header::Header;
-use super::measure::{Measure, longest_in, value_bytes};
+use super::measure::{Measure, lengths_in, value_bytes};
 use crate::format::DecodeError;
 
 /// Holds most headers. It is fetched with the page before, which saves a request.
@@ -41,8 +41,8 @@ pub(super) struct Column {
     pub leaf: usize,
     descriptor: ColumnDescPtr,
     codec: CompressionCodec,
-    /// The dictionary's longest string, if a batch copies strings.
-    copied_dictionary: Option<u64>,
+    /// The lengths of the dictionary's strings, if a batch copies strings.
+    copied_dictionary: Option<Vec<u32>>,
     /// The rest of its chunk, of which `window` is the start.
     unread: Range<u64>,
     window: Bytes,
@@ -77,7 +77,7 @@ impl Column {
             leaf,
             descriptor: chunk.column_descr_ptr(),
             codec: chunk.compression_codec(),
-            copied_dictionary: (!is_view).then_some(0),
+            copied_dictionary: (!is_view && chunk.column_type() == Type::BYTE_ARRAY).then(Vec::new),
             unread: start..start + length,
             window: Bytes::new(),
             window_bytes: length as usize,
@@ -201,11 +201,16 @@ impl Column {
             if self.dictionary.is_some() || self.rows_begun > 0 {
                 return Err(corrupt("a dictionary is not at the start of its column"));
             }
-            self.copied_dictionary = self.copied_dictionary.map(|_| longest_in(&page));
+            self.copied_dictionary.iter_mut().for_each(|lengths| *lengths = lengths_in(&page));
             self.dictionary = Some(page);
             return Ok(());
         }
-        let measure = Measure::of(&page, &self.descriptor, self.rows_begun, self.copied_dictionary);
+        let measure = Measure::of(
+            &page,
+            &self.descriptor,
+            self.rows_begun,
+            self.copied_dictionary.as_deref(),
+        );
         let measure = measure.ok_or_else(|| corrupt("a page's levels or lengths make no sense"))?;
         (self.rows_begun, self.values_left) =
             (measure.rows.end, self.values_left.saturating_sub(measure.values as i64));

@@ -7,7 +7,7 @@ use arrow::datatypes::Schema;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::ParquetMetaDataReader;
 
-use super::guard::{Bounds, corrupt, guarded};
+use super::guard::{Bounds, corrupt, guarded, too_large};
 use super::schema::{Strings, preferred};
 use super::thrift::{self, Item};
 use crate::format::DecodeError;
@@ -44,7 +44,7 @@ pub(crate) fn read(tail: &[u8], bounds: &Bounds) -> Result<Footer, DecodeError> 
     if length + 8 > size {
         return Err(corrupt("its footer is too long"));
     } else if 2 * length > bounds.allowance as u64 {
-        return Err(bounds.too_large("its footer"));
+        return Err(too_large("its footer", bounds.allowance));
     }
     let Some(start) = rest.len().checked_sub(length as usize) else {
         return Ok(Footer::Needs(size - length - 8..size));
@@ -97,7 +97,7 @@ fn check(footer: &[u8], bounds: &Bounds) -> Result<(), DecodeError> {
     } else if deepest > MAX_SCHEMA_DEPTH {
         Err(DecodeError(format!("its schema is nested deeper than {MAX_SCHEMA_DEPTH} levels")))
     } else if bytes > bounds.allowance {
-        Err(bounds.too_large("its footer"))
+        Err(too_large("its footer", bounds.allowance))
     } else {
         Ok(())
     }

@@ -37,6 +37,8 @@ pub(crate) struct Bounds {
     pub(in crate::format) file_bytes: u64,
     /// The most memory for its pages, and for its footer.
     pub(in crate::format) allowance: usize,
+    /// The same for one column alone. Some writers make pages of 100 MB and more.
+    pub(in crate::format) ceiling: usize,
     /// Pages, rows and records, which all count as its expansion.
     made: u64,
 }
@@ -44,7 +46,9 @@ pub(crate) struct Bounds {
 impl Bounds {
     /// `capacity` is the budget of all readers together.
     pub fn new(options: Arc<DecodeOptions>, file_bytes: u64, capacity: usize) -> Self {
-        Self { options, file_bytes, allowance: capacity.max(MIN_ALLOWANCE), made: 0 }
+        let [allowance, ceiling] =
+            [capacity, capacity / 3 * 8].map(|bytes| bytes.max(MIN_ALLOWANCE));
+        Self { options, file_bytes, allowance, ceiling, made: 0 }
     }
 
     /// For a row before it is JSON. A short value takes several times as much then.
@@ -56,9 +60,11 @@ impl Bounds {
         self.made = self.made.saturating_add(bytes as u64);
         self.options.check_expansion(self.file_bytes, self.made)
     }
+}
 
-    pub(super) fn too_large(&self, what: impl std::fmt::Display) -> DecodeError {
-        let allowance = ByteSize(self.allowance as u64);
-        DecodeError(format!("{what} would take more than {allowance} of memory (raise `--memory`)"))
-    }
+pub(super) fn too_large(what: impl std::fmt::Display, limit: usize) -> DecodeError {
+    DecodeError(format!(
+        "{what} would take more than {} of memory (raise `--memory`)",
+        ByteSize(limit as u64)
+    ))
 }

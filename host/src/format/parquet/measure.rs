@@ -44,19 +44,26 @@ pub(super) fn value_bytes(column: &ColumnDescriptor) -> u64 {
     width + 4 * column.max_rep_level().max(0) as u64
 }
 
-/// The length of the longest string in a dictionary.
-pub(super) fn longest_in(dictionary: &Page) -> u64 {
-    plain_strings(dictionary.buffer()).longest
+/// The lengths of a dictionary's strings.
+pub(super) fn lengths_in(dictionary: &Page) -> Vec<u32> {
+    plain_lengths(dictionary.buffer()).take(dictionary.num_values() as usize).collect()
+}
+
+impl Copies {
+    fn add(&mut self, length: u32, count: u64) {
+        self.longest = self.longest.max(length.into());
+        self.total += u64::from(length) * count;
+    }
 }
 
 impl Measure {
-    /// `copied_dictionary` is the dictionary's longest string, if a batch copies its strings and
-    /// does not point into their pages. `None` if the page makes no sense.
+    /// `copied_dictionary` has the lengths of the dictionary's strings, if a batch copies its
+    /// strings and does not point into their pages. `None` if the page makes no sense.
     pub fn of(
         page: &Page,
         column: &ColumnDescriptor,
         first_row: u64,
-        copied_dictionary: Option<u64>,
+        copied_dictionary: Option<&[u32]>,
     ) -> Option<Self> {
         let values = u64::from(page.num_values());
         let mut measure = Self { rows: first_row..first_row, values, ..Self::default() };
@@ -66,8 +73,8 @@ impl Measure {
         } else {
             (measure.rows.end, measure.longest_short_row) = (first_row + values, 1);
         }
-        let is_string = column.physical_type() == Type::BYTE_ARRAY;
-        measure.copies = match (page.encoding(), copied_dictionary.filter(|_| is_string)) {
+        let mut copies = Copies::default();
+        measure.copies = match (page.encoding(), copied_dictionary) {
             // Each string repeats a part of the one before, so these are always copied.
             (Encoding::DELTA_BYTE_ARRAY, _) => {
                 let (prefixes, rest) = delta_lengths(data, values)?;
@@ -79,9 +86,24 @@ impl Measure {
                 let (lengths, _) = delta_lengths(data, values)?;
                 copied.map_or_else(Copies::default, |_| lengths)
             }
-            (_, None) => Copies::default(),
-            (Encoding::PLAIN, _) => plain_strings(data),
-            (_, Some(longest)) => Copies { longest, total: u64::MAX },
+            (_, None) => copies,
+            (Encoding::PLAIN, _) => {
+                plain_lengths(data).for_each(|length| copies.add(length, 1));
+                copies
+            }
+            (_, Some(lengths)) => {
+                let (&width, indexes) = data.split_first().unwrap_or((&0, &[]));
+                // They end early where there are nulls.
+                each_run(
+                    Levels::Runs(indexes),
+                    (width <= 32).then_some(width.into())?,
+                    values,
+                    |index, count| {
+                        copies.add(lengths.get(index as usize).copied().unwrap_or(0), count);
+                    },
+                );
+                copies
+            }
         };
         (first_row > 0 || !measure.has_tail).then_some(measure)
     }
@@ -108,43 +130,19 @@ impl Measure {
 
     /// A row begins at each level that is 0.
     fn count_rows(&mut self, levels: Levels<'_>, width: usize) -> Option<()> {
-        let (mut left, mut length) = (self.values, 0);
-        let mut take = |level: u64, count: u64| {
-            let count = count.min(left);
-            self.has_tail |= left == self.values && count > 0 && level > 0;
-            if level == 0 && count > 0 {
+        let (mut length, mut is_first) = (0, true);
+        let taken = each_run(levels, width, self.values, |level, count| {
+            self.has_tail |= std::mem::take(&mut is_first) && level > 0;
+            if level == 0 {
                 self.end_row(std::mem::replace(&mut length, 1));
                 self.longest_short_row = self.longest_short_row.max(1);
                 self.rows.end += count;
             } else {
                 length += count;
             }
-            left -= count;
-            left > 0
-        };
-        match levels {
-            Levels::Packed(bytes) => _ = unpacked(bytes, width).all(|level| take(level, 1)),
-            Levels::Runs(mut bytes) => loop {
-                let header = unsigned(&mut bytes).filter(|header| (1..1 << 32).contains(header))?;
-                let wants_more = if header & 1 == 0 {
-                    take(
-                        unpacked(bytes.split_off(..width.div_ceil(8))?, width.next_multiple_of(8))
-                            .next()?,
-                        header >> 1,
-                    )
-                } else {
-                    let size =
-                        Some((header >> 1) as usize).filter(|groups| *groups < 1 << 28)? * width;
-                    unpacked(bytes.split_off(..size.min(bytes.len()))?, width)
-                        .all(|level| take(level, 1))
-                };
-                if !wants_more {
-                    break;
-                }
-            },
-        }
+        });
         self.end_row(length);
-        (left == 0).then_some(())
+        (taken == self.values).then_some(())
     }
 
     fn end_row(&mut self, length: u64) {
@@ -160,6 +158,39 @@ impl Measure {
 enum Levels<'a> {
     Runs(&'a [u8]),
     Packed(&'a [u8]),
+}
+
+/// Gives `take` up to `most` numbers, each with how often it repeats. Returns how many there were.
+fn each_run(levels: Levels<'_>, width: usize, most: u64, mut take: impl FnMut(u64, u64)) -> u64 {
+    let mut left = most;
+    let mut give = |number, count: u64| {
+        if let count @ 1.. = count.min(left) {
+            take(number, count);
+            left -= count;
+        }
+        (left > 0).then_some(())
+    };
+    let mut next_run = |bytes: &mut &[u8]| {
+        // The Parquet crate keeps a run's length in 32 bits.
+        let header = unsigned(bytes).filter(|header| (1..1 << 32).contains(header))?;
+        if header & 1 == 0 {
+            return give(
+                unpacked(bytes.split_off(..width.div_ceil(8))?, width.next_multiple_of(8))
+                    .next()?,
+                header >> 1,
+            );
+        }
+        let groups = Some((header >> 1) as usize).filter(|groups| *groups < 1 << 29)?;
+        match bytes.split_off(..(groups * width).min(bytes.len()))? {
+            _ if width == 0 => give(0, 8 * groups as u64),
+            packed => unpacked(packed, width).try_for_each(|number| give(number, 1)),
+        }
+    };
+    match levels {
+        Levels::Runs(mut bytes) => while next_run(&mut bytes).is_some() {},
+        Levels::Packed(bytes) => _ = unpacked(bytes, width).try_for_each(|number| give(number, 1)),
+    }
+    most - left
 }
 
 fn width_of(max_level: i16) -> usize {
@@ -210,14 +241,11 @@ fn unpacked(bytes: &[u8], width: usize) -> impl Iterator<Item = u64> {
 }
 
 /// Each is stored after its length.
-fn plain_strings(mut data: &[u8]) -> Copies {
-    let mut copies = Copies { longest: 0, total: data.len() as u64 };
-    while let Some((length, rest)) = data.split_first_chunk()
-        && let Some((string, rest)) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)
-    {
-        (copies.longest, data) = (copies.longest.max(string.len() as u64), rest);
-    }
-    copies
+fn plain_lengths(mut data: &[u8]) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let length = u32::from_le_bytes(data.split_off(..4)?.try_into().ok()?);
+        data.split_off(..length as usize).map(|_| length)
+    })
 }
 
 /// Reads at most `most` lengths that are stored as their differences, and returns what follows.
@@ -238,8 +266,7 @@ fn delta_lengths(mut data: &[u8], most: u64) -> Option<(Copies, &[u8])> {
             let steps = unpacked(data.split_off(..size.min(data.len()))?, width.into());
             for step in steps.take(part.min(left) as usize) {
                 length = length.wrapping_add(least).wrapping_add(step as u32);
-                copies.longest = copies.longest.max(length.into());
-                copies.total += u64::from(length);
+                copies.add(length, 1);
             }
             left -= part.min(left);
         }

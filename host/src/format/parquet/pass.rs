@@ -15,7 +15,7 @@ use parquet::file::metadata::ParquetMetaData;
 
 use super::column::{Column, NextPage};
 use super::feed::Feeds;
-use super::guard::{Bounds, corrupt};
+use super::guard::{Bounds, corrupt, too_large};
 use super::measure::value_bytes;
 use super::schema::{self, Leaf};
 use crate::format::DecodeError;
@@ -187,7 +187,7 @@ impl Pass {
     fn is_reserved(&mut self, bytes: usize) -> bool {
         let fits = bytes <= self.needed_bytes;
         if !fits {
-            self.needed_bytes = bytes + bytes / 8;
+            self.needed_bytes = bytes + (bytes / 8).min(USUAL_PAGES_BYTES * 4);
         }
         fits
     }
@@ -212,7 +212,8 @@ impl Pass {
                 }
             }
             let wanted = held + ready_bytes + awaited_bytes;
-            if wanted > bounds.allowance && ready_bytes + awaited_bytes > 0 {
+            let most = if self.can_be_split { bounds.allowance } else { bounds.ceiling };
+            if wanted > most && ready_bytes + awaited_bytes > 0 {
                 return Ok(Gathered::TooMuch(wanted));
             } else if !self.is_reserved(held + ready_bytes) {
                 return Ok(Gathered::Needs(Vec::new()));
@@ -280,7 +281,10 @@ impl Pass {
             return Ok(Some(PassStep::Step(self.pass_over_row())));
         } else {
             let name = self.columns.first().map(Column::name).unwrap_or_default();
-            return Err(bounds.too_large(format_args!("the pages of its column `{name}`")));
+            return Err(too_large(
+                format_args!("the pages of its column `{name}`"),
+                bounds.ceiling,
+            ));
         }
         Ok(None)
     }

@@ -70,9 +70,8 @@ fn push_leaves(kind: &DataType, all: &mut Vec<Leaf>) {
         DataType::Struct(fields) => {
             fields.iter().for_each(|field| push_leaves(field.data_type(), all))
         }
-        DataType::List(item) => push_leaves(item.data_type(), all),
-        DataType::LargeList(inner)
-        | DataType::ListView(inner)
+        DataType::List(item) | DataType::LargeList(item) => push_leaves(item.data_type(), all),
+        DataType::ListView(inner)
         | DataType::LargeListView(inner)
         | DataType::FixedSizeList(inner, _)
         | DataType::Map(inner, _) => {

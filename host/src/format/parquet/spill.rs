@@ -6,7 +6,9 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, GenericListArray, OffsetSizeTrait, RecordBatch, StructArray,
+};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
@@ -115,27 +117,37 @@ fn with_type_of(field: &FieldRef, array: &ArrayRef) -> FieldRef {
     Arc::new(field.as_ref().clone().with_data_type(array.data_type().clone()))
 }
 
+fn misfit() -> ArrowError {
+    ArrowError::SchemaError("two columns have the same name".into())
+}
+
+fn join_lists<O: OffsetSizeTrait>(
+    arrays: &[ArrayRef],
+    item: &FieldRef,
+) -> Result<ArrayRef, ArrowError> {
+    let items = arrays.iter().map(|array| {
+        let list = array.as_list_opt::<O>().ok_or_else(misfit)?;
+        let [start, end] = [0, list.len()].map(|row| list.value_offsets()[row].as_usize());
+        Ok(list.values().slice(start, end - start))
+    });
+    let (items, first) =
+        (join(&items.collect::<Result<Vec<_>, ArrowError>>()?)?, arrays[0].as_list::<O>());
+    let offsets = OffsetBuffer::<O>::from_lengths(first.offsets().lengths());
+    Ok(Arc::new(GenericListArray::try_new(
+        with_type_of(item, &items),
+        offsets,
+        items,
+        first.nulls().cloned(),
+    )?))
+}
+
 /// Each array has some of the columns within one struct or list, for the same rows.
 fn join(arrays: &[ArrayRef]) -> Result<ArrayRef, ArrowError> {
     let (first, nulls) = (&arrays[0], arrays[0].nulls().cloned());
-    let misfit = || ArrowError::SchemaError("two columns have the same name".into());
     Ok(match first.data_type() {
         _ if arrays.len() == 1 => first.clone(),
-        DataType::List(item) => {
-            let lists = arrays.iter().map(|array| {
-                let list = array.as_list_opt::<i32>().ok_or_else(misfit)?;
-                let (start, end) = (list.value_offsets()[0], list.value_offsets()[list.len()]);
-                Ok(list.values().slice(start as usize, (end - start) as usize))
-            });
-            let lists = lists.collect::<Result<Vec<_>, ArrowError>>()?;
-            let (items, lengths) = (join(&lists)?, first.as_list::<i32>().offsets().lengths());
-            Arc::new(ListArray::try_new(
-                with_type_of(item, &items),
-                OffsetBuffer::from_lengths(lengths),
-                items,
-                nulls,
-            )?)
-        }
+        DataType::List(item) => join_lists::<i32>(arrays, item)?,
+        DataType::LargeList(item) => join_lists::<i64>(arrays, item)?,
         _ => {
             let mut members: Vec<(&FieldRef, Vec<ArrayRef>)> = Vec::new();
             for array in arrays {

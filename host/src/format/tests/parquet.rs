@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, Float32Array, Int32Builder, MapBuilder, RecordBatch, StringArray,
-    StringBuilder,
+    ArrayRef, BinaryArray, Date32Array, Float32Array, Int32Builder, MapBuilder, RecordBatch,
+    StringArray, StringBuilder,
 };
 use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
@@ -21,7 +21,8 @@ fn file() -> Vec<u8> {
         map.values().append_option(value);
         map.append(true).unwrap();
     }
-    let columns: [(&str, ArrayRef); 4] = [
+    let columns: [(&str, ArrayRef); 5] = [
+        ("day", Arc::new(Date32Array::from(vec![0, i32::MAX, 1]))),
         ("text", Arc::new(StringArray::from(vec![Some("a\n\"b"), None, Some("é")]))),
         ("real", Arc::new(Float32Array::from(vec![1.1, f32::NAN, f32::NEG_INFINITY]))),
         ("bytes", Arc::new(BinaryArray::from_vec(vec![b"\xff", b"", b"abc"]))),
@@ -42,9 +43,9 @@ fn bottomless() -> Vec<u8> {
 }
 
 pub(super) fn cases() -> Vec<Case> {
-    let rows = r#"{"text":"a\n\"b","real":1.1,"bytes":"/w==","map":{"1":"one"}}
-{"text":null,"real":"NaN","bytes":"","map":{"1":null}}
-{"text":"é","real":"-Infinity","bytes":"YWJj","map":{"1":""}}"#;
+    let rows = r#"{"day":"1970-01-01","text":"a\n\"b","real":1.1,"bytes":"/w==","map":{"1":"one"}}
+{"day":2147483647,"text":null,"real":"NaN","bytes":"","map":{"1":null}}
+{"day":"1970-01-02","text":"é","real":"-Infinity","bytes":"YWJj","map":{"1":""}}"#;
     vec![
         case("any", file(), rows),
         case("packed.gz", gzip(file()), rows),

@@ -20,8 +20,13 @@ fn schema() -> Arc<Schema> {
     let fields = [
         Field::new("id", DataType::Int64, false),
         Field::new_list("numbers", Field::new_list_field(DataType::Int64, true), true),
+        Field::new_list("pairs", Field::new_list_field(DataType::Struct(members(2)), true), true),
         Field::new_struct("wide", members(12), true),
-        Field::new_list("items", Field::new_list_field(DataType::Struct(members(6)), true), true),
+        Field::new_large_list(
+            "items",
+            Field::new_list_field(DataType::Struct(members(6)), true),
+            true,
+        ),
         Field::new_map(
             "map",
             "entries",
@@ -41,7 +46,7 @@ fn row(id: usize, random: &mut fastrand::Rng) -> Value {
     };
     let items: Vec<_> = (0..id % 4).map(|_| object(6)).collect();
     let numbers = (id % 9 > 0).then(|| Vec::from_iter(0..if id % 50 == 7 { 300 } else { id % 5 }));
-    json!({"id": id, "numbers": numbers, "wide": (id % 11 > 0).then(|| object(12)), "items": items, "map": object(id % 3)})
+    json!({"id": id, "numbers": numbers, "pairs": [object(2), null], "wide": (id % 11 > 0).then(|| object(12)), "items": items, "map": object(id % 3)})
 }
 
 fn file(rows: &[Value], properties: WriterPropertiesBuilder) -> Bytes {
@@ -56,7 +61,7 @@ fn file(rows: &[Value], properties: WriterPropertiesBuilder) -> Bytes {
 fn read(file: &Bytes, allowance: usize) -> (Vec<String>, usize) {
     let options = Arc::new(DecodeOptions { max_record_bytes: 1 << 20, ..DecodeOptions::default() });
     let mut bounds = Bounds::new(options, file.len() as u64, 0);
-    bounds.allowance = allowance;
+    (bounds.allowance, bounds.ceiling) = (allowance, allowance);
     let (mut rows, mut lines, mut most) = (ParquetRows::new(bounds), Vec::new(), 0);
     loop {
         match rows.step(64 << 10).unwrap() {
@@ -134,4 +139,19 @@ fn a_row_that_is_too_large_is_rejected_alone() {
             }
         }
     }
+}
+
+#[test]
+fn one_long_string_in_a_dictionary_does_not_make_other_rows_look_large() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut rows: Vec<_> = (0..600).map(|id| row(id, &mut random)).collect();
+    rows[0]["pairs"] = json!([{"m0": "x".repeat(20_000), "m1": null}]);
+    rows[1]["pairs"] = vec![json!({"m0": "a", "m1": null}); 1000].into();
+    let lines = read(&file(&rows, styles().swap_remove(0)), 150_000).0;
+    assert!(
+        lines
+            .iter()
+            .map(|line| serde_json::from_str::<Value>(line).ok())
+            .eq(rows.into_iter().map(Some))
+    );
 }

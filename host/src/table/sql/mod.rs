@@ -29,6 +29,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::parser::ParserError;
 pub(super) use filter::Filter;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -69,6 +70,9 @@ fn ours(error: DataFusionError, blame: fn(String) -> Error) -> Error {
         }
         DataFusionError::ResourcesExhausted(_) => {
             Error::Failed("the query needs more memory than it may spill; raise `--memory`".into())
+        }
+        DataFusionError::SQL(cause, _) if matches!(**cause, ParserError::RecursionLimitExceeded) => {
+            blame("the query nests more than about 50 parentheses or 23 subqueries; name its parts with `WITH`".into())
         }
         root => blame(printable(
             &root.strip_backtrace().split_whitespace().collect::<Vec<_>>().join(" "),
