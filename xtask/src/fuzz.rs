@@ -59,7 +59,7 @@ pub fn all(args: &[&str]) -> Result {
         command.arg(&corpus).args(CAPS).arg(format!("-max_total_time={}", seconds.unwrap_or(600)));
         let passed = run(command.arg(format!("-artifact_prefix={}/", folder.display()))).is_ok();
         let text = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
-        let last = text.lines().rfind(|line| line.starts_with('#')).unwrap_or_default();
+        let last = text.lines().rfind(|line| line.contains(" cov: ")).unwrap_or_default();
         println!("{name}: {} {last}", if passed { "no fault found" } else { "FAILED" });
         failed.extend((!passed).then(|| log.display().to_string()));
     }

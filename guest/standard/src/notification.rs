@@ -10,6 +10,8 @@ use serde_json::Value;
 /// Topics can feed topics, but not without end.
 const MAX_ENVELOPES: usize = 4;
 const MAX_BUCKET_BYTES: usize = 255;
+/// Of both keys and JSON objects. Each takes some hundred bytes, for as few as three in the message.
+const MAX_ITEMS: usize = 20_000;
 
 type Reading = Result<MessageAction, String>;
 
@@ -21,6 +23,9 @@ fn read(body: &str, envelopes: usize) -> Reading {
     let body = body.trim_start_matches('\u{feff}').trim();
     if body == "CloudTrail validation message." {
         return skip("CloudTrail's validation");
+    }
+    if body.matches('{').nth(MAX_ITEMS).is_some() {
+        return Err(too_many());
     }
     let json: Value =
         serde_json::from_str(body).map_err(|error| unknown(&format!("not JSON ({error})")))?;
@@ -50,6 +55,10 @@ fn unknown(what: &str) -> String {
         "the message is no S3 notification but {what}; if bodies are the records use `--bodies`, \
          else add a plugin that classifies it"
     )
+}
+
+fn too_many() -> String {
+    format!("the message has more than {MAX_ITEMS} keys or JSON objects; send it as several")
 }
 
 fn skip(reason: &str) -> Reading {
@@ -140,6 +149,9 @@ fn event_bridge(event: &Value) -> Reading {
 
 fn cloudtrail(notice: &Value, keys: &[Value]) -> Reading {
     let bucket = shared_bucket(&notice["s3Bucket"], "s3Bucket")?;
+    if keys.len() > MAX_ITEMS {
+        return Err(too_many());
+    }
     let objects = keys.iter().map(|key| Ok(Object::new(&bucket, required(key, "s3ObjectKey")?)));
     with_data(objects.collect::<Result<_, String>>()?)
 }

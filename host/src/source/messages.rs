@@ -1,12 +1,13 @@
 //! Turns what the policy said of a message into jobs.
 
-use futures::{StreamExt, stream};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, stream};
 
 use super::intake::Intake;
 use super::job::{Content, Job, Sent};
 use crate::aws::S3Path;
 use crate::error::printable;
-use crate::format::Decoded;
+use crate::format::{Decoded, Format};
 use crate::ledger::{Group, Spans, Unit, UnitId};
 use crate::objects::{Location, ObjectRef};
 use crate::policy::{HookError, Message, MessageAction, Object};
@@ -33,12 +34,20 @@ fn event_of(object: &Object) -> Option<String> {
     Some(serde_json::json!(["event", content, sequencer]).to_string())
 }
 
+fn format_of(object: &Object) -> Result<Option<Format>, String> {
+    let parse = |name: &String| {
+        name.parse()
+            .map_err(|formats| format!("its classifier named the format `{name}`, but {formats}"))
+    };
+    object.format.as_ref().map(parse).transpose()
+}
+
 impl Classified<'_> {
     pub async fn carry_out(&self, action: Result<MessageAction, HookError>) -> Sent {
         match action {
             Ok(MessageAction::Objects(objects)) if !objects.is_empty() => {
-                match objects.into_iter().map(|object| self.object_job(object)).collect() {
-                    Ok(jobs) => self.deliver_all(jobs).await,
+                match objects.iter().map(format_of).collect() {
+                    Ok(formats) => self.deliver_all(objects, formats).await,
                     Err(reason) => self.reject(reason).await,
                 }
             }
@@ -116,14 +125,8 @@ impl Classified<'_> {
     }
 
     /// With an id that is known before the object is fetched. `None` if it is not wanted.
-    fn object_job(&self, object: Object) -> Result<Option<(UnitId, Job)>, String> {
-        let format = object.format.as_ref().map(|name| {
-            name.parse().map_err(|formats| {
-                format!("its classifier named the format `{name}`, but {formats}")
-            })
-        });
-        let (format, notice) =
-            (format.transpose()?, event_of(&object).unwrap_or_else(|| self.notice()));
+    fn object_job(&self, object: Object, format: Option<Format>) -> Option<(UnitId, Job)> {
+        let notice = event_of(&object).unwrap_or_else(|| self.notice());
         let notice = notice + object.format.as_deref().unwrap_or_default();
         let location = Location::S3(S3Path { bucket: object.bucket, key: object.key });
         if self.intake.own_files.has(&location, None) {
@@ -131,9 +134,9 @@ impl Classified<'_> {
                 "{} is this pipeline's own output and is skipped; keep it out of the bucket's notifications",
                 printable(&location.to_string())
             );
-            return Ok(None);
+            return None;
         } else if !self.intake.reading.wants(&location) {
-            return Ok(None);
+            return None;
         }
         let origin = Origin {
             version: object.version.clone(),
@@ -149,20 +152,24 @@ impl Classified<'_> {
             region: object.region,
             ..location.into()
         };
-        Ok(Some((
+        Some((
             id,
             self.job(Content::Object(self.intake.object_job(object, format, notice)), origin),
-        )))
+        ))
     }
 
-    async fn deliver_all(&self, jobs: Vec<Option<(UnitId, Job)>>) -> Sent {
+    /// Each job is made only when its turn comes, since it is far larger than its part of the message.
+    async fn deliver_all(&self, objects: Vec<Object>, formats: Vec<Option<Format>>) -> Sent {
         let intake = self.intake;
-        intake.context().stats.objects_skipped.add(jobs.iter().filter(|job| job.is_none()).count());
-        let deliveries: Vec<_> = jobs
-            .into_iter()
-            .flatten()
+        let jobs = objects.into_iter().zip(formats).filter_map(|(object, format)| {
+            let job = self.object_job(object, format);
+            intake.context().stats.objects_skipped.add(usize::from(job.is_none()));
+            job
+        });
+        let deliveries = jobs
             .map(|(id, job)| intake.once(Some(id), intake.consumer.deliver(job)))
-            .collect();
+            .map(FutureExt::boxed);
+        let deliveries: Box<dyn Iterator<Item = BoxFuture<'_, Sent>> + Send> = Box::new(deliveries);
         let mut deliveries = stream::iter(deliveries).buffered(if self.group.is_some() {
             1
         } else {

@@ -46,13 +46,16 @@ fn a_name_that_s3_could_not_have_becomes_a_letter_and_its_neighbours_go_on() {
 #[test]
 fn a_message_is_not_believed_that_would_make_far_more_names_than_it_has() {
     let simulator = filled(1, 10);
-    simulator.send(
-        &json!({"s3Bucket": "b".repeat(400_000), "s3ObjectKey": vec!["k"; 100_000]}).to_string(),
-    );
+    for (bucket, keys) in [("b".repeat(400_000), 1000), ("logs".into(), 200_000)] {
+        simulator.send(&json!({"s3Bucket": bucket, "s3ObjectKey": vec!["k"; keys]}).to_string());
+    }
     let workspace = simulator.workspace();
-    let run = workspace.run(&format!("{DRAIN} --dead-letter dead")).exits(0).says(&["255 bytes"]);
+    let run = workspace
+        .run(&format!("{DRAIN} --dead-letter dead"))
+        .exits(0)
+        .says(&["255 bytes", "20000 keys"]);
     assert_each_once(&run.lines(), 10);
-    assert_eq!(letters(&workspace).len(), 1);
+    assert_eq!(letters(&workspace).len(), 2);
 }
 
 fn routed(route: &str) -> String {

@@ -220,6 +220,11 @@ fn a_drain_ends_though_no_delete_works() {
         .workspace()
         .run("run --from sqs://events --until-drained --visibility 1 --parallelism 2");
     assert_each_once(&run.exits(0).counts(&[("deletes_failed", 30)]).lines(), 30);
+
+    let simulator = filled(30, 1);
+    simulator.fail("DeleteMessageBatch", Fault::Error(500, "InternalError"));
+    let run = simulator.workspace().run(&format!("{DRAIN} --max-held 10")).exits(3);
+    assert_eq!(run.summary["stop_reason"], "max-held");
 }
 
 #[test]

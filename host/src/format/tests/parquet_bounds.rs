@@ -45,8 +45,9 @@ fn row(id: usize, random: &mut fastrand::Rng) -> Value {
         (0..count).map(|number| (format!("m{number}"), json!(text()))).collect()
     };
     let items: Vec<_> = (0..id % 4).map(|_| object(6)).collect();
-    let numbers = (id % 9 > 0).then(|| Vec::from_iter(0..if id % 50 == 7 { 300 } else { id % 5 }));
-    json!({"id": id, "numbers": numbers, "pairs": [object(2), null], "wide": (id % 11 > 0).then(|| object(12)), "items": items, "map": object(id % 3)})
+    let numbers =
+        (!id.is_multiple_of(9)).then(|| Vec::from_iter(0..if id % 50 == 7 { 300 } else { id % 5 }));
+    json!({"id": id, "numbers": numbers, "pairs": [object(2), null], "wide": (!id.is_multiple_of(11)).then(|| object(12)), "items": items, "map": object(id % 3)})
 }
 
 fn file(rows: &[Value], properties: WriterPropertiesBuilder) -> Bytes {

@@ -75,6 +75,11 @@ impl Source for QueueSource {
             reason = drain => reason,
             never = watch => never,
         };
-        Ok(Ending { reason, is_complete: stats.messages_failed.get() == failed_before })
+        // Messages that can't be deleted count towards that limit too, and then others are left unread.
+        let is_cut_short = reason == "max-held" && !options.is_dry_run;
+        Ok(Ending {
+            reason,
+            is_complete: stats.messages_failed.get() == failed_before && !is_cut_short,
+        })
     }
 }

@@ -196,7 +196,14 @@ impl Drain {
                 vec![Err(error); messages.len()]
             });
         let mut groups: Vec<Vec<(Held, _)>> = Vec::new();
-        for (held, action) in messages.into_iter().zip(actions) {
+        for (mut held, action) in messages.into_iter().zip(actions) {
+            if let Ok(MessageAction::Objects(objects)) = &action {
+                // Further receives wait, where a classifier has made much of a message.
+                let bytes = objects
+                    .iter()
+                    .map(|object| size_of_val(object) + object.bucket.len() + object.key.len());
+                held.ticket.memory.correct(held.ticket.memory.amount() + bytes.sum::<usize>());
+            }
             match groups
                 .iter_mut()
                 .find(|group| self.is_fifo && group[0].0.message.group == held.message.group)

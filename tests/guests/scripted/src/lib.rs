@@ -64,7 +64,7 @@ impl Transform for Scripted {
             Deed::Drop => return Ok(Verdict::Drop),
             Deed::Reject => return Err(Reject::new("the script says so")),
             Deed::Twice => drop(output.emit(text)),
-            Deed::Copies(count) => (1..*count).for_each(|_| drop(output.emit(text))),
+            Deed::Copies(count) => (1..*count).for_each(|_| _ = output.emit(text)),
             Deed::Append(suffix) => return Ok(output.emit(format!("{text}{suffix}"))),
             Deed::Prefix(prefix) => drop(output.replace(0..0, prefix)),
             Deed::Route(route) => drop(output.route(route)),
