@@ -22,7 +22,8 @@ import scramp
 import trustme
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-BROKERS, PARTITIONS = (1, 2, 3), 4
+BROKERS, UNKNOWN_TOPIC = 3
+PARTITIONS = (1, 2, 3), 4
 USER, PASSWORD = "writer", "hush, = é"
 HANDSHAKE, API_VERSIONS, AUTHENTICATE = 17, 18, 36
 UNSUPPORTED_MECHANISM, AUTHENTICATION_FAILED = 33, 58
@@ -194,6 +195,7 @@ def consume(settings: dict[str, object], topics: list[str]) -> None:
 def main(mode: str) -> None:
     mock, done = Mock(), threading.Event()
     mock.do("topic_create", b"out", PARTITIONS, len(BROKERS))
+    mock.do("topic_set_error", b"missing", UNKNOWN_TOPIC)
     is_guarded = mode not in ("plain", "moving")
     brokers = mock.advertise(guarded(mock.ports, mode) if is_guarded else mock.ports)
     mover = spawn(move_leaders, mock, done) if mode == "moving" else None

@@ -202,10 +202,12 @@ impl Schedule {
         std::fs::rename(self.workspace.path("next"), self.workspace.path("config")).unwrap();
     }
 
-    fn set_faults(&self, chance: f64) {
+    /// Calls of the operation `hanging` get no answer.
+    fn set_faults(&self, chance: f64, hanging: Option<&'static str>) {
         self.simulator.set_faults(move |call, state| {
             match call.resource.starts_with("logs/denied/") {
                 true => Some(Fault::Error(403, "AccessDenied")),
+                false if hanging == Some(&call.operation) => Some(Fault::Delay(DEADLOCK)),
                 false => (state.random.f64() < chance).then(|| fault(call, &mut state.random)),
             }
         });
@@ -291,10 +293,10 @@ impl Schedule {
         let chance = self.random.f64() * 0.3;
         self.simulator.state().latency = Duration::from_millis(self.random.u64(..10));
         for _ in 0..self.random.usize(1..3) {
-            self.set_faults(chance);
+            self.set_faults(chance, None);
             self.disturb()?;
         }
-        self.set_faults(chance);
+        self.set_faults(chance, None);
         self.recover()?;
         self.check_history()?;
         self.check_replay(kafka)
@@ -327,7 +329,7 @@ impl Schedule {
             "GetObject",
         ];
         if let Some(operation) = hanging.get(self.random.usize(..8)) {
-            self.simulator.fail(operation, Fault::Delay(DEADLOCK));
+            self.set_faults(0.0, Some(operation));
             self.send_more(2);
             std::thread::sleep(Duration::from_millis(300));
         }
@@ -349,7 +351,7 @@ impl Schedule {
         await_that(&mut running, |_| is_busy() || start.elapsed() > Duration::from_secs(20))?;
         std::thread::sleep(Duration::from_secs(2));
         self.moods.is_down.store(false, Ordering::Relaxed);
-        self.set_faults(0.0);
+        self.set_faults(0.0, None);
         self.configure("other", self.poison);
         running.signal(Signal::HUP);
         if self.source == Source::Checkpointed {

@@ -12,7 +12,7 @@ use penstock_tests::simulator::Simulator;
 use serde_json::Value;
 
 use crate::network_sinks::contract;
-use crate::{DRAIN, assert_none_lost, filled, routing};
+use crate::{DRAIN, assert_none_lost, filled, routing, scripted};
 
 /// `produce` gets the brokers, the cluster's folder, and a way to read `topics` back.
 fn with_kafka(
@@ -141,4 +141,20 @@ fn each_way_of_signing_in_works_over_tls_and_a_wrong_one_deletes_nothing() {
             contract(workspace(&simulator), &simulator, &flags, true, |_| values(&consume()));
         });
     }
+}
+
+#[test]
+fn a_route_to_a_topic_that_does_not_exist_rejects_its_records() {
+    with_kafka("plain", "out", |brokers, _, consume| {
+        let workspace = Workspace::offline();
+        workspace.write("in", ndjson(0..1000));
+        let plugin = scripted(r#"{"records":{"\"status\":500":{"route":"missing"}}}"#);
+        let run = workspace.run(&format!(
+            "run --from in --to kafka://{brokers}/out --allow-topics * {plugin} --dead-letter dead"
+        ));
+        run.exits(0)
+            .counts(&[("dead_letters", 200)])
+            .says(&["route `missing`", "create the topic"]);
+        assert_eq!(consume().len(), 800);
+    });
 }

@@ -20,6 +20,16 @@ fn metric(port: u16, start: &str) -> Option<f64> {
         .ok()
 }
 
+fn output_state(port: u16, server: &HttpServer, state: &str) -> Option<f64> {
+    metric(
+        port,
+        &format!(
+            "output_state{{pipeline=\"default\",output=\"{}\",state=\"{state}\"}}",
+            server.url
+        ),
+    )
+}
+
 #[test]
 fn a_fetch_and_a_write_that_hang_are_named() {
     let (simulator, port) = (filled(2, 1), free_port());
@@ -37,15 +47,7 @@ fn a_fetch_and_a_write_that_hang_are_named() {
         wait_until(words, || running.stderr().contains(words));
     }
     assert!(metric(port, "oldest_held_seconds").unwrap() >= 30.0);
-    let state = |state| {
-        metric(
-            port,
-            &format!(
-                "output_state{{pipeline=\"default\",output=\"{}\",state=\"{state}\"}}",
-                server.url
-            ),
-        )
-    };
+    let state = |state| output_state(port, &server, state);
     assert_eq!([state("stalled"), state("ok")], [Some(1.0), Some(0.0)]);
     running.stop(Signal::TERM).exits(0);
 }
@@ -60,15 +62,7 @@ fn an_output_shows_its_state_and_its_last_error() {
         "run --from sqs://events --wait 1 --to {} --metrics 127.0.0.1:{port}",
         server.url
     ));
-    let state = |state| {
-        metric(
-            port,
-            &format!(
-                "output_state{{pipeline=\"default\",output=\"{}\",state=\"{state}\"}}",
-                server.url
-            ),
-        )
-    };
+    let state = |state| output_state(port, &server, state);
     wait_until("it is failing", || state("failing") == Some(1.0));
     wait_until("it is deleted", || {
         simulator.left() == (0, 0) && metric(port, "oldest_held_seconds") == Some(0.0)
