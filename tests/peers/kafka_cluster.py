@@ -22,8 +22,8 @@ import scramp
 import trustme
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-BROKERS, UNKNOWN_TOPIC = 3
-PARTITIONS = (1, 2, 3), 4
+BROKERS, PARTITIONS = (1, 2, 3), 4
+UNKNOWN_TOPIC = 3
 USER, PASSWORD = "writer", "hush, = é"
 HANDSHAKE, API_VERSIONS, AUTHENTICATE = 17, 18, 36
 UNSUPPORTED_MECHANISM, AUTHENTICATION_FAILED = 33, 58
