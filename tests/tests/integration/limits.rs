@@ -174,9 +174,10 @@ fn five_thousand_ors_are_answered() {
 
 #[test]
 fn a_low_limit_on_open_files_is_raised_or_lived_with() {
-    for (option, warns) in [("-Sn", false), ("-n", true)] {
+    // The longer delay gives even a busy machine the time to start more than 100 calls.
+    for (option, warns, millis) in [("-Sn", false, 4000), ("-n", true, 300)] {
         let simulator = filled(300, 1);
-        simulator.fail("GetObject", Fault::Delay(Duration::from_millis(300)));
+        simulator.fail("GetObject", Fault::Delay(Duration::from_millis(millis)));
         let workspace = simulator.workspace();
         let script = format!("ulimit {option} 100 && exec \"$0\" run --from s3://logs/");
         let output = workspace
