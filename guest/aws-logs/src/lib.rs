@@ -1,27 +1,23 @@
-//! Turns lines of ALB, S3 access and VPC flow logs into JSON, telling them apart line by line.
+//! Turns lines of load balancer, S3 access and VPC flow logs into JSON, telling them apart line by line.
 //! `-` is null, counts are numbers, and fields that AWS adds later are kept in `extra`.
 //!
-//! Configuration: none, or `{"flow_fields": "srcaddr dstaddr bytes"}` for a custom flow format.
+//! Configuration: none, or `{"flow_fields": "srcaddr dstaddr bytes"}` for flow logs that have a
+//! custom format and no header.
 
-use penstock_guest::{Output, Record, Reject, Transform, Verdict};
+mod fields;
+mod layouts;
+
+use std::net::IpAddr;
+
+use penstock_guest::{Output, Record, Reject, Transform, Verdict, attribute};
 use serde_json::Value;
 
-/// A `#` marks a number.
-const ALB: &str = "type time elb client target #request_processing_time #target_processing_time \
-    #response_processing_time #elb_status_code #target_status_code #received_bytes #sent_bytes request \
-    user_agent ssl_cipher ssl_protocol target_group_arn trace_id domain_name chosen_cert_arn \
-    #matched_rule_priority request_creation_time actions_executed redirect_url error_reason \
-    target_port_list target_status_code_list classification classification_reason conn_trace_id";
-const S3_ACCESS: &str = "bucket_owner bucket time remote_ip requester request_id operation key request_uri \
-    #http_status error_code #bytes_sent #object_size #total_time #turn_around_time referer user_agent \
-    version_id host_id signature_version cipher_suite authentication_type host_header tls_version \
-    access_point_arn acl_required";
+use layouts::Layout;
+
 const FLOW: &str = "version account-id interface-id srcaddr dstaddr srcport dstport protocol packets bytes \
     start end action log-status";
 const FLOW_NUMBERS: [&str; 9] =
     ["version", "srcport", "dstport", "protocol", "packets", "bytes", "start", "end", "tcp-flags"];
-/// The oldest forms of both have about this many.
-const FEWEST_ACCESS_FIELDS: usize = 17;
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,89 +25,64 @@ pub struct AwsLogs {
     flow_fields: Option<String>,
 }
 
-/// The last quoted field of an S3 access log, in which quotes are not escaped.
-const S3_USER_AGENT: usize = 16;
-
-fn is_s3_access(line: &str) -> bool {
-    line.split(' ').nth(2).is_some_and(|time| time.starts_with('['))
-}
-
-/// Spaces separate, except within quotes or square brackets.
-fn tokens(line: &str) -> Vec<&str> {
-    let (mut tokens, mut rest) = (Vec::new(), line.trim());
-    while !rest.is_empty() {
-        // Clients put bare quotes into their user agents, so only one before a space closes.
-        let closes = |&at: &usize, body: &str| {
-            matches!(body.as_bytes().get(at + 1), None | Some(b' '))
-                && (!body[..at].ends_with('\\') || body[..at].ends_with("\\\\"))
-        };
-        let enclosed = [('"', '"'), ('[', ']')].into_iter().find_map(|(open, close)| {
-            let body = rest.strip_prefix(open)?;
-            let end = if tokens.len() == S3_USER_AGENT && is_s3_access(line) {
-                body.rfind(close)
-            } else {
-                body.match_indices(close).map(|(at, _)| at).find(|at| closes(at, body))
-            }?;
-            Some((&body[..end], &body[end + 1..]))
-        });
-        let (token, after) = enclosed.or_else(|| rest.split_once(' ')).unwrap_or((rest, ""));
-        tokens.push(token);
-        rest = after.trim_start();
-    }
-    tokens
-}
-
-fn object<'a>(kind: &str, names: impl Iterator<Item = (&'a str, bool)>, tokens: &[&str]) -> String {
-    let (mut json, mut tokens) = (format!(r#"{{"log_type":"{kind}""#), tokens.iter());
-    for ((name, is_number), &token) in names.zip(&mut tokens) {
-        let value = match token {
+/// `names` say whether each is a number.
+fn object<'a>(log_type: &str, names: impl Iterator<Item = (&'a str, bool)>, fields: &[&str]) -> String {
+    let (mut json, mut fields) = (format!(r#"{{"log_type":"{log_type}""#), fields.iter());
+    for ((name, is_number), &field) in names.zip(&mut fields) {
+        let value = match field {
             "-" => Value::Null.to_string(),
-            _ if is_number && token.parse::<serde_json::Number>().is_ok() => token.into(),
-            _ => Value::from(token).to_string(),
+            _ if is_number => field.into(),
+            _ if name == "alpn_client_preference_list" => Value::from(field.replace('"', "")).to_string(),
+            _ => Value::from(field).to_string(),
         };
         json += &format!(",{}:{value}", Value::from(name.replace('-', "_")));
     }
-    if tokens.len() > 0 {
-        json += &format!(r#","extra":{}"#, tokens.copied().collect::<Value>());
+    if fields.len() > 0 {
+        json += &format!(r#","extra":{}"#, fields.copied().collect::<Value>());
     }
     json + "}"
+}
+
+fn fits_flow(name: &str, field: &str) -> bool {
+    match name {
+        _ if field == "-" => true,
+        "srcaddr" | "dstaddr" | "pkt-srcaddr" | "pkt-dstaddr" => field.parse::<IpAddr>().is_ok(),
+        "action" => ["ACCEPT", "REJECT"].contains(&field),
+        _ => !FLOW_NUMBERS.contains(&name) || field.parse::<u64>().is_ok() && fields::is_number(field),
+    }
 }
 
 impl Transform for AwsLogs {
     fn transform(&mut self, record: &Record<'_>, output: &mut Output) -> Result<Verdict, Reject> {
         let line = String::from_utf8_lossy(record.body());
-        let tokens = tokens(&line);
-        let marked = |names: &'static str| {
-            names.split(' ').map(|name| (name.trim_start_matches('#'), name.starts_with('#')))
-        };
-        let flow = self
-            .flow_fields
-            .as_deref()
-            .unwrap_or(FLOW)
-            .split_whitespace()
-            .map(|name| name.trim_matches(['$', '{', '}']));
-        let is_access = tokens.len() >= FEWEST_ACCESS_FIELDS;
-        let json = if is_access
-            && ["http", "https", "h2", "grpcs", "ws", "wss"].contains(&tokens[0])
-        {
-            object("alb", marked(ALB), &tokens)
-        } else if is_access && is_s3_access(&line) {
-            object("s3_access", marked(S3_ACCESS), &tokens)
-        } else if flow.clone().eq(tokens.iter().copied()) {
+        let line = line.trim();
+        // A load balancer writes this to see whether it may write.
+        if line.starts_with("Enable ") && line.contains("Log for ELB: ") {
             return Ok(Verdict::Drop);
-        } else if flow.clone().count() == tokens.len()
-            && (self.flow_fields.is_some() || tokens[0] == "2")
-            && flow.clone().zip(&tokens).all(|(name, token)| {
-                !FLOW_NUMBERS.contains(&name) || *token == "-" || token.parse::<u64>().is_ok()
-            })
+        } else if let Some(layout) = Layout::of(line) {
+            let log_type = layout.log_type;
+            let fields = fields::cut(line, layout).map_err(|what| format!("it starts as a line of an `{log_type}` log, but {what}"))?;
+            let names = layout.fields.split(' ').map(|name| (name.trim_start_matches(['#', '~', '*']), name.starts_with('#')));
+            return Ok(output.emit(object(log_type, names, &fields)));
+        }
+        let header = attribute(&record.origin().attributes, "flow-fields");
+        let custom = header.or(self.flow_fields.as_deref());
+        let names = custom.unwrap_or(FLOW).split_whitespace().map(|name| name.trim_matches(['$', '{', '}']));
+        let fields: Vec<_> = line.split_whitespace().collect();
+        if names.clone().eq(fields.iter().copied()) {
+            Ok(Verdict::Drop)
+        } else if names.clone().count() == fields.len()
+            && (custom.is_some() || fields[0] == "2")
+            && names.clone().zip(&fields).all(|(name, field)| fits_flow(name, field))
         {
-            object("vpc_flow", flow.map(|name| (name, FLOW_NUMBERS.contains(&name))), &tokens)
+            Ok(output.emit(object("vpc_flow", names.map(|name| (name, FLOW_NUMBERS.contains(&name))), &fields)))
+        } else if header.is_some() {
+            Err(Reject::new("it does not have the fields that its flow log's header names"))
         } else {
-            return Err(Reject::new(
-                "it is no line of an ALB, S3 access or VPC flow log; for a custom flow format set `flow_fields`",
-            ));
-        };
-        Ok(output.emit(json))
+            Err(Reject::new(
+                "it is no line of a load balancer, S3 access or VPC flow log; for a custom flow format with no header, set `flow_fields`",
+            ))
+        }
     }
 }
 
@@ -128,7 +99,7 @@ mod tests {
     fn each_log_is_told_from_the_others() {
         let lines = [
             r#"https 2026-01-02T03:04:05.6Z app/web/1 203.0.113.7:2817 - 0.001 -1 -1 503 - 34 366 "GET https://a.example:443/ HTTP/1.1" "say \"hi\" 1.0" AES TLSv1.3 arn "Root=1" "-""#,
-            r#"owner logs [02/Jan/2026:03:04:05 +0000] 203.0.113.7 - ID REST.GET.OBJECT a.gz "GET /a.gz HTTP/1.1" 200 - 113 113 7 - "-" "a "b" c" - host SigV4 AES AuthHeader h TLSv1.3 - - new"#,
+            r#"owner logs [02/Jan/2026:03:04:05 +0000] 203.0.113.7 - ID REST.GET.OBJECT a.gz "GET /a.gz HTTP/1.1" 200 - 113 113 7 - "-" "a "b" c" - host SigV4 AES AuthHeader h TLSv1.3 - - us-west-2 new"#,
             FLOW,
             "2 012345678901 eni-1 10.0.0.1 10.0.0.2 443 49152 6 20 4249 1767323045 1767323105 ACCEPT OK",
             "something else",
@@ -156,5 +127,71 @@ mod tests {
             &["srcaddr bytes", "::1 5", "hello world"],
         );
         assert_eq!(custom.records, [r#"{"log_type":"vpc_flow","srcaddr":"::1","bytes":5}"#]);
+    }
+
+    /// Each line's fields of these names, or why it was rejected.
+    fn check(line: &str, names: &str) -> String {
+        let result = transform(&mut configure::<AwsLogs>("{}").unwrap(), &[line]);
+        let record = result.records.first().map(|record| serde_json::from_str::<Value>(record).unwrap());
+        let fields = record.map(|record| names.split(' ').map(|name| record[name].clone()).collect::<Value>());
+        fields.map_or_else(|| result.rejects.concat(), |fields| fields.to_string())
+    }
+
+    #[test]
+    fn every_load_balancer_log_has_its_names() {
+        for (line, names, expected) in [
+            (
+                r#"2026-01-02T03:04:05.9Z shop 203.0.113.7:2817 10.0.0.1:80 0.00007 0.001 0.00005 200 200 0 29 "GET http://a.example:80/ HTTP/1.1" "curl/8" - -"#,
+                "log_type backend sent_bytes user_agent",
+                r#"["elb","10.0.0.1:80",29,"curl/8"]"#,
+            ),
+            (
+                r#"2026-01-02T03:04:05.9Z shop 203.0.113.7:2817 10.0.0.1:80 0.001 0.00003 0.00004 - - 82 305 "- - - " "-" - -"#,
+                "elb_status_code received_bytes",
+                "[null,82]",
+            ),
+            (
+                r#"tls 2.0 2026-01-02T03:04:05 net/a/1 2b 203.0.113.7:5134 10.0.0.1:443 5 2 98 246 - arn - AES tlsv12 - a.example h2 h2 "h2","http/1.1" 2026-01-02T03:04:00"#,
+                "log_type sent_bytes alpn_client_preference_list tls_connection_creation_time",
+                r#"["nlb",246,"h2,http/1.1","2026-01-02T03:04:00"]"#,
+            ),
+            (
+                r#"2026-01-02T03:04:05.7Z 203.0.113.7 36280 443 TLSv1.2 AES 4.036 "CN=a b,O=c" NotBefore=x;NotAfter=y FEF2 Failed:ClientCertUntrusted TID_1"#,
+                "log_type listener_port leaf_client_cert_subject conn_trace_id",
+                r#"["alb_connection",443,"CN=a b,O=c","TID_1"]"#,
+            ),
+            (
+                "http 2026-01-02T03:04:05.8Z 0.019 10.0.0.1:80 web FAIL 502 TargetError",
+                "log_type status_code reason_code",
+                r#"["alb_health_check",502,"TargetError"]"#,
+            ),
+            (
+                r#"h2 2026-01-02T03:04:05.6Z app/a/1 [::1]:2 10.0.0.1:80 0 0 0 200 200 1 2 "GET https://a/ HTTP/2.0" "a" b" AES TLSv1.3 arn "Root=1" "a" "c" 1 2026-01-02T03:04:05.5Z "forward" "-" "-" "10.0.0.1:80" "200" "-" "-" TID_1 "b.example" "/new" "TransformSuccess""#,
+                "user_agent ssl_cipher transformed_host request_transform_status extra",
+                r#"["a\" b","AES","b.example","TransformSuccess",null]"#,
+            ),
+            ("Enable AccessLog for ELB: app/a/1 at 2026-01-02T03:04:05.999Z", "", ""),
+        ] {
+            assert_eq!(check(line, names), expected);
+        }
+    }
+
+    #[test]
+    fn a_clients_quotes_never_shift_fields() {
+        let line = |uri: &str, referer: &str, agent: &str| {
+            format!(
+                r#"o b [02/Jan/2026:03:04:05 +0000] 203.0.113.7 - ID REST.GET.OBJECT k "GET {uri} HTTP/1.1" 403 AccessDenied 243 - 8 - "{referer}" "{agent}" - host SigV4"#
+            )
+        };
+        for uri in ["/a", "/a\"", "/a\" b", "/\" \"", "/a\\"] {
+            for (referer, agent) in [("-", "c"), ("r\" s", "c"), ("-", "c\" d \"e\""), ("-", "c\\")] {
+                let expected = json!([format!("GET {uri} HTTP/1.1"), 403, agent, "host"]);
+                assert_eq!(check(&line(uri, referer, agent), "request_uri http_status user_agent host_id"), expected.to_string());
+            }
+        }
+        let forged = line(r#"/a" 200 - 1 1 1 1 "-" "x"#, "-", "c");
+        assert!(check(&forged, "http_status").contains("leave open where its fields end"));
+        assert!(check(&line(&"\" ".repeat(50_000), "-", "c"), "http_status").contains("leave open"));
+        assert!(check(&line("/a", "-", "c").replace(" 243 ", " "), "http_status").contains("does not have its fields"));
     }
 }

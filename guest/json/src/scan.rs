@@ -14,9 +14,9 @@ const MAX_RECURSION: u32 = 32;
 /// A member's name as it is spelled, with its quotes.
 #[derive(Clone, Copy)]
 pub struct Key {
-    start: usize,
-    end: usize,
-    is_escaped: bool,
+    pub start: usize,
+    pub end: usize,
+    pub is_escaped: bool,
 }
 
 impl Key {
@@ -155,8 +155,9 @@ pub fn elements(
     }
 }
 
+/// Any string, from its opening quote.
 #[inline(always)]
-fn string(json: &[u8], start: usize) -> Option<Key> {
+pub fn string(json: &[u8], start: usize) -> Option<Key> {
     let (mut at, mut is_escaped) = (start + 1, false);
     loop {
         if let Some(lanes) = Lanes::at(json, at) {

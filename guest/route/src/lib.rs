@@ -2,14 +2,11 @@
 //!
 //! Configuration: `{"route": "dt={time:date}/status={status}", "key": "{user.id}"}`.
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime};
 use penstock_guest::json::Json;
 use penstock_guest::{Output, Record, Reject, Transform, Verdict};
 use serde::Deserialize;
 
 const MISSING: &str = "__HIVE_DEFAULT_PARTITION__";
-/// As seconds this is the year 5138, and as milliseconds 1973.
-const EPOCH_MILLISECONDS_FROM: f64 = 1e11;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -50,24 +47,6 @@ impl TryFrom<String> for Template {
     }
 }
 
-/// In UTC.
-fn time(text: &str) -> Option<NaiveDateTime> {
-    // As seconds it would be a day of 1970.
-    if let Some(date) = NaiveDate::parse_from_str(text, "%Y%m%d").ok().filter(|_| text.len() == 8) {
-        return date.and_hms_opt(0, 0, 0);
-    } else if let Some(epoch) = text.parse::<f64>().ok().filter(|epoch| epoch.is_finite()) {
-        let millis = if epoch.abs() < EPOCH_MILLISECONDS_FROM { epoch * 1e3 } else { epoch };
-        return Some(DateTime::from_timestamp_millis(millis as i64)?.naive_utc());
-    }
-    let zoned = DateTime::parse_from_rfc3339(text)
-        .or_else(|_| DateTime::parse_from_str(text, "%d/%b/%Y:%H:%M:%S %z"));
-    zoned
-        .ok()
-        .map(|time| time.naive_utc())
-        .or_else(|| text.replacen(' ', "T", 1).parse().ok())
-        .or_else(|| text.parse::<NaiveDate>().ok()?.and_hms_opt(0, 0, 0))
-}
-
 impl Template {
     /// `adjust` sees each field's value, and may give up.
     fn fill(
@@ -79,8 +58,7 @@ impl Template {
         for (before, path, pattern) in &self.0 {
             let value = match (json.text(path), pattern) {
                 (Some(text), Some(pattern)) => Some(
-                    time(&text)
-                        .ok_or_else(|| Reject::new(format_args!("`{path}` is no timestamp")))?
+                    penstock_time::parse(&text).map_err(|what| format!("`{path}` {what}"))?
                         .format(pattern)
                         .to_string(),
                 ),
@@ -134,7 +112,7 @@ mod tests {
             configure(r#"{"route":"{t:date}/{t:hour}/s={a.s}","key":"{ip}"}"#).unwrap();
         let records = [
             r#"{"t":"2026-01-02T00:30:00+02:00","a":{"s":500},"ip":"x"}"#,
-            r#"{"t":1767323045000,"a":{"s":"../b"}}"#,
+            r#"{"t":1767323045123456789,"a":{"s":"../b"}}"#,
             r#"{"t":"2026-01-02 03:04:05"}"#,
             r#"{"t":20260102,"a":{"s":1}}"#,
             r#"{"t":"02/Jan/2026:03:04:05 +0100","a":{"s":2}}"#,

@@ -95,6 +95,12 @@ impl Output {
         self
     }
 
+    /// Undoes [`route`](Self::route) and [`key`](Self::key) for the records emitted from here on.
+    pub fn reset_route_and_key(&mut self) -> &mut Self {
+        (self.routes.pick, self.keys.pick) = (0, 0);
+        self
+    }
+
     #[inline(always)]
     pub(crate) fn new(given: &Packed) -> Self {
         Self {

@@ -28,31 +28,42 @@ fn read(body: &str, envelopes: usize) -> Reading {
         return Err(too_many());
     }
     let json: Value =
-        serde_json::from_str(body).map_err(|error| unknown(&format!("not JSON ({error})")))?;
+        serde_json::from_str(body).map_err(|error| unknown(&format!("its body is not JSON ({error})")))?;
     if json["Type"] == "Notification" {
         let inner = json["Message"].as_str().ok_or("the SNS envelope has no `Message`")?;
         if envelopes == MAX_ENVELOPES {
             return Err(format!("more than {MAX_ENVELOPES} SNS envelopes"));
         }
         read(inner, envelopes + 1)
+    } else if json["Type"] == "SubscriptionConfirmation" {
+        // Its URL could lead anywhere, and its token is a secret.
+        Err("the message is SNS's request to confirm this queue's subscription to a topic; if you want that \
+             subscription, confirm it in the SNS console with the message's `SubscribeURL`, then delete the message"
+            .into())
+    } else if json["Type"] == "UnsubscribeConfirmation" {
+        Err("the message is SNS's notice that this queue's subscription to a topic has ended; subscribe it \
+             again if that was a mistake, then delete the message"
+            .into())
     } else if json["Event"] == "s3:TestEvent" {
         skip("test event")
     } else if let Some(records) = json["Records"].as_array() {
         direct(records)
     } else if json["source"] == "aws.s3" {
         event_bridge(&json)
+    } else if let Some(reading) = aws_config(if json["source"] == "aws.config" { &json["detail"] } else { &json }) {
+        reading
     } else if let Some(keys) = json["s3ObjectKey"].as_array() {
         cloudtrail(&json, keys)
     } else if let Some(files) = json["files"].as_array().filter(|_| json["bucket"].is_string()) {
         crowdstrike(&json, files)
     } else {
-        Err(unknown("JSON of an unknown shape"))
+        Err(unknown("its JSON has an unknown shape"))
     }
 }
 
 fn unknown(what: &str) -> String {
     format!(
-        "the message is no S3 notification but {what}; if bodies are the records use `--bodies`, \
+        "the message is not an S3 notification: {what}; if bodies are the records use `--bodies`, \
          else add a plugin that classifies it"
     )
 }
@@ -93,7 +104,7 @@ fn form_decode(key: &str) -> Option<String> {
 /// S3's own notifications, and MinIO's.
 fn direct(records: &[Value]) -> Reading {
     if records.is_empty() || records.iter().any(|record| !record["s3"].is_object()) {
-        return Err(unknown("a `Records` list of something else"));
+        return Err(unknown("its `Records` are something else"));
     }
     let mut objects = Vec::new();
     for record in records {
@@ -127,8 +138,9 @@ fn direct(records: &[Value]) -> Reading {
 fn event_bridge(event: &Value) -> Reading {
     match event["detail-type"].as_str() {
         None | Some("Object Created") => {}
+        Some("AWS API Call via CloudTrail") => return api_call(&event["detail"]),
         Some(kind) if kind.starts_with("Object ") => return skip("not a creation"),
-        Some(kind) => return Err(unknown(&format!("an EventBridge event of the type {kind:?}"))),
+        Some(kind) => return Err(unknown(&format!("it is an EventBridge event of the type {kind:?}"))),
     }
     let object = &event["detail"]["object"];
     let bucket = required(&event["detail"]["bucket"]["name"], "detail.bucket.name")?;
@@ -145,6 +157,47 @@ fn event_bridge(event: &Value) -> Reading {
         attributes: decoded.map(|key| ("fallback-key".into(), key)).into_iter().collect(),
         ..Object::new(bucket, key)
     }])
+}
+
+/// CloudTrail's record of a call to S3, as EventBridge passes it on.
+fn api_call(call: &Value) -> Reading {
+    let name = required(&call["eventName"], "detail.eventName")?;
+    if !["PutObject", "PostObject", "CopyObject", "CompleteMultipartUpload"].contains(&&*name) {
+        return skip("not a creation");
+    } else if call["errorCode"].is_string() {
+        return skip("a call that failed");
+    }
+    let request = &call["requestParameters"];
+    let bucket = required(&request["bucketName"], "detail.requestParameters.bucketName")?;
+    with_data(vec![Object {
+        version: version(&call["responseElements"]["x-amz-version-id"]),
+        region: text(&call["awsRegion"]),
+        event_time: text(&call["eventTime"]),
+        ..Object::new(bucket, required(&request["key"], "detail.requestParameters.key")?)
+    }])
+}
+
+/// `None` if it is not one of AWS Config's notices.
+fn aws_config(notice: &Value) -> Option<Reading> {
+    let object = |bucket: String, key: String| {
+        with_data(vec![Object { event_time: text(&notice["notificationCreationTime"]), ..Object::new(bucket, key) }])
+    };
+    Some(match notice["messageType"].as_str()? {
+        "ConfigurationHistoryDeliveryCompleted" | "ConfigurationSnapshotDeliveryCompleted" => {
+            required(&notice["s3Bucket"], "s3Bucket").and_then(|bucket| object(bucket, required(&notice["s3ObjectKey"], "s3ObjectKey")?))
+        }
+        "OversizedConfigurationItemChangeNotification" => {
+            let location = notice["s3DeliverySummary"]["s3BucketLocation"].as_str().and_then(|path| path.split_once('/'));
+            let location = location.ok_or_else(|| "the notification has no `s3DeliverySummary.s3BucketLocation`".into());
+            location.and_then(|(bucket, key)| object(bucket.into(), key.into()))
+        }
+        // The same topic carries these. A change is also in the next history file.
+        "ConfigurationSnapshotDeliveryStarted"
+        | "ConfigRulesEvaluationStarted"
+        | "ConfigurationItemChangeNotification"
+        | "ComplianceChangeNotification" => skip("a notice of AWS Config that names no object"),
+        _ => return None,
+    })
 }
 
 fn cloudtrail(notice: &Value, keys: &[Value]) -> Reading {
@@ -168,10 +221,29 @@ fn crowdstrike(notice: &Value, files: &[Value]) -> Reading {
     with_data(objects.collect::<Result<_, String>>()?)
 }
 
-/// Leaves out folder markers and empty objects.
+/// What Hadoop, Spark and Hive write beside a job's output, and its copies that are not committed yet.
+fn is_bookkeeping(key: &str) -> bool {
+    let (folders, name) = key.rsplit_once('/').unwrap_or(("", key));
+    let is_staging = |folder: &str| {
+        folder == "_temporary" || [".spark-staging", ".hive-staging", "__magic"].iter().any(|start| folder.starts_with(start))
+    };
+    // Databricks ends its markers with the number of a transaction.
+    let is_marker = |start| name.strip_prefix(start).is_some_and(|rest: &str| rest.parse::<u64>().is_ok());
+    name == "_SUCCESS"
+        || is_marker("_started_")
+        || is_marker("_committed_")
+        || name.starts_with('.') && name.ends_with(".crc")
+        || folders.split('/').any(is_staging)
+}
+
+/// Leaves out folder markers, empty objects and the bookkeeping of jobs.
 fn with_data(mut objects: Vec<Object>) -> Reading {
     if objects.is_empty() {
         return Err("the notification lists no object".into());
+    }
+    objects.retain(|object| !is_bookkeeping(&object.key));
+    if objects.is_empty() {
+        return skip("a job's marker or temporary file");
     }
     objects.retain(|object| match object.size {
         Some(size) => size > 0,

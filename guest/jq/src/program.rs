@@ -1,0 +1,113 @@
+//! Compiles a program, says where it is wrong, and runs it.
+
+use jaq_core::compile::Undefined;
+use jaq_core::load::{self, Arena, File, Loader};
+use jaq_core::{Compiler, Ctx, Exn, Filter, Vars};
+
+use crate::builtins::{self, Context, Kind, Labels};
+use crate::value::{Map, Value};
+
+pub struct Program {
+ filter: Filter<Kind>,
+ /// Always empty.
+ environment: Value,
+}
+
+/// The part of the program that is wrong, and why.
+type Fault<'a> = (&'a str, String);
+
+impl Program {
+    pub fn compile(code: &str) -> Result<Self, String> {
+        compile(code).map(|filter| Self { filter, environment: Map::default().into() }).map_err(|(part, what)| {
+            let before = code.get(..part.as_ptr().addr().wrapping_sub(code.as_ptr().addr()));
+            let before = before.unwrap_or(code);
+            let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;
+            let line = before.matches('\n').count() + 1;
+            format!("the program does not compile: line {line}, column {column}: {what}")
+        })
+    }
+
+    /// `labels` has the route and the key of each output when that is given.
+    pub fn run<'a>(
+        &'a self,
+        input: Value,
+        source: Value,
+        origin: Value,
+        labels: &'a Labels,
+    ) -> impl Iterator<Item = Result<Value, String>> + 'a {
+        let context = Ctx::<Kind>::new(Context { lut: &self.filter.lut, labels }, Vars::new([source, origin, self.environment.clone()]));
+        self.filter.id.run((context, input)).map_while(|output| output.map_err(message).map_or_else(|error| error.map(Err), |value| Some(Ok(value))))
+    }
+}
+
+fn compile(code: &str) -> Result<Filter<Kind>, Fault<'_>> {
+    let (arena, (definitions, natives)) = (Arena::default(), builtins::all());
+    // What an error points to must outlive the arena, so it is cut from the program again.
+    let own = |part: &str| {
+        let start = part.as_ptr().addr().wrapping_sub(code.as_ptr().addr());
+        code.get(start..).unwrap_or(&code[code.len()..])
+    };
+    let modules = Loader::new(definitions).load(&arena, File { code, path: () }).map_err(|errors| {
+        let faults = errors.into_iter().flat_map(|(_, error)| syntax_faults(error));
+        first(faults.map(|(part, what)| (own(part), what)))
+    })?;
+    let compiler = Compiler::default().with_funs(natives).with_global_vars(["$source", "$origin", "$ENV"]);
+    compiler.compile(modules).map_err(|errors| {
+        let names = errors.into_iter().flat_map(|(_, names)| names);
+        first(names.map(|(name, kind)| (own(name), undefined(name, &kind))))
+    })
+}
+
+fn first<'a>(faults: impl Iterator<Item = Fault<'a>>) -> Fault<'a> {
+    faults.min_by_key(|(part, _)| part.as_ptr()).unwrap_or_default()
+}
+
+/// None quotes the program, which may hold a secret.
+fn syntax_faults(error: load::Error<&str>) -> Vec<Fault<'_>> {
+    match error {
+        load::Error::Io(imports) => {
+            let what = "a program can't read files, so it can't import any";
+            imports.into_iter().map(|(path, _)| (path, what.into())).collect()
+        }
+        load::Error::Lex(faults) => {
+            faults.into_iter().map(|(wanted, rest)| (rest, expected(wanted.as_str()))).collect()
+        }
+        load::Error::Parse(faults) => {
+            faults.into_iter().map(|(wanted, found)| (found, expected(wanted.as_str()))).collect()
+        }
+    }
+}
+
+fn expected(what: &str) -> String {
+    match what {
+        "nothing" => "expected an operator or the end of the program".into(),
+        "term" => "expected an expression".into(),
+        "token" => "jq has no use for this character; strings take double quotes".into(),
+        _ if what.len() <= 4 && what != "key" => format!("expected `{what}`"),
+        _ => format!("expected {what}"),
+    }
+}
+
+fn undefined(name: &str, kind: &Undefined) -> String {
+    match kind {
+        Undefined::Filter(0) if ["input", "inputs", "input_line_number"].contains(&name) => {
+            format!("`{name}` is not available, since a program sees one record at a time")
+        }
+        Undefined::Filter(arity) => format!("{name}/{arity} is not defined"),
+        _ => format!("{name} is not defined"),
+    }
+}
+
+/// `None` after `halt`, which ends the record's outputs without an error.
+fn message(exception: Exn<'_, Value>) -> Option<String> {
+    match exception.get_err() {
+        Ok(error) => Some(match error.into_val() {
+            Value::String(text) => text.to_string(),
+            other => format!("{} (not a string)", other.to_json()),
+        }),
+        Err(other) => match other.get_halt() {
+            Ok(0) => None,
+            _ => Some("the program has halted with an error".into()),
+        },
+    }
+}
