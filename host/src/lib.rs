@@ -76,7 +76,7 @@ mod error;
 
 pub use api::{
     Acknowledgement, Batch, Batches, Error, Host, HostBuilder, Input, Output, PendingBatch,
-    Pipeline, Plugin, Record, Running, Sink, SinkError, Source, Summary,
+    Pipeline, Plugin, Record, Rule, Running, Sink, SinkError, Source, Summary,
 };
 #[cfg(feature = "sql")]
 pub use api::{Progress, Rows, SelectEvent, Selection, Table};

@@ -77,6 +77,12 @@ pub(crate) struct Stats {
     pub records_rejected: Counter,
     /// Wanted by no output.
     pub records_unrouted: Counter,
+    /// Above a table's header.
+    pub title_lines_skipped: Counter,
+    /// Repeats of that header.
+    pub header_lines_skipped: Counter,
+    pub comment_lines_skipped: Counter,
+    pub blank_lines_skipped: Counter,
     /// Of records, objects and messages.
     pub dead_letters: Counter,
     /// Calls that failed and were tried again.

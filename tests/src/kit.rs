@@ -21,7 +21,7 @@ pub fn author(language: &str) -> Option<Workspace> {
     }
     let installed = workspace.path("penstock");
     std::fs::hard_link(&workspace.binary, &installed)
-        .or_else(|_| std::os::unix::fs::symlink(&workspace.binary, &installed))
+        .or_else(|_| std::fs::copy(&workspace.binary, &installed).map(drop))
         .unwrap();
     workspace.binary = installed;
     let path = format!("{}:{}", tools.join(":"), std::env::var("PATH").unwrap());

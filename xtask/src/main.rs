@@ -137,6 +137,13 @@ fn build_guests() -> Result {
             target().join(format!("{GUEST_TARGET}/guest/penstock_{}.wasm", name.replace('-', "_")));
         std::fs::copy(built, folder.join(format!("{name}.wasm")))?;
     }
+    // A binary looks for stock plugins beside itself.
+    for link in ["debug/guests", "release/guests"].map(|link| target().join(link)) {
+        if link.symlink_metadata().is_err() {
+            link.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+            std::os::unix::fs::symlink("../guests", link)?;
+        }
+    }
     Ok(())
 }
 

@@ -23,7 +23,9 @@ fn usual<'a>(name: &str, text: &'a str) -> Option<(&'a str, &'a str)> {
     let is_escaped = |inner: &str| inner.ends_with('\\') && !inner.ends_with("\\\\");
     let (word, rest) = text.split_once(' ').unwrap_or((text, ""));
     let fits = match name.as_bytes()[0] {
-        b'~' | b'*' if text.starts_with(['"', '[']) => return enclosed(text).find(|(inner, _)| !is_escaped(inner)),
+        b'~' | b'*' if text.starts_with(['"', '[']) => {
+            return enclosed(text).find(|(inner, _)| !is_escaped(inner));
+        }
         b'*' => word == "-",
         b'#' => word == "-" || is_number(word),
         _ => !word.contains('"'),
@@ -44,7 +46,11 @@ impl<'a> Search<'a> {
     /// Notes each way to cut `rest` after `fields`.
     fn go_on(&mut self, mut fields: Vec<&'a str>, mut rest: &'a str) {
         // Fields that AWS adds later are quoted only in logs whose last known field can be.
-        let later = if self.names.last().is_some_and(|last| last.starts_with('~')) { "~extra" } else { "extra" };
+        let later = if self.names.last().is_some_and(|last| last.starts_with('~')) {
+            "~extra"
+        } else {
+            "extra"
+        };
         while !rest.is_empty() && self.tries_left > 0 {
             self.tries_left -= 1;
             let name = self.names.get(fields.len()).unwrap_or(&later);
@@ -67,7 +73,13 @@ impl<'a> Search<'a> {
 /// The error completes "the line …".
 pub fn cut<'a>(line: &'a str, layout: &Layout) -> Result<Vec<&'a str>, &'static str> {
     let names: Vec<_> = layout.fields.split(' ').collect();
-    let mut search = Search { names, fewest: layout.fewest, is_thorough: false, tries_left: MAX_TRIES, found: Vec::new() };
+    let mut search = Search {
+        names,
+        fewest: layout.fewest,
+        is_thorough: false,
+        tries_left: MAX_TRIES,
+        found: Vec::new(),
+    };
     search.go_on(Vec::new(), line);
     if search.found.is_empty() {
         search.is_thorough = true;
@@ -78,10 +90,17 @@ pub fn cut<'a>(line: &'a str, layout: &Layout) -> Result<Vec<&'a str>, &'static 
     let most = search.found.iter().map(Vec::len).max().unwrap_or(0);
     let mut ways = search.found.into_iter().filter(|fields| fields.len() == most);
     let agree = |first: &[&str], other: &[&str]| {
-        search.names.iter().zip(first).zip(other).all(|((name, own), other)| name.starts_with('*') || own == other)
+        search
+            .names
+            .iter()
+            .zip(first)
+            .zip(other)
+            .all(|((name, own), other)| name.starts_with('*') || own == other)
     };
     match ways.next() {
-        Some(first) if search.tries_left > 0 && ways.all(|other| agree(&first, &other)) => Ok(first),
+        Some(first) if search.tries_left > 0 && ways.all(|other| agree(&first, &other)) => {
+            Ok(first)
+        }
         None if search.tries_left > 0 => Err("does not have its fields"),
         _ => Err("has quotes that leave open where its fields end"),
     }

@@ -26,13 +26,19 @@ pub struct AwsLogs {
 }
 
 /// `names` say whether each is a number.
-fn object<'a>(log_type: &str, names: impl Iterator<Item = (&'a str, bool)>, fields: &[&str]) -> String {
+fn object<'a>(
+    log_type: &str,
+    names: impl Iterator<Item = (&'a str, bool)>,
+    fields: &[&str],
+) -> String {
     let (mut json, mut fields) = (format!(r#"{{"log_type":"{log_type}""#), fields.iter());
     for ((name, is_number), &field) in names.zip(&mut fields) {
         let value = match field {
             "-" => Value::Null.to_string(),
             _ if is_number => field.into(),
-            _ if name == "alpn_client_preference_list" => Value::from(field.replace('"', "")).to_string(),
+            _ if name == "alpn_client_preference_list" => {
+                Value::from(field.replace('"', "")).to_string()
+            }
             _ => Value::from(field).to_string(),
         };
         json += &format!(",{}:{value}", Value::from(name.replace('-', "_")));
@@ -48,7 +54,10 @@ fn fits_flow(name: &str, field: &str) -> bool {
         _ if field == "-" => true,
         "srcaddr" | "dstaddr" | "pkt-srcaddr" | "pkt-dstaddr" => field.parse::<IpAddr>().is_ok(),
         "action" => ["ACCEPT", "REJECT"].contains(&field),
-        _ => !FLOW_NUMBERS.contains(&name) || field.parse::<u64>().is_ok() && fields::is_number(field),
+        _ => {
+            !FLOW_NUMBERS.contains(&name)
+                || field.parse::<u64>().is_ok() && fields::is_number(field)
+        }
     }
 }
 
@@ -61,13 +70,21 @@ impl Transform for AwsLogs {
             return Ok(Verdict::Drop);
         } else if let Some(layout) = Layout::of(line) {
             let log_type = layout.log_type;
-            let fields = fields::cut(line, layout).map_err(|what| format!("it starts as a line of an `{log_type}` log, but {what}"))?;
-            let names = layout.fields.split(' ').map(|name| (name.trim_start_matches(['#', '~', '*']), name.starts_with('#')));
+            let fields = fields::cut(line, layout).map_err(|what| {
+                format!("it starts as a line of an `{log_type}` log, but {what}")
+            })?;
+            let names = layout
+                .fields
+                .split(' ')
+                .map(|name| (name.trim_start_matches(['#', '~', '*']), name.starts_with('#')));
             return Ok(output.emit(object(log_type, names, &fields)));
         }
         let header = attribute(&record.origin().attributes, "flow-fields");
         let custom = header.or(self.flow_fields.as_deref());
-        let names = custom.unwrap_or(FLOW).split_whitespace().map(|name| name.trim_matches(['$', '{', '}']));
+        let names = custom
+            .unwrap_or(FLOW)
+            .split_whitespace()
+            .map(|name| name.trim_matches(['$', '{', '}']));
         let fields: Vec<_> = line.split_whitespace().collect();
         if names.clone().eq(fields.iter().copied()) {
             Ok(Verdict::Drop)
@@ -75,7 +92,11 @@ impl Transform for AwsLogs {
             && (custom.is_some() || fields[0] == "2")
             && names.clone().zip(&fields).all(|(name, field)| fits_flow(name, field))
         {
-            Ok(output.emit(object("vpc_flow", names.map(|name| (name, FLOW_NUMBERS.contains(&name))), &fields)))
+            Ok(output.emit(object(
+                "vpc_flow",
+                names.map(|name| (name, FLOW_NUMBERS.contains(&name))),
+                &fields,
+            )))
         } else if header.is_some() {
             Err(Reject::new("it does not have the fields that its flow log's header names"))
         } else {
@@ -132,8 +153,10 @@ mod tests {
     /// Each line's fields of these names, or why it was rejected.
     fn check(line: &str, names: &str) -> String {
         let result = transform(&mut configure::<AwsLogs>("{}").unwrap(), &[line]);
-        let record = result.records.first().map(|record| serde_json::from_str::<Value>(record).unwrap());
-        let fields = record.map(|record| names.split(' ').map(|name| record[name].clone()).collect::<Value>());
+        let record =
+            result.records.first().map(|record| serde_json::from_str::<Value>(record).unwrap());
+        let fields = record
+            .map(|record| names.split(' ').map(|name| record[name].clone()).collect::<Value>());
         fields.map_or_else(|| result.rejects.concat(), |fields| fields.to_string())
     }
 
@@ -184,14 +207,23 @@ mod tests {
             )
         };
         for uri in ["/a", "/a\"", "/a\" b", "/\" \"", "/a\\"] {
-            for (referer, agent) in [("-", "c"), ("r\" s", "c"), ("-", "c\" d \"e\""), ("-", "c\\")] {
+            for (referer, agent) in [("-", "c"), ("r\" s", "c"), ("-", "c\" d \"e\""), ("-", "c\\")]
+            {
                 let expected = json!([format!("GET {uri} HTTP/1.1"), 403, agent, "host"]);
-                assert_eq!(check(&line(uri, referer, agent), "request_uri http_status user_agent host_id"), expected.to_string());
+                assert_eq!(
+                    check(&line(uri, referer, agent), "request_uri http_status user_agent host_id"),
+                    expected.to_string()
+                );
             }
         }
         let forged = line(r#"/a" 200 - 1 1 1 1 "-" "x"#, "-", "c");
         assert!(check(&forged, "http_status").contains("leave open where its fields end"));
-        assert!(check(&line(&"\" ".repeat(50_000), "-", "c"), "http_status").contains("leave open"));
-        assert!(check(&line("/a", "-", "c").replace(" 243 ", " "), "http_status").contains("does not have its fields"));
+        assert!(
+            check(&line(&"\" ".repeat(50_000), "-", "c"), "http_status").contains("leave open")
+        );
+        assert!(
+            check(&line("/a", "-", "c").replace(" 243 ", " "), "http_status")
+                .contains("does not have its fields")
+        );
     }
 }

@@ -45,7 +45,8 @@ impl TryFrom<Config> for Jq {
 /// object of it. Any other record is a string only if it is not JSON.
 fn input(text: Text, origin: &Origin) -> Value {
     let may_be_json = origin.format != "text"
-        || attribute(&origin.attributes, "after-transform").is_some() && text.starts_with(['{', '[']);
+        || attribute(&origin.attributes, "after-transform").is_some()
+            && text.starts_with(['{', '[']);
     may_be_json.then(|| Value::from_json(&text)).flatten().unwrap_or(Value::String(text))
 }
 
@@ -77,7 +78,8 @@ impl Transform for Jq {
         let (labels, spelling) = (Labels::default(), Spelling::for_record(text));
         let source = self.names_source.then(|| record.origin().source.as_str()).into();
         let origin = self.names_origin.then(|| origin_of(record)).into();
-        for value in self.program.run(input(text.into(), record.origin()), source, origin, &labels) {
+        for value in self.program.run(input(text.into(), record.origin()), source, origin, &labels)
+        {
             let value = value?;
             labels.apply(output);
             match value {

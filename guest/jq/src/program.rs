@@ -8,9 +8,9 @@ use crate::builtins::{self, Context, Kind, Labels};
 use crate::value::{Map, Value};
 
 pub struct Program {
- filter: Filter<Kind>,
- /// Always empty.
- environment: Value,
+    filter: Filter<Kind>,
+    /// Always empty.
+    environment: Value,
 }
 
 /// The part of the program that is wrong, and why.
@@ -18,13 +18,16 @@ type Fault<'a> = (&'a str, String);
 
 impl Program {
     pub fn compile(code: &str) -> Result<Self, String> {
-        compile(code).map(|filter| Self { filter, environment: Map::default().into() }).map_err(|(part, what)| {
-            let before = code.get(..part.as_ptr().addr().wrapping_sub(code.as_ptr().addr()));
-            let before = before.unwrap_or(code);
-            let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;
-            let line = before.matches('\n').count() + 1;
-            format!("the program does not compile: line {line}, column {column}: {what}")
-        })
+        compile(code).map(|filter| Self { filter, environment: Map::default().into() }).map_err(
+            |(part, what)| {
+                let before = code.get(..part.as_ptr().addr().wrapping_sub(code.as_ptr().addr()));
+                let before = before.unwrap_or(code);
+                let column =
+                    before.chars().rev().take_while(|&character| character != '\n').count() + 1;
+                let line = before.matches('\n').count() + 1;
+                format!("line {line}, column {column}: {what}")
+            },
+        )
     }
 
     /// `labels` has the route and the key of each output when that is given.
@@ -35,8 +38,13 @@ impl Program {
         origin: Value,
         labels: &'a Labels,
     ) -> impl Iterator<Item = Result<Value, String>> + 'a {
-        let context = Ctx::<Kind>::new(Context { lut: &self.filter.lut, labels }, Vars::new([source, origin, self.environment.clone()]));
-        self.filter.id.run((context, input)).map_while(|output| output.map_err(message).map_or_else(|error| error.map(Err), |value| Some(Ok(value))))
+        let context = Ctx::<Kind>::new(
+            Context { lut: &self.filter.lut, labels },
+            Vars::new([source, origin, self.environment.clone()]),
+        );
+        self.filter.id.run((context, input)).map_while(|output| {
+            output.map_err(message).map_or_else(|error| error.map(Err), |value| Some(Ok(value)))
+        })
     }
 }
 
@@ -47,11 +55,13 @@ fn compile(code: &str) -> Result<Filter<Kind>, Fault<'_>> {
         let start = part.as_ptr().addr().wrapping_sub(code.as_ptr().addr());
         code.get(start..).unwrap_or(&code[code.len()..])
     };
-    let modules = Loader::new(definitions).load(&arena, File { code, path: () }).map_err(|errors| {
-        let faults = errors.into_iter().flat_map(|(_, error)| syntax_faults(error));
-        first(faults.map(|(part, what)| (own(part), what)))
-    })?;
-    let compiler = Compiler::default().with_funs(natives).with_global_vars(["$source", "$origin", "$ENV"]);
+    let modules =
+        Loader::new(definitions).load(&arena, File { code, path: () }).map_err(|errors| {
+            let faults = errors.into_iter().flat_map(|(_, error)| syntax_faults(error));
+            first(faults.map(|(part, what)| (own(part), what)))
+        })?;
+    let compiler =
+        Compiler::default().with_funs(natives).with_global_vars(["$source", "$origin", "$ENV"]);
     compiler.compile(modules).map_err(|errors| {
         let names = errors.into_iter().flat_map(|(_, names)| names);
         first(names.map(|(name, kind)| (own(name), undefined(name, &kind))))

@@ -58,7 +58,8 @@ impl Template {
         for (before, path, pattern) in &self.0 {
             let value = match (json.text(path), pattern) {
                 (Some(text), Some(pattern)) => Some(
-                    penstock_time::parse(&text).map_err(|what| format!("`{path}` {what}"))?
+                    penstock_time::parse(&text)
+                        .map_err(|what| format!("`{path}` {what}"))?
                         .format(pattern)
                         .to_string(),
                 ),

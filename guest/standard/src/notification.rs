@@ -27,8 +27,8 @@ fn read(body: &str, envelopes: usize) -> Reading {
     if body.matches('{').nth(MAX_ITEMS).is_some() {
         return Err(too_many());
     }
-    let json: Value =
-        serde_json::from_str(body).map_err(|error| unknown(&format!("its body is not JSON ({error})")))?;
+    let json: Value = serde_json::from_str(body)
+        .map_err(|error| unknown(&format!("its body is not JSON ({error})")))?;
     if json["Type"] == "Notification" {
         let inner = json["Message"].as_str().ok_or("the SNS envelope has no `Message`")?;
         if envelopes == MAX_ENVELOPES {
@@ -50,7 +50,9 @@ fn read(body: &str, envelopes: usize) -> Reading {
         direct(records)
     } else if json["source"] == "aws.s3" {
         event_bridge(&json)
-    } else if let Some(reading) = aws_config(if json["source"] == "aws.config" { &json["detail"] } else { &json }) {
+    } else if let Some(reading) =
+        aws_config(if json["source"] == "aws.config" { &json["detail"] } else { &json })
+    {
         reading
     } else if let Some(keys) = json["s3ObjectKey"].as_array() {
         cloudtrail(&json, keys)
@@ -140,7 +142,9 @@ fn event_bridge(event: &Value) -> Reading {
         None | Some("Object Created") => {}
         Some("AWS API Call via CloudTrail") => return api_call(&event["detail"]),
         Some(kind) if kind.starts_with("Object ") => return skip("not a creation"),
-        Some(kind) => return Err(unknown(&format!("it is an EventBridge event of the type {kind:?}"))),
+        Some(kind) => {
+            return Err(unknown(&format!("it is an EventBridge event of the type {kind:?}")));
+        }
     }
     let object = &event["detail"]["object"];
     let bucket = required(&event["detail"]["bucket"]["name"], "detail.bucket.name")?;
@@ -180,15 +184,23 @@ fn api_call(call: &Value) -> Reading {
 /// `None` if it is not one of AWS Config's notices.
 fn aws_config(notice: &Value) -> Option<Reading> {
     let object = |bucket: String, key: String| {
-        with_data(vec![Object { event_time: text(&notice["notificationCreationTime"]), ..Object::new(bucket, key) }])
+        with_data(vec![Object {
+            event_time: text(&notice["notificationCreationTime"]),
+            ..Object::new(bucket, key)
+        }])
     };
     Some(match notice["messageType"].as_str()? {
         "ConfigurationHistoryDeliveryCompleted" | "ConfigurationSnapshotDeliveryCompleted" => {
-            required(&notice["s3Bucket"], "s3Bucket").and_then(|bucket| object(bucket, required(&notice["s3ObjectKey"], "s3ObjectKey")?))
+            required(&notice["s3Bucket"], "s3Bucket")
+                .and_then(|bucket| object(bucket, required(&notice["s3ObjectKey"], "s3ObjectKey")?))
         }
         "OversizedConfigurationItemChangeNotification" => {
-            let location = notice["s3DeliverySummary"]["s3BucketLocation"].as_str().and_then(|path| path.split_once('/'));
-            let location = location.ok_or_else(|| "the notification has no `s3DeliverySummary.s3BucketLocation`".into());
+            let location = notice["s3DeliverySummary"]["s3BucketLocation"]
+                .as_str()
+                .and_then(|path| path.split_once('/'));
+            let location = location.ok_or_else(|| {
+                "the notification has no `s3DeliverySummary.s3BucketLocation`".into()
+            });
             location.and_then(|(bucket, key)| object(bucket.into(), key.into()))
         }
         // The same topic carries these. A change is also in the next history file.
@@ -225,10 +237,14 @@ fn crowdstrike(notice: &Value, files: &[Value]) -> Reading {
 fn is_bookkeeping(key: &str) -> bool {
     let (folders, name) = key.rsplit_once('/').unwrap_or(("", key));
     let is_staging = |folder: &str| {
-        folder == "_temporary" || [".spark-staging", ".hive-staging", "__magic"].iter().any(|start| folder.starts_with(start))
+        folder == "_temporary"
+            || [".spark-staging", ".hive-staging", "__magic"]
+                .iter()
+                .any(|start| folder.starts_with(start))
     };
     // Databricks ends its markers with the number of a transaction.
-    let is_marker = |start| name.strip_prefix(start).is_some_and(|rest: &str| rest.parse::<u64>().is_ok());
+    let is_marker =
+        |start| name.strip_prefix(start).is_some_and(|rest: &str| rest.parse::<u64>().is_ok());
     name == "_SUCCESS"
         || is_marker("_started_")
         || is_marker("_committed_")

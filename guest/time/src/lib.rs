@@ -34,11 +34,15 @@ fn compact(text: &str) -> Option<DateTime<Utc>> {
 
 /// The size tells the unit: 10^11 is the year 5138 in seconds, and 1973 in milliseconds.
 fn epoch(text: &str, number: f64) -> Option<DateTime<Utc>> {
-    let unit = NANOS / 1000_i128.pow([1e11, 1e14, 1e17].partition_point(|&from| from <= number) as u32);
+    let unit =
+        NANOS / 1000_i128.pow([1e11, 1e14, 1e17].partition_point(|&from| from <= number) as u32);
     // A float would lose the last digits.
     let exact = || {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-        let billionths = format!("{fraction:0<9.9}").parse::<u32>().ok().filter(|_| !text.contains(['e', 'E']))?;
+        let billionths = format!("{fraction:0<9.9}")
+            .parse::<u32>()
+            .ok()
+            .filter(|_| !text.contains(['e', 'E']))?;
         Some(i128::from(whole.parse::<u64>().ok()?) * unit + i128::from(billionths) * unit / NANOS)
     };
     let nanos = exact().unwrap_or((number * unit as f64) as i128);
@@ -84,7 +88,9 @@ mod tests {
 
     #[test]
     fn a_year_that_makes_no_sense_is_an_error() {
-        for text in ["17673230451", "17673230451234", "-5", "1e300", "9999-12-31", "0001-01-01T00:00:00Z"] {
+        for text in
+            ["17673230451", "17673230451234", "-5", "1e300", "9999-12-31", "0001-01-01T00:00:00Z"]
+        {
             assert!(check(text).starts_with("is no time between the years"), "{text}");
         }
         assert_eq!(check("soon"), "is no timestamp");

@@ -1,6 +1,7 @@
 //! What an embedding program sees. All of it stays for good, so it is kept small, and shows no
 //! type of another crate but AWS's configuration and `futures`' `Stream`.
 
+mod draft;
 mod error;
 mod host;
 mod output;
@@ -13,7 +14,7 @@ mod table;
 
 pub use error::Error;
 pub use host::{Host, HostBuilder};
-pub use output::{Output, Plugin};
+pub use output::{Output, Plugin, Rule};
 pub use pipeline::Pipeline;
 pub use running::{Running, Summary};
 pub use sink::{Batch, Batches, PendingBatch, Record, Sink, SinkError};

@@ -1,7 +1,8 @@
-//! Describes a plugin, and an output that has settings of its own.
+//! Describes the parts of a pipeline that have settings of their own: plugins, outputs and rules.
 
+use super::draft::Draft;
 use super::sink::{self, Batches, Sink};
-use crate::config::{Keys, OutputSettings, PluginEntry};
+use crate::config::{OutputSettings, PluginEntry, Program, RuleSettings};
 use crate::sink::Custom;
 
 /// A WebAssembly component.
@@ -10,9 +11,20 @@ use crate::sink::Custom;
 pub struct Plugin(pub(super) PluginEntry);
 
 impl Plugin {
-    /// From a path, or from `https://…` or `s3://…`, which need [`sha256`](Self::sha256).
+    /// By a stock plugin's name, from a path, or from `https://…` or `s3://…`, which need [`sha256`](Self::sha256).
     pub fn new(source: impl Into<String>) -> Self {
         Self(PluginEntry { source: source.into(), ..PluginEntry::default() })
+    }
+
+    /// Runs a jq program on each record. It is the stock plugin `jq`, which must be installed.
+    pub fn jq(program: impl Into<String>) -> Self {
+        Self(PluginEntry::jq(Program::Text(program.into())))
+    }
+
+    /// It sees only the records of objects whose keys match one of the globs given in this way.
+    pub fn only(mut self, glob: impl Into<String>) -> Self {
+        self.0.only.push(glob.into());
+        self
     }
 
     /// Its configuration as JSON text.
@@ -29,16 +41,13 @@ impl Plugin {
 /// One of a pipeline's destinations, for [`Pipeline::output`](super::Pipeline::output).
 #[must_use]
 pub struct Output {
-    keys: Keys<OutputSettings>,
-    /// The first mistake, which is reported when its pipeline is added.
-    mistake: Result<(), String>,
-    plugins: Vec<PluginEntry>,
+    draft: Draft<OutputSettings>,
     sink: Option<Custom>,
 }
 
 impl Output {
     fn named(name: &str, sink: Option<Custom>) -> Self {
-        Self { keys: Keys::new(), mistake: Ok(()), plugins: Vec::new(), sink }.set("name", name)
+        Self { draft: Draft::new(), sink }.set("name", name)
     }
 
     /// `to` is what `--to` takes. The name is that of its counters and its dead letters.
@@ -60,20 +69,50 @@ impl Output {
     /// Sets any key of an output in the configuration file, such as `("routes", "errors/*")` or
     /// `("linger", "1s")`. Give a list's items one by one.
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
-        self.mistake = self.mistake.and(self.keys.set(key, value.to_string().into()));
+        self.draft.set(key, value.to_string());
         self
     }
 
     /// Adds a transform to the end of its own chain, which follows the pipeline's.
     pub fn plugin(mut self, plugin: Plugin) -> Self {
-        self.plugins.push(plugin.0);
+        self.draft.plugins.push(plugin.0);
         self
     }
 
     pub(super) fn settings(self) -> Result<OutputSettings, String> {
-        let mut settings = self.mistake.and(self.keys.settings())?;
+        let mut settings = self.draft.settings()?;
         (settings.plugins, settings.sink, settings.turned_off) =
-            (self.plugins, self.sink, self.keys.turned_off);
+            (self.draft.plugins, self.sink, self.draft.keys.turned_off);
+        Ok(settings)
+    }
+}
+
+/// How to read some of a pipeline's objects, for [`Pipeline::rule`](super::Pipeline::rule).
+#[must_use]
+pub struct Rule(Draft<RuleSettings>);
+
+impl Rule {
+    /// For the objects whose keys match this glob, unless an earlier rule's does.
+    pub fn new(keys: &str) -> Self {
+        Self(Draft::new()).set("keys", keys)
+    }
+
+    /// Sets any key of a rule in the configuration file, such as `("format", "csv")`. Give a list's
+    /// items one by one.
+    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
+        self.0.set(key, value.to_string());
+        self
+    }
+
+    /// Adds a transform to the end of its own chain, which precedes the pipeline's.
+    pub fn plugin(mut self, plugin: Plugin) -> Self {
+        self.0.plugins.push(plugin.0);
+        self
+    }
+
+    pub(super) fn settings(self) -> Result<RuleSettings, String> {
+        let mut settings = self.0.settings()?;
+        settings.plugins = self.0.plugins;
         Ok(settings)
     }
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use aws_config::SdkConfig;
 
+use super::draft::Draft;
 use super::error::Error;
-use super::output::{Output, Plugin};
+use super::output::{Output, Plugin, Rule};
 use super::running::Running;
 use super::sink::{self, Batches, Sink};
 use super::source::Source;
-use crate::config::{Keys, OutputSettings, PipelineSettings, PluginEntry};
+use crate::config::{OutputSettings, PipelineSettings};
 use crate::runtime::{Host, Tenant};
 use crate::sink::Custom;
 use crate::source::{Address, Inbox};
@@ -18,10 +19,8 @@ use crate::source::{Address, Inbox};
 #[must_use]
 pub struct Pipeline {
     name: String,
-    keys: Keys<PipelineSettings>,
-    /// The first mistake, which is reported when it is added.
-    mistake: Result<(), String>,
-    plugins: Vec<PluginEntry>,
+    draft: Draft<PipelineSettings>,
+    rules: Vec<Rule>,
     outputs: Vec<Output>,
     inbox: Option<Inbox>,
     sink: Option<Custom>,
@@ -31,12 +30,11 @@ pub struct Pipeline {
 
 impl Pipeline {
     fn named(name: String, inbox: Option<Inbox>) -> Self {
-        let (plugins, outputs) = Default::default();
+        let (rules, outputs) = Default::default();
         Self {
             name,
-            keys: Keys::new(),
-            mistake: Ok(()),
-            plugins,
+            draft: Draft::new(),
+            rules,
             outputs,
             inbox,
             sink: None,
@@ -60,13 +58,19 @@ impl Pipeline {
     /// Sets any key of a pipeline in the configuration file, such as `("to", "out/")`,
     /// `("linger", "1s")` or `("until_drained", true)`. Give a list's items one by one.
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
-        self.mistake = self.mistake.and(self.keys.set(key, value.to_string().into()));
+        self.draft.set(key, value.to_string());
         self
     }
 
     /// Adds a plugin to the end of the chain.
     pub fn plugin(mut self, plugin: Plugin) -> Self {
-        self.plugins.push(plugin.0);
+        self.draft.plugins.push(plugin.0);
+        self
+    }
+
+    /// Gives some of its objects a reading and plugins of their own. The first rule that matches wins.
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.rules.push(rule);
         self
     }
 
@@ -98,9 +102,15 @@ impl Pipeline {
     }
 
     pub(super) async fn start(self, host: &Arc<Host>) -> Result<Running, Error> {
-        let mut settings = self.mistake.and(self.keys.settings()).map_err(Error::configuration)?;
+        let mut settings = self.draft.settings().map_err(Error::configuration)?;
         (settings.from, settings.plugins) =
-            (self.inbox.map(Address::Custom).or(settings.from), self.plugins);
+            (self.inbox.map(Address::Custom).or(settings.from), self.draft.plugins);
+        settings.rules = self
+            .rules
+            .into_iter()
+            .map(Rule::settings)
+            .collect::<Result<_, _>>()
+            .map_err(Error::configuration)?;
         let destinations = &mut settings.destinations;
         if self.sink.is_some() {
             let mut output = OutputSettings::default();

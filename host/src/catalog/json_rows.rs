@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 
+use arrow::datatypes::FieldRef;
 use penstock_json::keys::{Cursor, Keys};
 use penstock_json::scan;
 
 use super::column::{Column, MAX_ITEM_CELLS, Misfit, Values, fill};
+use super::types::has_twin;
 use crate::format::{each_element, unquoted};
 
 /// How a JSON SerDe finds a column's key.
@@ -43,9 +45,10 @@ impl JsonKeys {
     #[inline]
     fn position<'a>(
         &'a self,
-        names: impl Iterator<Item = &'a str> + Clone,
+        fields: impl Iterator<Item = &'a FieldRef> + Clone,
         key: &str,
     ) -> Option<usize> {
+        let names = fields.clone().map(|field| field.name().as_str());
         // Most keys are those of columns that the query does not need.
         let has_its_length = |name: &str| name.len() == key.len();
         if self.mappings.is_empty() && !names.clone().any(has_its_length) && key.is_ascii() {
@@ -56,13 +59,15 @@ impl JsonKeys {
         } else {
             key.into()
         };
-        let mut keys = names.map(|name| self.key_of(name));
+        let keys = names.map(|name| self.key_of(name));
         let is_alike = |wanted: &str| {
             wanted.eq_ignore_ascii_case(&key)
                 || !key.is_ascii() && wanted.to_lowercase() == key.to_lowercase()
         };
         let exact = keys.clone().position(|wanted| wanted == key);
-        exact.or_else(|| keys.position(is_alike).filter(|_| !self.is_case_sensitive))
+        let alike =
+            || keys.zip(fields).position(|(wanted, field)| is_alike(wanted) && !has_twin(field));
+        exact.or_else(|| alike().filter(|_| !self.is_case_sensitive))
     }
 
     /// Adds row number `row`, and returns the cells of its lists and maps. `None` if it is no object.
@@ -84,7 +89,7 @@ impl JsonKeys {
         items: &mut usize,
     ) -> Option<Result<(), Misfit>> {
         let result = each_member(object, |key, value| {
-            match self.position(columns.iter().map(|column| column.field.name().as_str()), key) {
+            match self.position(columns.iter().map(|column| &column.field), key) {
                 Some(position) if columns[position].len() == row => {
                     self.push(&mut columns[position], value, items)
                 }
@@ -102,13 +107,11 @@ impl JsonKeys {
         &self,
         columns: &mut [Column],
     ) -> impl FnMut(usize, &str) -> Option<Result<usize, Misfit>> {
-        let names: Vec<_> = columns.iter().map(|column| column.field.name().clone()).collect();
+        let fields: Vec<_> = columns.iter().map(|column| column.field.clone()).collect();
         let mut seen = Keys::default();
         move |row, object| {
             let (bytes, mut result, mut items) = (object.as_bytes(), Ok(()), 0);
-            let position = |key: scan::Key| {
-                self.position(names.iter().map(String::as_str), &key.text(object)?)
-            };
+            let position = |key: scan::Key| self.position(fields.iter(), &key.text(object)?);
             let member = |position: Option<usize>, start| {
                 let end = scan::value(bytes, start)?;
                 if let Some(column) = position.map(|position| &mut columns[position])

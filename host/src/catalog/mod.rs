@@ -18,7 +18,7 @@ pub(crate) use partitions::{NULL_PARTITION, Partition, escape_value, unescape_va
 pub(crate) use projection::{Projected, Projection};
 pub(crate) use serialization::{Layout, Serialization};
 pub(crate) use table::Table;
-pub(crate) use types::{list_of, map_of};
+pub(crate) use types::{as_twin, has_twin, list_of, map_of};
 
 type Parameters = std::collections::HashMap<String, String>;
 

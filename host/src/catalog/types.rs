@@ -103,6 +103,17 @@ fn parse_within(text: &str, depth: usize) -> Option<DataType> {
     })
 }
 
+const TWIN: &str = "penstock.has_twin";
+
+/// For a field whose name differs from another's only in case, so that only its exact name finds it.
+pub(crate) fn as_twin(field: Field) -> Field {
+    field.with_metadata(std::collections::HashMap::from([(TWIN.to_owned(), String::new())]))
+}
+
+pub(crate) fn has_twin(field: &Field) -> bool {
+    field.metadata().contains_key(TWIN)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

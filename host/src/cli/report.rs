@@ -27,7 +27,7 @@ use crate::stdio::Blocking;
 /// Whether each line on standard error must be JSON.
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
-const ROWS: [(&str, &[(&str, &str)]); 4] = [
+const ROWS: [(&str, &[(&str, &str)]); 5] = [
     (
         "messages",
         &[
@@ -56,6 +56,15 @@ const ROWS: [(&str, &[(&str, &str)]); 4] = [
             ("records_dropped", "dropped"),
             ("records_unrouted", "wanted by no output"),
             ("records_rejected", "rejected"),
+        ],
+    ),
+    (
+        "skipped",
+        &[
+            ("title_lines_skipped", "title lines"),
+            ("header_lines_skipped", "repeated headers"),
+            ("comment_lines_skipped", "comment lines"),
+            ("blank_lines_skipped", "blank lines"),
         ],
     ),
     ("rejects", &[("dead_letters", "dead-lettered")]),

@@ -23,6 +23,10 @@ pub(super) fn check(config: &PipelineConfig) -> Result<()> {
         _ if config.plugins.is_empty() && config.outputs.iter().any(needs_a_route) => {
             "an output has `routes`, but no record can have a route; give the pipeline a plugin that sets one"
         }
+        #[cfg(feature = "sql")]
+        Address::Table(_) if !config.reading.rules.is_empty() => {
+            "a table says itself how its objects are read; remove `rules`"
+        }
         _ if letters.is_some_and(|letters| outputs().any(|to| lies_within(letters, to))) => {
             "`--dead-letter` lies within `--to`, whose readers would see records that no plugin has redacted; choose another place"
         }

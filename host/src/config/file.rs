@@ -15,26 +15,26 @@ use super::keys::{Keys, command, unknown};
 use super::outputs::OutputSettings;
 use super::pipeline::PipelineConfig;
 use super::plugins::PluginEntry;
+use super::reading::RuleSettings;
 use super::settings::PipelineSettings;
+use super::values::read_text;
 use crate::error::{Error, Result, printable};
-use crate::format::text_of;
+use crate::format::DecodeOptions;
 
 pub(crate) struct ConfigFile {
     pub host: HostSettings,
     pub pipelines: Vec<(PipelineSettings, PipelineConfig)>,
 }
 
+/// Their links run in this order.
+const CHAIN_KEYS: [&str; 3] = ["plugins", "jq", "jq_file"];
+
 /// What is wrong, and where.
 type Fault = (Range<usize>, String);
 
 /// `adjust` changes each pipeline before it is checked.
 pub(crate) fn read(path: &Path, adjust: impl Fn(&mut PipelineSettings)) -> Result<ConfigFile> {
-    let bytes = std::fs::read(path)
-        .map_err(|error| Error::Config(format!("{} can't be read: {error}", path.display())))?;
-    let text = match encoding_rs::Encoding::for_bom(&bytes) {
-        Some((encoding, _)) => encoding.decode(&bytes).0,
-        None => text_of(&bytes),
-    };
+    let text = read_text(path)?;
     interpret(&text, adjust).map_err(|(span, what)| {
         let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
         Error::Config(printable(&format!("{}, line {line}: {what}", path.display())))
@@ -88,25 +88,18 @@ fn pipeline(value: &Spanned<DeValue<'_>>) -> Result<PipelineSettings, Fault> {
             format!("`{}` is a key of the whole process; move it under `[host]`", key.get_ref()),
         ));
     }
-    let (mut settings, _) = fill::<PipelineSettings>(value, &["plugins", "outputs"])?;
+    let (mut settings, _) =
+        fill::<PipelineSettings>(value, &[&CHAIN_KEYS[..], &["outputs", "rules"]].concat())?;
     settings.plugins = plugins(value)?;
+    for value in table(value)?.get("rules").into_iter().flat_map(items) {
+        let (mut rule, _) = part::<RuleSettings>(value, "rule")?;
+        rule.plugins = plugins(value)?;
+        rule.rule(&DecodeOptions::default())
+            .map_err(|error| locate(&error, value, value.span()))?;
+        settings.rules.push(rule);
+    }
     for value in table(value)?.get("outputs").into_iter().flat_map(items) {
-        let Some(keys) = value.get_ref().as_table() else {
-            return Err((
-                value.span(),
-                "each output is a table, as under `[[pipelines.NAME.outputs]]`".into(),
-            ));
-        };
-        let (own, shared) = (Keys::<OutputSettings>::new(), Keys::<PipelineSettings>::new());
-        let is_misplaced =
-            |key: &str| own.check_key(key, &[]).is_err() && shared.check_key(key, &[]).is_ok();
-        if let Some(key) = keys.keys().find(|key| is_misplaced(key.get_ref())) {
-            return Err((
-                key.span(),
-                format!("`{}` is a key of the pipeline; move it above the outputs", key.get_ref()),
-            ));
-        }
-        let (mut output, turned_off) = fill::<OutputSettings>(value, &["plugins"])?;
+        let (mut output, turned_off) = part::<OutputSettings>(value, "output")?;
         (output.plugins, output.turned_off) = (plugins(value)?, turned_off);
         // Here, while its own lines are known.
         output
@@ -115,6 +108,29 @@ fn pipeline(value: &Spanned<DeValue<'_>>) -> Result<PipelineSettings, Fault> {
         settings.destinations.outputs.push(output);
     }
     Ok(settings)
+}
+
+/// One of a pipeline's outputs or rules.
+fn part<S: Args + DeserializeOwned>(
+    value: &Spanned<DeValue<'_>>,
+    kind: &str,
+) -> Result<(S, Vec<String>), Fault> {
+    let Some(keys) = value.get_ref().as_table() else {
+        return Err((
+            value.span(),
+            format!("each {kind} is a table, as under `[[pipelines.NAME.{kind}s]]`"),
+        ));
+    };
+    let (own, shared) = (Keys::<S>::new(), Keys::<PipelineSettings>::new());
+    let is_misplaced =
+        |key: &str| own.check_key(key, &[]).is_err() && shared.check_key(key, &[]).is_ok();
+    if let Some(key) = keys.keys().find(|key| is_misplaced(key.get_ref())) {
+        return Err((
+            key.span(),
+            format!("`{}` is a key of the pipeline; move it above the {kind}s", key.get_ref()),
+        ));
+    }
+    fill(value, &CHAIN_KEYS)
 }
 
 /// With the switches that are set to false. The keys in `left_out` are for the caller to read.
@@ -150,8 +166,10 @@ fn locate(error: &Error, table: &Spanned<DeValue<'_>>, fallback: Range<usize>) -
 
 /// Spells each flag that an error names as the file does.
 fn with_keys(what: String) -> String {
-    let mut what =
-        what.replace("`--plugin-config`", "`config`").replace("`--plugin-sha256`", "`sha256`");
+    let mut what = what
+        .replace("`--plugin-only`", "`only`")
+        .replace("`--plugin-config`", "`config`")
+        .replace("`--plugin-sha256`", "`sha256`");
     for flag in [command::<PipelineSettings>(), command::<HostSettings>()]
         .iter()
         .flat_map(Command::get_arguments)
@@ -173,31 +191,59 @@ fn items<'a, 'b>(value: &'a Spanned<DeValue<'b>>) -> &'a [Spanned<DeValue<'b>>] 
     value.get_ref().as_array().map_or(std::slice::from_ref(value), |array| &array[..])
 }
 
-fn plugins(owner: &Spanned<DeValue<'_>>) -> Result<Vec<PluginEntry>, Fault> {
-    table(owner)?.get("plugins").into_iter().flat_map(items).map(plugin).collect()
+fn text(value: &Spanned<DeValue<'_>>) -> Result<String, Fault> {
+    json(value).map(|value| match value {
+        Value::String(text) => text,
+        other => other.to_string(),
+    })
 }
 
-/// A path, or a table.
+fn plugins(owner: &Spanned<DeValue<'_>>) -> Result<Vec<PluginEntry>, Fault> {
+    let mut chain = Vec::new();
+    for key in CHAIN_KEYS {
+        for value in table(owner)?.get(key).into_iter().flat_map(items) {
+            chain.push(if key == "plugins" && value.get_ref().is_table() {
+                plugin(value)?
+            } else {
+                link(key, value)?
+            });
+        }
+    }
+    Ok(chain)
+}
+
+/// `key` says whether `value` names a plugin or gives a jq program.
+fn link(key: &str, value: &Spanned<DeValue<'_>>) -> Result<PluginEntry, Fault> {
+    let source = value
+        .get_ref()
+        .as_str()
+        .ok_or_else(|| (value.span(), format!("`{key}` takes a string")))?;
+    Ok(PluginEntry::of_key(key, source)
+        .unwrap_or_else(|| PluginEntry { source: source.into(), ..PluginEntry::default() }))
+}
+
 fn plugin(value: &Spanned<DeValue<'_>>) -> Result<PluginEntry, Fault> {
-    let text = |value| {
-        json(value).map(|value| match value {
-            Value::String(text) => text,
-            other => other.to_string(),
-        })
-    };
-    let Some(table) = value.get_ref().as_table() else {
-        return Ok(PluginEntry { source: text(value)?, ..PluginEntry::default() });
-    };
-    if let Some(fault) = table.keys().find_map(|key| {
-        Some((key.span(), unknown(key.get_ref(), ["path", "url", "config", "sha256"])?))
-    }) {
+    const SOURCES: [&str; 5] = ["name", "path", "url", "jq", "jq_file"];
+    let (table, known) = (table(value)?, SOURCES.into_iter().chain(["config", "sha256", "only"]));
+    if let Some(fault) =
+        table.keys().find_map(|key| Some((key.span(), unknown(key.get_ref(), known.clone())?)))
+    {
         return Err(fault);
     }
-    let Some(source) = table.get("path").xor(table.get("url")) else {
-        return Err((value.span(), "a plugin needs either `path` or `url`".into()));
+    let sources: Vec<_> =
+        SOURCES.into_iter().filter_map(|key| Some((key, table.get(key)?))).collect();
+    let [(key, source)] = sources[..] else {
+        return Err((
+            value.span(),
+            "a plugin needs either `name`, `path`, `url`, `jq` or `jq_file`".into(),
+        ));
     };
+    if let Some(only) = table.get("only").filter(|only| items(only).is_empty()) {
+        return Err((only.span(), "`only` is empty; name something, or remove it".into()));
+    }
     let [config, sha256] = ["config", "sha256"].map(|key| table.get(key).map(text).transpose());
-    Ok(PluginEntry { source: text(source)?, config: config?, sha256: sha256? })
+    let only = table.get("only").into_iter().flat_map(items).map(text).collect::<Result<_, _>>()?;
+    Ok(PluginEntry { config: config?, sha256: sha256?, only, ..link(key, source)? })
 }
 
 fn json(value: &Spanned<DeValue<'_>>) -> Result<Value, Fault> {

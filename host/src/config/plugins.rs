@@ -1,31 +1,82 @@
 //! The settings that name plugins, and their limits.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args};
 use serde::Deserialize;
 
-use super::values::{RecordSize, Size, Time};
+use super::values::{RecordSize, Size, Time, glob_set, read_text};
 use crate::error::{Error, Result};
-use crate::plugin::{Limits, PluginConfig};
+use crate::plugin::{Limits, PluginConfig, Scope};
 
 /// One link of a chain.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct PluginEntry {
-    /// A path, or a URL.
+    /// A path, a URL, or the name of a stock plugin.
     pub source: String,
+    /// Set for the stock plugin `jq`, in the place of its configuration.
+    pub program: Option<Program>,
+    /// Globs for the keys of the objects whose records it sees. By default it sees all.
+    pub only: Vec<String>,
     /// JSON text.
     pub config: Option<String>,
     pub sha256: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Program {
+    Text(String),
+    File(PathBuf),
+}
+
+impl PluginEntry {
+    pub fn jq(program: Program) -> Self {
+        Self { source: "jq".into(), program: Some(program), ..Self::default() }
+    }
+
+    /// `None` unless `key` gives a jq program.
+    pub fn of_key(key: &str, value: &str) -> Option<Self> {
+        match key {
+            "jq" => Some(Self::jq(Program::Text(value.into()))),
+            "jq_file" => Some(Self::jq(Program::File(value.into()))),
+            _ => None,
+        }
+    }
+
+    /// JSON text.
+    fn configuration(&self) -> Result<String> {
+        let program = match (&self.program, &self.config) {
+            (None, config) => return Ok(config.as_deref().unwrap_or("{}").into()),
+            (Some(_), Some(_)) => {
+                return Err(Error::Config("a jq program takes no `--plugin-config`".into()));
+            }
+            (Some(Program::Text(text)), None) => text.clone(),
+            (Some(Program::File(path)), None) => read_text(path)?,
+        };
+        Ok(serde_json::json!({ "program": program }).to_string())
+    }
 }
 
 /// A chain, as the command line spells it.
 #[derive(Args)]
 #[command(next_help_heading = "Plugins")]
 pub(crate) struct PluginFlags {
-    /// A WebAssembly component: a path, `https://…` or `s3://…`. Give several to chain them
+    /// Shape each record with a jq program, such as 'select(.status >= 500) | del(.ip)'. It is a link
+    /// in the chain of plugins, at this place
+    #[arg(long, value_name = "PROGRAM")]
+    jq: Vec<String>,
+    /// As --jq, with the program in a file
     #[arg(long, value_name = "FILE")]
+    jq_file: Vec<String>,
+    /// A stock plugin such as `redact`, or a WebAssembly component: a path, `https://…` or `s3://…`. Give
+    /// several to chain them
+    #[arg(long, value_name = "NAME_OR_FILE")]
     plugin: Vec<String>,
+    /// The --plugin or --jq before it sees only the records of keys that match. Others pass it by
+    #[arg(long, value_name = "PATTERN")]
+    plugin_only: Vec<String>,
     /// The configuration of the --plugin before it
     #[arg(long, value_name = "JSON")]
     plugin_config: Vec<String>,
@@ -66,7 +117,15 @@ impl LimitSettings {
         let config = PluginConfig {
             source: plugin.source.clone(),
             sha256: plugin.sha256.as_deref().map(sha256).transpose()?,
-            config: plugin.config.as_deref().unwrap_or("{}").into(),
+            config: plugin.configuration()?,
+            program: plugin.program.as_ref().map(|program| match program {
+                Program::Text(_) => "the jq program".into(),
+                Program::File(path) => format!("the jq program in {}", path.display()),
+            }),
+            scope: Scope {
+                all_of: Vec::from_iter(glob_set("--plugin-only", &plugin.only)?),
+                none_of: None,
+            },
             limits,
         };
         // The text is left out of the error, since it may hold a secret.
@@ -86,35 +145,54 @@ impl LimitSettings {
     }
 }
 
+/// Each value of a flag, with its position on the command line.
+fn placed<'a>(
+    matches: &'a ArgMatches,
+    flag: &str,
+    values: &'a [String],
+) -> impl Iterator<Item = (usize, &'a String)> {
+    matches.indices_of(flag).into_iter().flatten().zip(values)
+}
+
 impl PluginFlags {
     pub fn entries(&self, matches: &ArgMatches) -> Result<Vec<PluginEntry>> {
-        let configs = self.by_plugin(matches, "plugin_config", &self.plugin_config)?;
-        let digests = self.by_plugin(matches, "plugin_sha256", &self.plugin_sha256)?;
-        let plugins = self.plugin.iter().cloned().zip(configs).zip(digests);
-        Ok(plugins
-            .map(|((source, config), sha256)| PluginEntry { source, config, sha256 })
-            .collect())
-    }
-
-    /// Gives each value to the plugin before it.
-    fn by_plugin(
-        &self,
-        matches: &ArgMatches,
-        flag: &str,
-        values: &[String],
-    ) -> Result<Vec<Option<String>>> {
-        let positions = |flag| matches.indices_of(flag).into_iter().flatten();
-        let mut owned = vec![None; self.plugin.len()];
-        for (position, value) in positions(flag).zip(values) {
-            let owner =
-                positions("plugin").take_while(|&plugin| plugin < position).count().checked_sub(1);
-            if owner.is_none_or(|owner| owned[owner].replace(value.clone()).is_some()) {
-                return Err(Error::Config(format!(
-                    "each `--{}` must follow a `--plugin` of its own",
-                    flag.replace('_', "-")
-                )));
+        let mut chain = BTreeMap::new();
+        for (flag, values) in
+            [("plugin", &self.plugin), ("jq", &self.jq), ("jq_file", &self.jq_file)]
+        {
+            for (position, value) in placed(matches, flag, values) {
+                let plugin = || PluginEntry { source: value.clone(), ..PluginEntry::default() };
+                chain.insert(position, PluginEntry::of_key(flag, value).unwrap_or_else(plugin));
             }
         }
-        Ok(owned)
+        // Each returns whether the plugin could take the value.
+        type Set = fn(&mut PluginEntry, String) -> bool;
+        let settings: [(_, _, Set); 3] = [
+            ("plugin_config", &self.plugin_config, |plugin, json| {
+                plugin.config.replace(json).is_none()
+            }),
+            ("plugin_sha256", &self.plugin_sha256, |plugin, hex| {
+                plugin.sha256.replace(hex).is_none()
+            }),
+            ("plugin_only", &self.plugin_only, |plugin, glob| {
+                plugin.only.push(glob);
+                true
+            }),
+        ];
+        for (flag, values, set) in settings {
+            for (position, value) in placed(matches, flag, values) {
+                if !chain
+                    .range_mut(..position)
+                    .next_back()
+                    .is_some_and(|(_, plugin)| set(plugin, value.clone()))
+                {
+                    return Err(Error::Config(format!(
+                        "each `--{}` must follow a `--plugin` of its own",
+                        flag.replace('_', "-")
+                    )));
+                }
+            }
+        }
+        Ok(chain.into_values().collect())
     }
 }

@@ -7,10 +7,11 @@ use encoding_rs::Encoding;
 use globset::Glob;
 use serde::Deserialize;
 
-use super::values::{self, Count, RecordSize, choice, value};
-use crate::error::Result;
-use crate::format::{CsvHeader, DecodeOptions, Format};
-use crate::source::{Reading, Replay};
+use super::plugins::PluginEntry;
+use super::values::{self, Count, RecordSize, choice, parsed, value};
+use crate::error::{Error, Result};
+use crate::format::{CsvHeader, DecodeOptions, Format, MultilineStart};
+use crate::source::{Reading, Replay, Rule};
 
 #[derive(Args, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -18,7 +19,7 @@ use crate::source::{Reading, Replay};
 pub(crate) struct KeySettings {
     /// The format of keys that match, such as `*.log=text`. The first rule that matches wins
     #[arg(long, value_name = "PATTERN=FORMAT")]
-    format_rule: Vec<Rule>,
+    format_rule: Vec<FormatRule>,
     /// Read only keys that match. `*` matches any text, `/` too
     #[arg(long, value_name = "PATTERN")]
     include: Vec<String>,
@@ -35,13 +36,23 @@ pub(crate) struct DecodeSettings {
     /// dead-letter to replay dead letters [default: auto]
     #[arg(long)]
     format: Option<SourceFormat>,
-    /// One character, or `tab` [default: whichever of comma, semicolon, tab and pipe fits]
+    /// One character, `tab` or `space` [default: whichever of comma, semicolon, tab, pipe and space fits]
     #[arg(long, value_name = "CHAR")]
     csv_delimiter: Option<Delimiter>,
     /// Whether a table's first row names its columns [default: auto]
     #[arg(long, value_name = "WHEN")]
     #[serde(deserialize_with = "choice")]
     csv_header: Option<CsvHeader>,
+    /// Names for the columns of a table that has no header. With `--csv-header yes` they replace its own
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',')]
+    csv_columns: Vec<String>,
+    /// The character before a quote or a delimiter that is a part of its cell, such as '\'
+    #[arg(long, value_name = "CHAR")]
+    csv_escape: Option<Escape>,
+    /// In text, a line that does not match belongs to the entry above, as a stack trace does
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    #[serde(deserialize_with = "parsed")]
+    multiline_start: Option<MultilineStart>,
     /// Of text without a byte order mark, such as `shift_jis` [default: UTF-8]
     #[arg(long, value_name = "NAME")]
     encoding: Option<EncodingName>,
@@ -57,12 +68,27 @@ pub(crate) struct DecodeSettings {
     max_expansion: Option<Count<1, { u64::MAX }>>,
 }
 
+/// It has no flags. `Args` gives the names and shapes of its keys.
+#[derive(Args, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct RuleSettings {
+    #[arg(long)]
+    pub keys: Vec<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    decode: DecodeSettings,
+    #[arg(skip)]
+    #[serde(skip)]
+    pub plugins: Vec<PluginEntry>,
+}
+
 value!(
     /// `None` is for dead letters.
     SourceFormat(Option<Format>) = source_format
 );
-value!(Rule((Glob, Format)) = rule);
+value!(FormatRule((Glob, Format)) = rule);
 value!(Delimiter(u8) = delimiter);
+value!(Escape(u8) = escape);
 value!(EncodingName(&'static Encoding) = encoding);
 
 fn source_format(text: &str) -> Result<Option<Format>, String> {
@@ -80,8 +106,19 @@ fn rule(text: &str) -> Result<(Glob, Format), String> {
 fn delimiter(text: &str) -> Result<u8, String> {
     match text.as_bytes() {
         b"tab" | b"\\t" => Ok(b'\t'),
+        b"space" => Ok(b' '),
         &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
-        _ => Err("give one ASCII character other than a quote, or `tab`".into()),
+        _ => Err("give one ASCII character other than a quote, or `tab` or `space`".into()),
+    }
+}
+
+fn escape(text: &str) -> Result<u8, String> {
+    match text.as_bytes() {
+        // As a shell or TOML leaves it when it is escaped once too often.
+        b"\\\\" => Ok(b'\\'),
+        b"\"" => Err("a doubled quote is always read as one, so leave this out".into()),
+        &[byte] if byte.is_ascii_punctuation() && !b",;|".contains(&byte) => Ok(byte),
+        _ => Err("give one punctuation mark that is no delimiter, such as '\\'".into()),
     }
 }
 
@@ -90,29 +127,67 @@ fn encoding(text: &str) -> Result<&'static Encoding, String> {
         .ok_or_else(|| "give a name such as `utf-16le`, `windows-1252` or `shift_jis`".into())
 }
 
+impl DecodeSettings {
+    /// `base` has what it leaves open.
+    fn options(&self, base: &DecodeOptions) -> Result<Arc<DecodeOptions>> {
+        let columns = (!self.csv_columns.is_empty()).then(|| self.csv_columns.clone().into());
+        let options = DecodeOptions {
+            max_record_bytes: self.max_record_size.map_or(base.max_record_bytes, |size| size.0),
+            max_depth: self.max_depth.map_or(base.max_depth, |count| count.0 as usize),
+            max_expansion: self.max_expansion.map_or(base.max_expansion, |count| count.0),
+            encoding: self.encoding.as_ref().map(|encoding| encoding.0).or(base.encoding),
+            csv_delimiter: self
+                .csv_delimiter
+                .as_ref()
+                .map(|delimiter| delimiter.0)
+                .or(base.csv_delimiter),
+            csv_header: self.csv_header.unwrap_or(base.csv_header),
+            csv_columns: columns.or(base.csv_columns.clone()),
+            csv_escape: self.csv_escape.as_ref().map(|escape| escape.0).or(base.csv_escape),
+            multiline_start: self.multiline_start.clone().or(base.multiline_start.clone()),
+            earlier_limits: None,
+        };
+        if options.csv_escape.is_some() && options.csv_escape == options.csv_delimiter {
+            return Err(Error::Config(
+                "`--csv-escape` and `--csv-delimiter` are the same; correct one".into(),
+            ));
+        }
+        Ok(Arc::new(options))
+    }
+}
+
+impl RuleSettings {
+    pub(super) fn rule(&self, base: &DecodeOptions) -> Result<Rule> {
+        let wrong = |what: &str| Error::Config(what.into());
+        let format = self.decode.format.clone().map(|format| {
+            format.0.ok_or_else(|| {
+                wrong("a rule's `format` can't be `dead-letter`; use `penstock replay`")
+            })
+        });
+        Ok(Rule {
+            keys: values::glob_set("keys", &self.keys)?
+                .ok_or_else(|| wrong("a rule needs `keys`, such as \"*.csv\""))?,
+            format: format.transpose()?,
+            decode: self.decode.options(base)?,
+        })
+    }
+}
+
 impl KeySettings {
-    pub fn reading(&self, decode: &DecodeSettings) -> Result<Reading> {
+    pub fn reading(&self, decode: &DecodeSettings, rules: &[RuleSettings]) -> Result<Reading> {
         let format = decode.format.clone().map_or(Some(Format::Auto), |format| format.0);
-        let (default, rules) = (DecodeOptions::default(), self.format_rule.iter());
+        let (decode, format_rules) =
+            (decode.options(&DecodeOptions::default())?, self.format_rule.iter());
         Ok(Reading {
             replay: format.is_none().then(Replay::default),
             format: format.unwrap_or_default(),
-            rules: rules
-                .map(|Rule((glob, format))| (glob.compile_matcher(), format.clone()))
+            format_rules: format_rules
+                .map(|FormatRule((glob, format))| (glob.compile_matcher(), format.clone()))
                 .collect(),
+            rules: rules.iter().map(|rule| rule.rule(&decode)).collect::<Result<_>>()?,
             include: values::glob_set("--include", &self.include)?,
             exclude: values::glob_set("--exclude", &self.exclude)?,
-            decode: Arc::new(DecodeOptions {
-                max_record_bytes: decode
-                    .max_record_size
-                    .map_or(default.max_record_bytes, |size| size.0),
-                max_depth: decode.max_depth.map_or(default.max_depth, |count| count.0 as usize),
-                max_expansion: decode.max_expansion.map_or(default.max_expansion, |count| count.0),
-                encoding: decode.encoding.as_ref().map(|encoding| encoding.0),
-                csv_delimiter: decode.csv_delimiter.as_ref().map(|delimiter| delimiter.0),
-                csv_header: decode.csv_header.unwrap_or_default(),
-                earlier_limits: None,
-            }),
+            decode,
         })
     }
 }

@@ -12,9 +12,10 @@ use super::outputs::DestinationSettings;
 use super::pipeline::PipelineConfig;
 use super::plugins::{LimitSettings, PluginEntry};
 use super::queue::QueueSettings;
-use super::reading::{DecodeSettings, KeySettings};
-use super::values::{Count, Size, Time, needs, parsed};
+use super::reading::{DecodeSettings, KeySettings, RuleSettings};
+use super::values::{Count, Size, Time, glob_set, needs, parsed};
 use crate::error::{Error, Result};
+use crate::plugin::PluginConfig;
 use crate::pool::Quota;
 use crate::sink::Destination;
 use crate::source::{Address, Replay};
@@ -45,6 +46,9 @@ pub(crate) struct PipelineSettings {
     #[command(flatten)]
     #[serde(flatten)]
     pub decode: DecodeSettings,
+    #[arg(skip)]
+    #[serde(skip)]
+    pub rules: Vec<RuleSettings>,
     #[arg(skip)]
     #[serde(skip)]
     pub plugins: Vec<PluginEntry>,
@@ -118,10 +122,10 @@ impl PipelineSettings {
             name: name.into(),
             from,
             outputs: self.destinations.outputs(&self.limits)?,
-            plugins: self.limits.configs(&self.plugins)?,
+            plugins: self.plugin_configs()?,
             queue,
             bodies: self.queue.bodies,
-            reading: self.keys.reading(&self.decode)?,
+            reading: self.keys.reading(&self.decode, &self.rules)?,
             dead_letter: self.destinations.dead_letters()?,
             checkpoint: place.as_deref().map(checkpoint).transpose()?,
             follow_interval: (*follow && !queue.drain.until_drained).then_some(interval),
@@ -135,6 +139,21 @@ impl PipelineSettings {
             },
         };
         check(&config).map(|()| config)
+    }
+
+    /// Those of the rules, each for the objects whose first rule it is, and then the pipeline's own.
+    fn plugin_configs(&self) -> Result<Vec<PluginConfig>> {
+        let (mut configs, mut earlier) = (Vec::new(), Vec::new());
+        for rule in &self.rules {
+            for mut config in self.limits.configs(&rule.plugins)? {
+                config.scope.all_of.extend(glob_set("keys", &rule.keys)?);
+                config.scope.none_of = glob_set("keys", &earlier)?;
+                configs.push(config);
+            }
+            earlier.extend_from_slice(&rule.keys);
+        }
+        configs.extend(self.limits.configs(&self.plugins)?);
+        Ok(configs)
     }
 
     /// The pipeline with its own dead letters as its source. What is rejected again stays there.
@@ -178,6 +197,7 @@ impl PipelineSettings {
             let mut bare =
                 Self { plugins: Vec::new(), limits: LimitSettings::default(), ..settings.clone() };
             bare.destinations.outputs.iter_mut().for_each(|output| output.plugins.clear());
+            bare.rules.iter_mut().for_each(|rule| rule.plugins.clear());
             bare
         };
         bare(self) == bare(other)

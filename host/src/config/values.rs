@@ -1,6 +1,7 @@
 //! The types of settings' values. Each is read from text, whoever gave it.
 
 use std::fmt::Display;
+use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use crate::error::{Error, Result, Secret, printable};
-use crate::format::LARGEST_RECORD_BYTES;
+use crate::format::{LARGEST_RECORD_BYTES, text_of};
 
 /// Stands for the key in an error, until the caller has put it in.
 pub(super) const KEY: &str = "\0";
@@ -105,6 +106,16 @@ impl<'de, const MIN: u64, const MAX: u64> Deserialize<'de> for Count<MIN, MAX> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         from_text(input, str::parse)
     }
+}
+
+/// A file that a person has written, in whichever encoding their editor chose.
+pub(super) fn read_text(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path)
+        .map_err(|error| Error::Config(format!("{} can't be read: {error}", path.display())))?;
+    Ok(match encoding_rs::Encoding::for_bom(&bytes) {
+        Some((encoding, _)) => encoding.decode(&bytes).0.into(),
+        None => text_of(&bytes).into(),
+    })
 }
 
 /// Fails if the first flag is given without the second. Each comes with whether it is given.

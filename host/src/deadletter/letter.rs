@@ -91,7 +91,7 @@ impl Place {
             message_group: origin.message_group,
             format: origin.format,
             read_as: read_as.map(|read_as| read_as.format.to_string()),
-            numbering: read_as.map(|read_as| read_as.numbering),
+            numbering: read_as.map(|read_as| read_as.numbering.clone()),
             modified: read_as.and_then(|read_as| read_as.modified),
             index,
             partition_values: origin.partition_values.into_iter().collect(),

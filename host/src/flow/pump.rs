@@ -78,7 +78,7 @@ impl Steps<'_> {
                         stalls.watch(AWAITED, || printable(&origin.source), next).await?
                     }
                 };
-                origin.format = reader.format().into();
+                reader.describe(origin);
                 Ok(decoded.map(|decoded| (decoded, origin.clone())))
             }
         }

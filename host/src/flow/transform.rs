@@ -76,6 +76,7 @@ pub(super) async fn prepare(
         unrouted = route.map(|route| (1 + unwanted.count(), String::from_utf8_lossy(route).into()));
     }
     let (mut shares, mut failures) = (Vec::new(), Vec::new());
+    let later_origin = outputs.chain.origin_after(&origin);
     for (number, (output, wanted)) in outputs.all.iter().zip(wanted).enumerate() {
         let is_last = number + 1 == outputs.all.len();
         let takes_all = wanted.is_all() && output.routes.is_none();
@@ -86,7 +87,7 @@ pub(super) async fn prepare(
                 batch.filtered(|at| wanted.contains(batch.indexes[at]) && takes(output, &batch, at))
             }
         };
-        match output.state.chain.transform_within(&origin, own, allowance).await {
+        match output.state.chain.transform_within(&later_origin, own, allowance).await {
             Ok(Ok(share)) => {
                 made_bytes = made_bytes.max(share.made_bytes);
                 shares.push(

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::codec::{self, MAGIC_BYTES};
-use super::framer::{Decoded, Framer};
+use super::codec::{self, MAGIC_BYTES, snappy};
+use super::framer::{Decoded, Framer, SkippedLines};
 use super::layers::Layers;
 use super::parquet::Bounds;
-use super::sniff::{self, HEAD_BYTES, Head};
-use super::{DecodeError, DecodeOptions, Format, ParquetRows, transcode};
+use super::sniff::{self, HEAD_BYTES, Head, MAX_HEAD_BYTES};
+use super::{DecodeError, DecodeOptions, Format, ParquetRows, binary, transcode};
+use crate::error::printable;
 
 const MAX_LAYERS: usize = 4;
 /// A record that is longer than this is looked at again only once the buffer has doubled, which
@@ -33,8 +34,11 @@ enum Stage {
     Compression,
     Encoding,
     LineEndings,
-    Framing,
+    /// With the size of the head that it is chosen by.
+    Framing(usize),
     Records(Box<dyn Framer>),
+    /// The records have ended, but perhaps only those of one file in an archive. With their format.
+    Ended(&'static str),
     Parquet,
 }
 
@@ -44,6 +48,9 @@ pub(crate) struct Decoder {
     name: String,
     layers: Layers,
     stage: Stage,
+    /// Whether a codec has been used since the object or the archived file began.
+    has_unpacked: bool,
+    flow_fields: Option<String>,
     /// How many unread bytes make the next look worthwhile.
     wanted: usize,
     is_hurried: bool,
@@ -61,6 +68,8 @@ impl Decoder {
             name: name.into(),
             layers: Layers::default(),
             stage: Stage::Compression,
+            has_unpacked: false,
+            flow_fields: None,
             wanted: MAGIC_BYTES,
             is_hurried: false,
             next_index: 0,
@@ -94,7 +103,8 @@ impl Decoder {
 
     fn held_after_a_move(&self, room: usize) -> usize {
         let copies = self.layers.pending_bytes().saturating_sub(USUAL_PENDING_BYTES) * 2;
-        self.layers.needed_bytes(room) + copies
+        let framer = if let Stage::Records(framer) = &self.stage { framer.held_bytes() } else { 0 };
+        self.layers.needed_bytes(room) + copies + framer
     }
 
     /// Records can outgrow the text that they are made of, so both are counted.
@@ -112,8 +122,14 @@ impl Decoder {
     pub fn format(&self) -> &'static str {
         match &self.stage {
             Stage::Records(framer) => framer.name(),
+            Stage::Ended(format) => format,
             _ => "",
         }
+    }
+
+    /// The header of a flow log, for plugins, which see only one part of its lines each.
+    pub fn flow_fields(&self) -> Option<&str> {
+        self.flow_fields.as_deref()
     }
 
     pub fn is_compressed(&self) -> bool {
@@ -148,7 +164,15 @@ impl Decoder {
         {
             let top = self.layers.top();
             let result;
-            if top.unread().len() >= self.wanted || top.end.is_some() {
+            if matches!(self.stage, Stage::Ended(_)) {
+                // A step's records have one format.
+                if !output.is_empty() {
+                    break;
+                }
+                (self.stage, self.wanted, self.has_unpacked) =
+                    (Stage::Compression, MAGIC_BYTES, false);
+                continue;
+            } else if top.unread().len() >= self.wanted || top.end.is_some() {
                 if matches!(self.stage, Stage::Parquet) {
                     let bytes = top.unread().to_vec();
                     top.consume(bytes.len());
@@ -162,13 +186,18 @@ impl Decoder {
             } else if self.is_hurried && !has_hurried && self.has_a_line() {
                 has_hurried = matches!(self.stage, Stage::Records(_) | Stage::Parquet);
                 result = self.look(&mut output);
-            } else if output.is_empty() {
+            } else if output.is_empty() && output.skipped == SkippedLines::default() {
                 return Ok(Step::NeedsInput);
             } else {
                 break;
             }
             if let Err(error) = result {
-                self.end = Some(Err(error));
+                self.end = Some(Err(match self.layers.entry() {
+                    Some(name) => {
+                        DecodeError(format!("`{}` in it can't be read: {error}", printable(name)))
+                    }
+                    None => error,
+                }));
             } else if self.end.is_none() {
                 self.end = self.check_expansion(&output).err().map(Err);
             }
@@ -190,8 +219,12 @@ impl Decoder {
         let left = top.unread().len();
         if output.is_full() || framer.promised_bytes() > 0 {
             self.wanted = 1;
-        } else if top.end.is_some() {
-            self.end = top.end.clone();
+        } else if let Some(end) = top.end.clone() {
+            if end.is_ok() && self.layers.next_entry() {
+                self.stage = Stage::Ended(framer.name());
+            } else {
+                self.end = Some(end);
+            }
         } else if left < EAGER_BYTES {
             self.wanted = left + 1;
         } else {
@@ -202,12 +235,15 @@ impl Decoder {
 
     /// Moves on by one stage.
     fn identify(&mut self) -> Result<(), DecodeError> {
-        let depth = self.layers.depth();
+        let (depth, entry) = (self.layers.depth(), self.layers.entry().map(String::from));
+        // A file that was zipped from a pipe is named `-`.
+        let name = entry.as_deref().filter(|entry| entry.contains('.')).unwrap_or(&self.name);
         let top = self.layers.top();
-        let unread = top.unread();
+        let (unread, size) =
+            (top.unread(), if let Stage::Framing(size) = self.stage { size } else { HEAD_BYTES });
         let head = Head {
-            bytes: &unread[..unread.len().min(HEAD_BYTES)],
-            is_whole: top.end == Some(Ok(())) && unread.len() < HEAD_BYTES,
+            bytes: &unread[..unread.len().min(size)],
+            is_whole: top.end == Some(Ok(())) && unread.len() < size,
         };
         let (layer, next) = match self.stage {
             Stage::Compression => match codec::detect(head.bytes) {
@@ -216,17 +252,32 @@ impl Decoder {
                         "it is compressed more than {MAX_LAYERS} times over"
                     )));
                 }
-                Some(codec) => (Some(codec), Stage::Compression),
+                Some(codec) => {
+                    self.has_unpacked = codec.name() != "zip";
+                    (Some(codec), Stage::Compression)
+                }
                 None => (None, Stage::Encoding),
             },
-            Stage::Encoding if sniff::is_parquet(head.bytes) => {
-                if !matches!(self.format, Format::Auto | Format::Parquet) {
+            Stage::Encoding if binary::is_parquet(head.bytes) => {
+                if entry.is_some() {
+                    return Err(DecodeError(
+                        "it is Parquet, which can't be read within a zip archive; unpack it".into(),
+                    ));
+                } else if !matches!(self.format, Format::Auto | Format::Parquet) {
                     return Err(DecodeError(format!(
                         "it is Parquet, not {}; leave `--format` at `auto`",
                         self.format
                     )));
                 }
                 (None, Stage::Parquet)
+            }
+            Stage::Encoding
+                if !self.has_unpacked
+                    && depth < MAX_LAYERS
+                    && let Some(codec) = snappy::guess(head, sniff::is_named_snappy(name)) =>
+            {
+                self.has_unpacked = true;
+                (Some(codec), Stage::Compression)
             }
             Stage::Encoding => {
                 let (mark_bytes, layer) =
@@ -236,21 +287,33 @@ impl Decoder {
             }
             Stage::LineEndings => {
                 if self.format != Format::Text {
-                    sniff::refuse_foreign(head.bytes)?;
+                    binary::refuse(head)?;
                 }
-                (transcode::for_line_endings(head.bytes), Stage::Framing)
+                (transcode::for_line_endings(head.bytes), Stage::Framing(HEAD_BYTES))
             }
-            Stage::Framing => {
-                let framer = sniff::framer(head, &self.format, &self.name, &self.options);
+            Stage::Framing(_)
+                if head.bytes.len() == size
+                    && size < MAX_HEAD_BYTES
+                    && head.has_too_few_lines(&self.format) =>
+            {
+                (None, Stage::Framing(4 * size))
+            }
+            Stage::Framing(_) => {
+                self.flow_fields = head.flow_fields();
+                // An empty archive, or the end of any, is of no format.
+                let format =
+                    if depth > 0 && head.bytes.is_empty() { &Format::Text } else { &self.format };
+                let framer = sniff::framer(head, format, name, &self.options);
                 // What broke the stream explains more than what its stump looks like.
                 let broken = top.end.clone().and_then(Result::err);
                 (None, Stage::Records(framer.map_err(|error| broken.unwrap_or(error))?))
             }
-            Stage::Records(_) | Stage::Parquet => return Ok(()),
+            Stage::Records(_) | Stage::Ended(_) | Stage::Parquet => return Ok(()),
         };
         self.wanted = match next {
             Stage::Compression => MAGIC_BYTES,
             Stage::Records(_) | Stage::Parquet => 1,
+            Stage::Framing(size) => size,
             _ => HEAD_BYTES,
         };
         self.stage = next;

@@ -29,12 +29,38 @@ pub(super) trait Framer: Send {
     fn promised_bytes(&self) -> u64 {
         0
     }
+
+    /// What it keeps between calls.
+    fn held_bytes(&self) -> usize {
+        0
+    }
+}
+
+/// The lines that have made no record, by the reason.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct SkippedLines {
+    /// Above a table's header.
+    pub titles: usize,
+    /// Repeats of it.
+    pub headers: usize,
+    pub comments: usize,
+    pub blank: usize,
+}
+
+impl std::ops::AddAssign for SkippedLines {
+    fn add_assign(&mut self, more: Self) {
+        self.titles += more.titles;
+        self.headers += more.headers;
+        self.comments += more.comments;
+        self.blank += more.blank;
+    }
 }
 
 /// The records and rejects of one step.
 pub(crate) struct Decoded {
     pub batch: Batch,
     pub rejects: Vec<Rejected>,
+    pub skipped: SkippedLines,
     /// The index after the last of them.
     pub next_index: u64,
     /// Set where nothing else has reserved their memory.
@@ -47,7 +73,15 @@ pub(crate) struct Decoded {
 impl Decoded {
     pub fn new(next_index: u64, room: usize) -> Self {
         let batch = Batch { records: Packed::with_capacity(room), ..Batch::default() };
-        Self { batch, rejects: Vec::new(), next_index, claim: None, bytes: 0, room }
+        Self {
+            batch,
+            rejects: Vec::new(),
+            skipped: SkippedLines::default(),
+            next_index,
+            claim: None,
+            bytes: 0,
+            room,
+        }
     }
 
     /// For the few records that are at hand already.

@@ -1,7 +1,7 @@
 //! Any bytes, as JSON, as each format and as an object of unknown kind.
 
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, Int64Array, ListBuilder, RecordBatch, StringArray, StringBuilder};
 use bytes::Bytes;
@@ -16,7 +16,8 @@ use super::json::scan::object_line;
 use super::parquet::Bounds;
 use super::sniff::{self, Head};
 use super::{
-    CsvHeader, DecodeError, DecodeOptions, Decoded, Decoder, Format, ParquetRows, ParquetStep, Step,
+    CsvHeader, DecodeError, DecodeOptions, Decoded, Decoder, Format, MultilineStart, ParquetRows,
+    ParquetStep, Step,
 };
 
 /// A bomb would only use up the fuzzer's time.
@@ -115,14 +116,16 @@ fn check_decoding(input: &[u8], name: &str, chunk: usize) {
     check_records(&whole, found);
     if let Some((pieces, _)) = decode(input, name, chunk) {
         // How much a codec gives before it finds a fault depends on the room that it had.
-        let is_broken =
-            super::compression_of(input).is_some() && whole.1.is_some() && pieces.1.is_some();
+        let is_broken = (super::compression_of(input).is_some() || name.ends_with("snappy"))
+            && whole.1.is_some()
+            && pieces.1.is_some();
         assert!(whole == pieces || is_broken, "{whole:?}\n{pieces:?}");
     }
 }
 
 /// The first byte chooses the format and the settings, and the second how the rest is cut.
 pub(crate) fn framers(input: &[u8]) {
+    static START: LazyLock<MultilineStart> = LazyLock::new(|| "^[a-m]".parse().unwrap());
     let [choice, chunk, input @ ..] = input else { return };
     let formats = [
         Format::Json,
@@ -139,6 +142,8 @@ pub(crate) fn framers(input: &[u8]) {
         max_depth: [512, 3][usize::from(choice >> 4 & 1)],
         csv_header: [CsvHeader::Auto, CsvHeader::Yes, CsvHeader::No, CsvHeader::Auto]
             [usize::from(choice >> 5 & 3)],
+        csv_escape: (choice >> 7 == 1).then_some(b'\\'),
+        multiline_start: (choice >> 7 == 1).then(|| START.clone()),
         ..DecodeOptions::default()
     };
     let format = &formats[usize::from(choice & 7)];
@@ -147,7 +152,9 @@ pub(crate) fn framers(input: &[u8]) {
     let framer = || sniff::framer(head, format, "", &options);
     let (Ok(mut at_once), Ok(mut in_pieces)) = (framer(), framer()) else { return };
     let whole = frame(&mut *at_once, input, input.len(), 16 << 10);
-    check_records(&whole, at_once.name());
+    if options.multiline_start.is_none() || at_once.name() != "text" {
+        check_records(&whole, at_once.name());
+    }
     assert_eq!(
         whole,
         frame(
@@ -182,7 +189,8 @@ pub(crate) fn text_seeds() -> Vec<Vec<u8>> {
     let choices = [0, 0, 2, 0, 3, 4, 3, 5, 6].into_iter().zip(TEXTS);
     choices
         .flat_map(|(format, text)| {
-            [format, format | 8].map(|choice| [&[choice, 6], text.as_bytes()].concat())
+            [format, format | 8, format | 128]
+                .map(|choice| [&[choice, 6], text.as_bytes()].concat())
         })
         .collect()
 }
@@ -190,11 +198,13 @@ pub(crate) fn text_seeds() -> Vec<Vec<u8>> {
 /// The first byte chooses the object's name, and how the rest is cut.
 pub(crate) fn sniffer(input: &[u8]) {
     let [choice, input @ ..] = input else { return };
-    let name = ["", "a.json", "a.csv.gz", "a.tsv"][usize::from(choice & 3)];
+    let name = ["", "a.json", "a.csv.gz", "a.tsv.snappy"][usize::from(choice & 3)];
     check_decoding(input, name, usize::from(choice >> 2) + 1);
 }
 
 pub(crate) fn sniffer_seeds() -> Vec<Vec<u8>> {
+    const EMPTY_FILE: &[u8] =
+        b"PK\x03\x04\x14\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\0\0\0a";
     let text = TEXTS[4].as_bytes();
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
     let mut bzip2 = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
@@ -203,12 +213,26 @@ pub(crate) fn sniffer_seeds() -> Vec<Vec<u8>> {
         .into_iter()
         .for_each(|codec| codec.write_all(text).unwrap());
     let utf16 = format!("\u{feff}{}", TEXTS[4]).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let block = snap::raw::Encoder::new().compress_vec(text).unwrap();
     let packed = [
         gzip.finish().unwrap(),
         bzip2.finish().unwrap(),
         snappy.into_inner().unwrap(),
         zstd::encode_all(text, 1).unwrap(),
         utf16,
+        [&b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01\0\0\0"[..], &[block.len() as u8], &block].concat(),
+        [&[0, 0, 0, text.len() as u8, 0, 0, 0, block.len() as u8], &block[..]].concat(),
+        block,
+        // Two empty files, and one whose size follows it.
+        [
+            EMPTY_FILE,
+            EMPTY_FILE,
+            b"PK\x03\x04\x14\0\x08\0",
+            &[0; 18],
+            b"\x01\0\0\0baPK\x07\x08\x43\xbe\xb7\xe8\x01\0\0\0\x01\0\0\0PK\x05\x06",
+            &[0; 18],
+        ]
+        .concat(),
     ];
     TEXTS
         .map(Vec::from)

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 
 use super::DecodeError;
-use super::codec::Codec;
+use super::codec::{Codec, Fault};
 
 /// For all layers together. It holds the window of `zstd --long`.
 const MAX_CODEC_BYTES: usize = 144 << 20;
@@ -55,6 +55,8 @@ impl Buffer {
 pub(super) struct Layers {
     raw: Buffer,
     decoded: Vec<(Box<dyn Codec>, Buffer)>,
+    /// What the layers of an archive's earlier files have made.
+    earlier_bytes: u64,
 }
 
 impl Layers {
@@ -79,11 +81,32 @@ impl Layers {
         self.decoded.last_mut().map_or(&mut self.raw, |(_, buffer)| buffer)
     }
 
+    /// The name of the archived file that is being read.
+    pub fn entry(&self) -> Option<&str> {
+        self.decoded.iter().rev().find_map(|(codec, _)| codec.entry())
+    }
+
+    /// For when the top has ended. Returns whether that was only the end of a file in an archive, and
+    /// then takes away that file's own layers.
+    pub fn next_entry(&mut self) -> bool {
+        let Some(level) = self.decoded.iter().rposition(|(codec, _)| codec.has_entry_ended())
+        else {
+            return false;
+        };
+        self.earlier_bytes +=
+            self.decoded.drain(level + 1..).map(|(_, buffer)| buffer.consumed).max().unwrap_or(0);
+        let (archive, output) = &mut self.decoded[level];
+        archive.next_entry();
+        output.consume(output.unread().len());
+        output.end = None;
+        true
+    }
+
     /// The stored bytes that have been decoded, and the most that any layer has made of them.
     pub fn expansion(&self) -> (u64, u64) {
         let made = |buffer: &Buffer| buffer.consumed + buffer.unread().len() as u64;
         let most = self.decoded.iter().map(|(_, buffer)| made(buffer)).max();
-        most.map_or((made(&self.raw), 0), |most| (self.raw.consumed, most))
+        most.map_or((made(&self.raw), 0), |most| (self.raw.consumed, most.max(self.earlier_bytes)))
     }
 
     fn buffers(&self) -> impl Iterator<Item = &Buffer> {
@@ -116,7 +139,7 @@ impl Layers {
         let (below, above) = self.decoded.split_at_mut(level);
         let input = below.last_mut().map_or(&mut self.raw, |(_, buffer)| buffer);
         let (codec, output) = &mut above[0];
-        if output.end.is_some() {
+        if output.end.is_some() || input.end.is_none() && codec.needs_all_input(input.unread()) {
             return false;
         } else if is_greedy {
             output.end = Some(Err(DecodeError(format!(
@@ -131,7 +154,9 @@ impl Layers {
         let broken =
             |what: &str| Err(DecodeError(format!("its {name} data is {what}; upload it again")));
         match codec.run(input.unread(), &mut output.bytes) {
-            Err(cause) => output.end = Some(broken(&format!("corrupt ({cause})"))),
+            Err(Fault::Corrupt(cause)) => output.end = Some(broken(&format!("corrupt ({cause})"))),
+            Err(Fault::Refused(what)) => output.end = Some(Err(DecodeError(what))),
+            Ok(0) if codec.has_entry_ended() => output.end = Some(Ok(())),
             Ok(0) if output.bytes.len() == before => {
                 let is_whole = codec.is_complete() && input.unread().is_empty();
                 output.end = input.end.clone().map(|end| {

@@ -2,6 +2,7 @@
 //! never changes the records.
 
 pub(crate) mod arrow_json;
+mod binary;
 mod codec;
 mod csv;
 mod decoder;
@@ -21,10 +22,10 @@ mod w3c;
 pub(crate) use self::parquet::{ParquetRows, ParquetStep, is_guarding};
 pub(crate) use codec::compression_of;
 pub(crate) use decoder::{Decoder, Step};
-pub(crate) use framer::{Decoded, text_of, texts_of};
+pub(crate) use framer::{Decoded, SkippedLines, text_of, texts_of};
 pub(crate) use json::members::{each_element, each_member, unquoted};
 pub(crate) use numbering::{LARGEST_RECORD_BYTES, Numbering};
-pub(crate) use options::{CsvHeader, DecodeOptions, Format};
+pub(crate) use options::{CsvHeader, DecodeOptions, Format, MultilineStart};
 
 /// Why the rest of an object can't be read, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

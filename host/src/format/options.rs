@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
@@ -72,6 +73,49 @@ pub(crate) enum CsvHeader {
     No,
 }
 
+/// What the first line of an entry matches.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct MultilineStart(regex::bytes::Regex);
+
+impl MultilineStart {
+    pub(super) fn matches(&self, line: &[u8]) -> bool {
+        self.0.is_match(line)
+    }
+}
+
+impl FromStr for MultilineStart {
+    type Err = String;
+
+    fn from_str(pattern: &str) -> Result<Self, String> {
+        pattern.parse().map(Self).map_err(|error| {
+            // The lines before the last draw the pattern.
+            let what = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+            format!("give a regular expression, such as '^\\d{{4}}-' ({what})")
+        })
+    }
+}
+
+impl TryFrom<String> for MultilineStart {
+    type Error = String;
+
+    fn try_from(pattern: String) -> Result<Self, String> {
+        pattern.parse()
+    }
+}
+
+impl From<MultilineStart> for String {
+    fn from(start: MultilineStart) -> Self {
+        start.0.as_str().into()
+    }
+}
+
+impl PartialEq for MultilineStart {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct DecodeOptions {
     pub max_record_bytes: usize,
@@ -82,6 +126,9 @@ pub(crate) struct DecodeOptions {
     pub encoding: Option<&'static Encoding>,
     pub csv_delimiter: Option<u8>,
     pub csv_header: CsvHeader,
+    pub csv_columns: Option<Arc<[String]>>,
+    pub csv_escape: Option<u8>,
+    pub multiline_start: Option<MultilineStart>,
     /// Those of an earlier reading whose indexes must hold. A batch of events that they rejected
     /// took one index then, so all its events share one now.
     pub earlier_limits: Option<Limits>,
@@ -102,6 +149,9 @@ impl Default for DecodeOptions {
             encoding: None,
             csv_delimiter: None,
             csv_header: CsvHeader::Auto,
+            csv_columns: None,
+            csv_escape: None,
+            multiline_start: None,
             earlier_limits: None,
         }
     }

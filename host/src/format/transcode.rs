@@ -2,7 +2,7 @@
 
 use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use super::codec::Codec;
+use super::codec::{Codec, Fault};
 
 /// What to do with the start of a text: the length of its byte order mark, and its layer.
 pub(super) fn for_encoding(
@@ -45,7 +45,7 @@ impl Codec for Transcoder {
         self.decoder.encoding().name()
     }
 
-    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, String> {
+    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, Fault> {
         let filled = output.len();
         let room = (output.capacity() - filled).min(input.len() * 3);
         output.resize(filled + room + 16, 0);
@@ -71,7 +71,7 @@ impl Codec for Returns {
         "text"
     }
 
-    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, String> {
+    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, Fault> {
         let input = &input[..input.len().min(output.capacity() - output.len())];
         output.extend(input.iter().map(|&byte| if byte == b'\r' { b'\n' } else { byte }));
         Ok(input.len())

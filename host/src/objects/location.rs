@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use bytes::Bytes;
 
 use crate::aws::{Listed, S3Path};
+use crate::record::matches_path;
 
 const SCHEMES: [&str; 9] = ["s3", "s3a", "s3n", "sqs", "glue", "kafka", "http", "https", "file"];
 
@@ -62,9 +63,7 @@ impl Location {
     /// A pattern must match the whole key. For a local file it may also start at any folder.
     pub fn matches(&self, is_match: impl Fn(&str) -> bool) -> bool {
         let name = self.name();
-        is_match(&name)
-            || matches!(self, Self::File(_))
-                && name.match_indices('/').any(|(slash, _)| is_match(&name[slash + 1..]))
+        if matches!(self, Self::File(_)) { matches_path(&name, is_match) } else { is_match(&name) }
     }
 }
 

@@ -13,8 +13,9 @@ use super::line_range::LineRange;
 use super::spool::{SMALL_BYTES, Spool};
 use super::{ObjectRef, ObjectStore, ReadError, Revision};
 use crate::aws::AwsContext;
-use crate::format::{Decoded, Decoder, ParquetRows, ParquetStep, Step};
+use crate::format::{Decoded, Decoder, ParquetRows, ParquetStep, SkippedLines, Step};
 use crate::pool::{Claim, Claims, Pace};
+use crate::record::Origin;
 
 /// Large enough to spread the cost of a plugin call, and small enough to stay in the cache.
 const MAX_STEP_BYTES: usize = 256 << 10;
@@ -41,6 +42,9 @@ pub(crate) struct Reader {
     /// Away while a step runs, and gone at the end.
     mode: Option<Mode>,
     format: &'static str,
+    flow_fields: Option<String>,
+    /// Whether what it reads will be read again, and must be counted only then.
+    pub is_sampling: bool,
     needs_input: bool,
     hurry_at: Option<Instant>,
     spool: Option<Spool>,
@@ -101,6 +105,8 @@ impl Reader {
             lines,
             mode: Some(Mode::Stream(Box::new(decoder))),
             format: "",
+            flow_fields: None,
+            is_sampling: false,
             needs_input: true,
             hurry_at: None,
             spool: None,
@@ -125,6 +131,14 @@ impl Reader {
     /// Known once there are records.
     pub fn format(&self) -> &'static str {
         self.format
+    }
+
+    /// Tells `origin` what reading has shown of the records that were given last.
+    pub fn describe(&self, origin: &mut Origin) {
+        const FLOW_FIELDS: &str = "flow-fields";
+        origin.format = self.format.into();
+        origin.attributes.retain(|(name, _)| name != FLOW_FIELDS);
+        origin.attributes.extend(self.flow_fields.clone().map(|names| (FLOW_FIELDS.into(), names)));
     }
 
     /// How many batches the caller may have in transit when it asks for the next. None after a
@@ -190,11 +204,15 @@ impl Reader {
             (decoder, step) = self.context.share.cpu.run_paced(&self.pace, run).await;
         }
         self.needs_input = matches!(step, Ok(Step::NeedsInput));
-        self.format = decoder.format();
+        (self.format, self.flow_fields) =
+            (decoder.format(), decoder.flow_fields().map(String::from));
         let is_large = !matches!(self.body, Body::Memory(_))
             && self.body.size().is_some_and(|size| size > SMALL_BYTES as u64);
         let decoded = match step? {
-            Step::Records(decoded) => Some(decoded),
+            Step::Records(decoded) => {
+                self.count(decoded.skipped);
+                Some(decoded)
+            }
             Step::NeedsInput => None,
             Step::Parquet(_) if is_large && !decoder.is_compressed() => {
                 self.turn_to_parquet(&decoder);
@@ -214,6 +232,16 @@ impl Reader {
         };
         self.mode = Some(Mode::Stream(decoder));
         Ok(decoded)
+    }
+
+    fn count(&self, skipped: SkippedLines) {
+        if !self.is_sampling && skipped != SkippedLines::default() {
+            let stats = &self.context.stats;
+            stats.title_lines_skipped.add(skipped.titles);
+            stats.header_lines_skipped.add(skipped.headers);
+            stats.comment_lines_skipped.add(skipped.comments);
+            stats.blank_lines_skipped.add(skipped.blank);
+        }
     }
 
     fn turn_to_parquet(&mut self, decoder: &Decoder) {

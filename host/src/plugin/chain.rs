@@ -1,5 +1,6 @@
 //! Passes a batch through each transform in turn. After a trap it finds the record at fault.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -87,6 +88,15 @@ pub(crate) fn stage(plugin: &str) -> String {
     format!("transform:{plugin}")
 }
 
+/// Tells a plugin that its records may no longer be of the origin's format.
+fn after_transform(origin: &Origin) -> Origin {
+    let (mut origin, mark) = (origin.clone(), ("after-transform".into(), "true".into()));
+    if !origin.attributes.contains(&mark) {
+        origin.attributes.push(mark);
+    }
+    origin
+}
+
 impl Chain {
     /// Leaves out those that have no transform. Batches that are under way finish with the old ones.
     pub fn set_plugins(&self, plugins: &[Arc<Plugin>]) {
@@ -100,6 +110,12 @@ impl Chain {
     /// The most that one of its plugins may return from a call. `None` if it has none.
     pub fn output_limit(&self) -> Option<usize> {
         lock(&self.0).iter().map(|plugin| plugin.blueprint.limits.output_bytes).max()
+    }
+
+    /// What a chain that follows this one is told.
+    pub fn origin_after<'a>(&self, origin: &'a Origin) -> Cow<'a, Origin> {
+        let applies = lock(&self.0).iter().any(|plugin| plugin.scope.has(&origin.source));
+        if applies { Cow::Owned(after_transform(origin)) } else { Cow::Borrowed(origin) }
     }
 
     /// Within the plugins' own limits alone.
@@ -186,11 +202,19 @@ async fn pass(
 ) -> Result<Transformed, Failed> {
     let (mut transformed, mut faults) =
         (Transformed { batch, ..Transformed::default() }, Vec::new());
-    for plugin in plugins {
+    for (position, plugin) in
+        plugins.iter().filter(|plugin| plugin.scope.has(&origin.source)).enumerate()
+    {
         if transformed.batch.is_empty() {
             break;
         }
-        let (input, applied) = call(plugin, origin, transformed.batch, allowance).await;
+        let (input, applied) = call(
+            plugin,
+            if position > 0 { after_transform(origin) } else { origin.clone() },
+            transformed.batch,
+            allowance,
+        )
+        .await;
         let (applied, made_bytes) = match applied {
             Ok(applied) => applied,
             Err(fault) => {
@@ -224,11 +248,11 @@ async fn pass(
 /// With the size of what the plugin has made.
 async fn call(
     plugin: &Plugin,
-    origin: &Origin,
+    origin: Origin,
     batch: Batch,
     allowance: usize,
 ) -> (Batch, Result<(Applied, usize), Fault>) {
-    let origin = convert!(origin.clone(), Origin => types::Origin {
+    let origin = convert!(origin, Origin => types::Origin {
         source, version, etag, event_time, message_id, message_group, format, partition_values, attributes
     });
     let count = batch.len();

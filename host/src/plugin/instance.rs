@@ -26,6 +26,8 @@ const MAX_CORE_ITEMS: usize = 256;
 /// All that a plugin's instances have in common.
 pub(super) struct Blueprint {
     pub name: String,
+    /// What errors call its configuration.
+    pub config_name: String,
     pub component: InstancePre<Sandbox>,
     pub _shared: Arc<super::engine::Compiled>,
     pub exports: Exports,
@@ -100,7 +102,7 @@ impl Instance {
         if let Some(hook) = configure {
             let answer = hook.call_configure(&mut store, &blueprint.setup).await;
             (answer.map_err(|error| store.data().explain("configure", &error))?).map_err(
-                |refusal| format!("refuses its `--plugin-config`: {}", printable(&refusal)),
+                |refusal| format!("refuses {}: {}", blueprint.config_name, printable(&refusal)),
             )?;
         }
         Ok(Self { store, classify_failure, classify_message, drain, transform })

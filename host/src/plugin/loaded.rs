@@ -10,7 +10,7 @@ use wasmtime::component::InstancePre;
 
 use super::bindings::{classify_failure, classify_message, configure, drain, transform, types};
 use super::instance::{Blueprint, Exports, Instance, Sandbox};
-use super::{Engine, Limits, PluginConfig};
+use super::{Engine, Limits, PluginConfig, Scope};
 use crate::error::{Result, printable};
 use crate::policy::HookError;
 use crate::pool::{Cpu, Pace};
@@ -22,6 +22,7 @@ const HOOKS: [&str; 5] =
 
 pub(crate) struct Plugin {
     pub(super) blueprint: Arc<Blueprint>,
+    pub(super) scope: Scope,
     idle: Mutex<Vec<Instance>>,
     turns: Semaphore,
     cpu: Cpu,
@@ -45,6 +46,11 @@ impl Plugin {
         if exports.configure.is_none() && config.config != "{}" {
             return Err(refuse("has no `configure` hook, so it takes no `--plugin-config`".into()));
         }
+        if exports.transform.is_none() && !config.scope.all_of.is_empty() {
+            return Err(refuse(
+                "has no transform, which is all that `--plugin-only` or a rule can limit".into(),
+            ));
+        }
         let limits = config.limits;
         let setup = types::Setup {
             config: config.config.clone(),
@@ -65,6 +71,7 @@ impl Plugin {
         let log_window = Mutex::new((Instant::now(), 0));
         let blueprint = Arc::new(Blueprint {
             name,
+            config_name: config.program.clone().unwrap_or("its `--plugin-config`".into()),
             component,
             _shared,
             exports,
@@ -77,6 +84,7 @@ impl Plugin {
         });
         let plugin = Self {
             blueprint,
+            scope: config.scope.clone(),
             idle: Mutex::default(),
             turns: Semaphore::new(cpu.cores() + 1),
             cpu,

@@ -37,3 +37,8 @@ pub(crate) fn origin(source: String) -> Origin {
         attributes: Vec::new(),
     }
 }
+
+/// A pattern for a local file may start at any folder of its path.
+pub(crate) fn matches_path(path: &str, is_match: impl Fn(&str) -> bool) -> bool {
+    is_match(path) || path.match_indices('/').any(|(slash, _)| is_match(&path[slash + 1..]))
+}

@@ -9,7 +9,7 @@ use tokio::io::AsyncReadExt;
 use crate::aws::{Call, CallError, S3Path};
 use crate::error::{Result, hex, with_causes};
 use crate::objects::ObjectStore;
-use crate::plugin::{MAX_FILE_BYTES, PluginConfig};
+use crate::plugin::{MAX_FILE_BYTES, PluginConfig, stock};
 use crate::pool::Lane;
 
 pub(super) async fn fetch(store: &ObjectStore, config: &PluginConfig) -> Result<Vec<u8>> {
@@ -18,9 +18,9 @@ pub(super) async fn fetch(store: &ObjectStore, config: &PluginConfig) -> Result<
     } else if config.is_remote() {
         store.context.call(Lane::Intake, || from_web(config)).await?
     } else {
-        let mut wasm = Vec::new();
+        let (path, mut wasm) = (stock::locate(config)?, Vec::new());
         let read = async {
-            tokio::fs::File::open(&config.source)
+            tokio::fs::File::open(path)
                 .await?
                 .take(MAX_FILE_BYTES as u64 + 1)
                 .read_to_end(&mut wasm)

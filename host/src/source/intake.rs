@@ -33,7 +33,8 @@ impl Intake {
         notice: String,
     ) -> ObjectJob {
         let format = format.unwrap_or_else(|| self.reading.format_of(&object.location));
-        ObjectJob { object, format, decode: self.reading.decode.clone(), notice, asked: None }
+        let decode = self.reading.decode_for(&object.location).clone();
+        ObjectJob { object, format, decode, notice, asked: None }
     }
 
     /// Skips `send` if the ledger has `id`, and else enters `id` once all that it sent is done.

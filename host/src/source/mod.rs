@@ -25,6 +25,6 @@ pub(crate) use job::{Consumer, Content, Feed, Job, ObjectJob, Sent};
 pub(crate) use listing::{Lister, ListingSource};
 pub(crate) use own_files::OwnFiles;
 pub(crate) use pushed::{Inbox, Pushed};
-pub(crate) use reading::{Reading, Replay};
+pub(crate) use reading::{Reading, Replay, Rule};
 #[cfg(feature = "sql")]
 pub(crate) use table::TableSource;

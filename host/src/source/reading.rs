@@ -12,9 +12,19 @@ pub(crate) struct Reading {
     pub replay: Option<Replay>,
     pub format: Format,
     /// The first that matches wins over `format`.
-    pub rules: Vec<(GlobMatcher, Format)>,
+    pub format_rules: Vec<(GlobMatcher, Format)>,
+    /// The first that matches wins over both of those, and over `decode`.
+    pub rules: Vec<Rule>,
     pub include: Option<GlobSet>,
     pub exclude: Option<GlobSet>,
+    pub decode: Arc<DecodeOptions>,
+}
+
+/// How to read some of the objects.
+#[derive(Clone, Debug)]
+pub(crate) struct Rule {
+    pub keys: GlobSet,
+    pub format: Option<Format>,
     pub decode: Arc<DecodeOptions>,
 }
 
@@ -38,13 +48,24 @@ impl Reading {
         self.include.as_ref().is_none_or(is_in) && !self.exclude.as_ref().is_some_and(is_in)
     }
 
-    pub(super) fn rule_for(&self, location: &Location) -> Option<Format> {
-        let mut rules = self.rules.iter();
-        let rule = rules.find(|(pattern, _)| location.matches(|name| pattern.is_match(name)));
-        rule.map(|(_, format)| format.clone())
+    fn rule_for(&self, location: &Location) -> Option<&Rule> {
+        self.rules.iter().find(|rule| location.matches(|name| rule.keys.is_match(name)))
+    }
+
+    /// `None` if no rule of either kind gives it one.
+    pub(super) fn ruled_format(&self, location: &Location) -> Option<Format> {
+        self.rule_for(location).and_then(|rule| rule.format.clone()).or_else(|| {
+            let mut rules = self.format_rules.iter();
+            let rule = rules.find(|(pattern, _)| location.matches(|name| pattern.is_match(name)));
+            rule.map(|(_, format)| format.clone())
+        })
     }
 
     pub(super) fn format_of(&self, location: &Location) -> Format {
-        self.rule_for(location).unwrap_or_else(|| self.format.clone())
+        self.ruled_format(location).unwrap_or_else(|| self.format.clone())
+    }
+
+    pub(super) fn decode_for(&self, location: &Location) -> &Arc<DecodeOptions> {
+        self.rule_for(location).map_or(&self.decode, |rule| &rule.decode)
     }
 }

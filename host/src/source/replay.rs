@@ -25,8 +25,10 @@ pub(super) async fn file(intake: &Intake, object: ObjectRef) -> Sent {
     let (source, mut sent) = (object.location.to_string(), Vec::new());
     let read = async {
         // As JSON text, a record can take six times its bytes.
+        let limits = intake.reading.rules.iter().map(|rule| rule.decode.max_record_bytes);
         let max_record_bytes =
-            (intake.reading.decode.max_record_bytes * 6 + (8 << 20)).min(1 << 30);
+            (limits.fold(intake.reading.decode.max_record_bytes, usize::max) * 6 + (8 << 20))
+                .min(1 << 30);
         let options = Arc::new(DecodeOptions { max_record_bytes, ..DecodeOptions::default() });
         let mut reader =
             Reader::open(&intake.store, &object, Decoder::new(options, Format::Text, "")).await?;
@@ -89,7 +91,7 @@ fn has_object(place: &Place) -> bool {
 
 /// The first release stored no numbering, but named the limit that a record had passed.
 fn numbering_of(letters: &[Opened], now: &DecodeOptions) -> Numbering {
-    letters[0].0.origin.numbering.unwrap_or_else(|| {
+    letters[0].0.origin.numbering.clone().unwrap_or_else(|| {
         let named = |before: &str, after: &str| {
             letters.iter().find_map(|(letter, _)| {
                 Some(letter.reason.split_once(before)?.1.split_once(after)?.0)
@@ -101,13 +103,16 @@ fn numbering_of(letters: &[Opened], now: &DecodeOptions) -> Numbering {
         Numbering::of(&DecodeOptions {
             max_record_bytes: size.map_or(now.max_record_bytes, |size| size.0 as usize),
             max_depth: depth.unwrap_or(now.max_depth),
+            // It had neither of these.
+            csv_columns: None,
+            multiline_start: None,
             ..now.clone()
         })
     })
 }
 
 /// What the decoder rejected must pass it now, unless it is to be taken as text.
-fn records(intake: &Intake, letters: &[Opened], is_text: bool) -> Decoded {
+fn records(options: &Arc<DecodeOptions>, letters: &[Opened], is_text: bool) -> Decoded {
     let mut records = Decoded::new(0, 0);
     for (letter, content) in letters {
         let content = content.as_deref().unwrap_or_default();
@@ -116,8 +121,7 @@ fn records(intake: &Intake, letters: &[Opened], is_text: bool) -> Decoded {
             records.push(content);
             continue;
         }
-        let options = intake.reading.decode.clone();
-        let mut decoder = Decoder::new(options, Format::Ndjson, "");
+        let mut decoder = Decoder::new(options.clone(), Format::Ndjson, "");
         decoder.feed(content);
         decoder.finish();
         match decoder.step(content.len() * 16 + 1024) {
@@ -197,12 +201,12 @@ impl Letters<'_> {
         let (place, reading) = (&first.origin, &self.intake.reading);
         let format: Format =
             place.read_as.as_deref().and_then(|name| name.parse().ok()).unwrap_or_default();
-        let read_as = ReadAs {
-            format,
-            numbering: numbering_of(letters, &reading.decode),
-            modified: place.modified,
-        };
-        let rule = Location::parse(&place.source).and_then(|location| reading.rule_for(&location));
+        let location = Location::parse(&place.source);
+        let now =
+            location.as_ref().map_or(&reading.decode, |location| reading.decode_for(location));
+        let read_as =
+            ReadAs { format, numbering: numbering_of(letters, now), modified: place.modified };
+        let rule = location.and_then(|location| reading.ruled_format(&location));
         let indexes =
             Spans::of(letters.iter().map(|(letter, _)| letter.origin.index.min(Spans::END - 1)));
         let content = match (first.kind, content) {
@@ -219,7 +223,7 @@ impl Letters<'_> {
                         Spans::all(),
                     )
                 };
-                let decoded = records(self.intake, letters, rule == Some(Format::Text));
+                let decoded = records(now, letters, rule == Some(Format::Text));
                 let read_as = place.read_as.is_some().then(|| Arc::new(read_as));
                 Some(Content::Records { unit: id.numbered_by(""), decoded, asked, read_as })
             }
@@ -273,7 +277,7 @@ impl Letters<'_> {
             self.intake.context().stats.objects_failed.add(1);
             return None;
         };
-        let (origin, now) = (place.to_origin(), &self.intake.reading.decode);
+        let (origin, now) = (place.to_origin(), self.intake.reading.decode_for(&location));
         // Where all of it is wanted, no earlier index has to hold.
         if asked.is_all() {
             read_as.numbering = Numbering::of(now);

@@ -5,14 +5,22 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, Field, Fields};
 use arrow::error::ArrowError;
+
+use crate::catalog::has_twin;
 
 pub(super) fn position_of(fields: &Fields, name: &str) -> Option<usize> {
     let exact = fields.iter().position(|field| field.name() == name);
     exact.or_else(|| {
         fields.iter().position(|field| field.name().to_lowercase() == name.to_lowercase())
     })
+}
+
+/// Where a file has a table's field.
+pub(super) fn position_for(fields: &Fields, wanted: &Field) -> Option<usize> {
+    position_of(fields, wanted.name())
+        .filter(|&position| !has_twin(wanted) || fields[position].name() == wanted.name())
 }
 
 /// Arrow would do these without a word.
@@ -35,7 +43,7 @@ pub(super) fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arrow
         (from, _) if from == to => array.clone(),
         (DataType::Null, _) => new_null_array(to, array.len()),
         (DataType::Struct(from), DataType::Struct(fields)) => {
-            let members = fields.iter().map(|field| match position_of(from, field.name()) {
+            let members = fields.iter().map(|field| match position_for(from, field) {
                 Some(position) => conform(array.as_struct().column(position), field.data_type()),
                 None => Ok(new_null_array(field.data_type(), array.len())),
             });

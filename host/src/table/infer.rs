@@ -13,7 +13,9 @@ use super::shape::{MAX_FIELDS, Members, Tally, TooWide, type_of_text};
 use super::source::{Files, Part, Parts, Source};
 use super::text::LINE_COLUMN;
 use super::{Subject, Tables, failed, unread};
-use crate::catalog::{Layout, NULL_PARTITION, Serialization, list_of, map_of, unescape_value};
+use crate::catalog::{
+    Layout, NULL_PARTITION, Serialization, has_twin, list_of, map_of, unescape_value,
+};
 use crate::error::{Error, Result};
 use crate::format::{Decoded, Decoder};
 use crate::objects::{
@@ -67,6 +69,9 @@ impl Tables {
         let mut spellings = HashMap::new();
         let mut in_lower_case = |fields: &Fields| {
             let lowered = fields.iter().map(|field| {
+                if has_twin(field) {
+                    return field.as_ref().clone();
+                }
                 let lower = field.name().to_lowercase();
                 spellings.insert(lower.clone(), field.name().clone());
                 Field::new(lower, field.data_type().clone(), true)
@@ -134,6 +139,7 @@ impl Tables {
             &object.location.name(),
         );
         let mut reader = Reader::open(store, object, decoder).await.map_err(unread)?;
+        reader.is_sampling = true;
         let (mut found, mut seen) = ((Members::default(), Tally::default()), 0);
         while seen < bytes
             && let Some(decoded) = reader.next().await.map_err(unread)?

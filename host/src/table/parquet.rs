@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 
-use super::conform::{conform, position_of};
+use super::conform::{conform, position_for};
 use super::scan::{Piece, RowSender, Task};
 use super::{Tables, failed, unread};
 use crate::error::Result;
@@ -95,7 +95,7 @@ impl Task {
             if by_position {
                 (position < fields.len()).then_some(position)
             } else {
-                position_of(fields, column.name())
+                position_for(fields, column)
             }
         });
         roots.collect()

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, Field, Fields};
 
-use crate::catalog::{list_of, map_of};
+use crate::catalog::{as_twin, list_of, map_of};
 use crate::format::{each_element, each_member};
 
 /// Anything deeper stays JSON text.
@@ -23,11 +23,23 @@ pub(super) enum Shape {
     Struct(Members),
 }
 
-/// In the order in which they were first seen. Names match without regard to case.
+/// In the order in which they were first seen. Names match without regard to case, unless
+/// one record has had both.
 #[derive(Default)]
 pub(super) struct Members {
-    all: Vec<(String, Shape)>,
-    positions: HashMap<String, usize>,
+    all: Vec<Member>,
+    /// By the name in lower case.
+    positions: HashMap<String, Vec<usize>>,
+    /// Counts the records and schemas that have been added.
+    round: usize,
+}
+
+struct Member {
+    name: String,
+    shape: Shape,
+    /// The last in which it was seen, and how it was spelled there.
+    round: usize,
+    spelling: String,
 }
 
 /// There are more than [`MAX_FIELDS`].
@@ -54,16 +66,45 @@ impl Tally {
 
 impl Members {
     fn get(&mut self, name: &str, tally: &mut Tally) -> &mut Shape {
-        let position = *self.positions.entry(name.to_ascii_lowercase()).or_insert(self.all.len());
+        let alike = self.positions.entry(name.to_lowercase()).or_default();
+        let is_same = |position: &&usize| {
+            let member = &self.all[**position];
+            member.name == name
+                || alike.len() == 1 && (member.round != self.round || member.spelling == name)
+        };
+        let position = alike.iter().find(is_same).copied().unwrap_or(self.all.len());
         if position == self.all.len() {
-            self.all.push((name.into(), UNKNOWN));
+            alike.push(position);
+            self.all.push(Member {
+                name: name.into(),
+                shape: UNKNOWN,
+                round: 0,
+                spelling: String::new(),
+            });
             tally.fields += 1;
         }
-        &mut self.all[position].1
+        let member = &mut self.all[position];
+        if member.round == self.round && member.spelling != name && !member.spelling.is_empty() {
+            // Its other spelling has just taken its place, and now needs one of its own.
+            let other = std::mem::take(&mut member.spelling);
+            alike.push(self.all.len());
+            self.all.push(Member {
+                name: other,
+                shape: UNKNOWN,
+                round: 0,
+                spelling: String::new(),
+            });
+            tally.fields += 1;
+        }
+        let member = &mut self.all[position];
+        member.round = self.round;
+        name.clone_into(&mut member.spelling);
+        &mut member.shape
     }
 
     /// `None` if it is no object.
     pub fn add_record(&mut self, json: &str, tally: &mut Tally) -> Option<()> {
+        self.round += 1;
         each_member(json, |name, value| {
             if tally.check().is_ok() {
                 self.get(name, tally).add_json(value, 1, tally);
@@ -72,21 +113,27 @@ impl Members {
     }
 
     pub fn add_fields(&mut self, fields: &Fields, tally: &mut Tally) {
+        self.round += 1;
         for field in fields {
             self.get(field.name(), tally).add(Shape::of(field.data_type()), tally);
         }
     }
 
     pub fn add(&mut self, other: Self, tally: &mut Tally) {
-        other.all.into_iter().for_each(|(name, shape)| self.get(&name, tally).add(shape, tally));
+        self.round += 1;
+        other
+            .all
+            .into_iter()
+            .for_each(|member| self.get(&member.name, tally).add(member.shape, tally));
     }
 
     /// With `settles`, what no value has typed becomes text, which holds any.
     pub fn to_fields(&self, settles: bool) -> Fields {
-        self.all
-            .iter()
-            .map(|(name, shape)| Field::new(name, shape.to_type(settles), true))
-            .collect()
+        let fields = self.all.iter().map(|Member { name, shape, .. }| {
+            let field = Field::new(name, shape.to_type(settles), true);
+            if self.positions[&name.to_lowercase()].len() > 1 { as_twin(field) } else { field }
+        });
+        fields.collect()
     }
 }
 
@@ -123,6 +170,7 @@ impl Shape {
             _ if json.starts_with('"') || depth == MAX_DEPTH => TEXT,
             _ => Self::Plain(type_of_text(json)),
         };
+        // This also starts a struct's next round.
         self.add(outline, tally);
         match self {
             Self::Plain(_) => {}
@@ -158,7 +206,7 @@ impl Shape {
             Self::Plain(_) => 0,
             Self::List(inner) | Self::Map(inner) => inner.field_count(),
             Self::Struct(members) => {
-                members.all.iter().map(|(_, shape)| 1 + shape.field_count()).sum()
+                members.all.iter().map(|member| 1 + member.shape.field_count()).sum()
             }
         }
     }
@@ -180,7 +228,7 @@ impl Shape {
                 self.become_a_map_if_due(tally);
             }
             (Self::Map(own), Self::Struct(other)) => {
-                other.all.into_iter().for_each(|(_, shape)| own.add(shape, tally))
+                other.all.into_iter().for_each(|member| own.add(member.shape, tally))
             }
             (Self::Struct(_), Self::Map(values)) => {
                 tally.fields =

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use futures::StreamExt;
-use penstock::{Batch, Input, Output, Pipeline, Plugin, Sink, SinkError};
+use penstock::{Batch, Input, Output, Pipeline, Plugin, Rule, Sink, SinkError};
 use penstock_tests::data::{gzip, ids, lines_of, ndjson, record};
 use penstock_tests::process::in_target;
 
@@ -29,6 +29,28 @@ impl Sink for Memory {
         );
         Ok(())
     }
+}
+
+#[test]
+fn rules_and_scopes_are_given_as_in_the_file() {
+    let (simulator, memory) = (filled(1, 1), Memory::default());
+    simulator.announce("a.csv", "Al,10.0.0.1");
+    let redact = |field| {
+        Plugin::new(in_target("guests/redact.wasm").to_string_lossy())
+            .config(format!(r#"{{"fields":["{field}"]}}"#))
+    };
+    let rule = Rule::new("*.csv").set("csv_columns", "name,ip").plugin(redact("name"));
+    let pipeline =
+        draining().rule(rule).plugin(redact("ip").only("*.csv")).with_sink(memory.clone());
+    block_on(async {
+        let host = simulator.host().await.build().unwrap();
+        assert!(host.add(pipeline).await.unwrap().wait().await.unwrap().is_complete());
+        // Whether or not the plugin is installed, this can't start.
+        let wrong = host.add(Pipeline::new("wrong", "sqs://events").set("jq", "(")).await;
+        assert!(wrong.is_err_and(|error| error.to_string().contains("plugin `jq`")));
+    });
+    let lines = penstock_tests::data::sorted(memory.0.lock().unwrap().take().unwrap());
+    assert_eq!(lines, [&record(0), r#"{"name":"[REDACTED]","ip":"[REDACTED]"}"#]);
 }
 
 #[test]

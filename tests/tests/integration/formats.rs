@@ -82,15 +82,134 @@ fn what_can_not_be_read_fails_only_its_own_message_and_names_the_cure() {
     simulator.announce("good", ndjson(0..3));
     simulator.announce("bad-line", [ndjson(3..4), b"{oops\n".to_vec(), ndjson(4..5)].concat());
     simulator.announce("a.zip", &b"PK\x03\x04\x14\0"[..]);
-    simulator.announce("numbers.csv", "1,2\n3,4\n");
+    simulator.announce("numbers.csv", "one,2\n3,4\n");
     let run = simulator.workspace().run(DRAIN).exits(3).says(&[
         "s3://logs/bad-line: 1 rejected, first record 2",
-        "s3://logs/a.zip: it is a zip archive",
+        "s3://logs/a.zip: its zip data is truncated",
         "--csv-header",
         "no redrive policy and there is no `--dead-letter`",
     ]);
     assert_each_once(&run.lines(), 5);
     assert_eq!(simulator.left(), (3, 0));
+}
+
+#[test]
+fn a_request_to_confirm_a_subscription_stays_and_is_named() {
+    let simulator = Simulator::start(7);
+    simulator.queue("events", |queue| queue.has_redrive = false);
+    simulator.send(r#"{"Type":"SubscriptionConfirmation","Token":"hush","SubscribeURL":"http://127.0.0.1:1/hush"}"#);
+    let run = simulator
+        .workspace()
+        .run(DRAIN)
+        .exits(3)
+        .says(&["request to confirm this queue's subscription"]);
+    assert!(!run.stderr.contains("hush"));
+    assert_eq!(simulator.left(), (1, 0));
+}
+
+#[test]
+fn archives_and_blocks_that_others_wrote_are_read() {
+    let workspace = Workspace::offline();
+    let script = r#"
+import io, os, zipfile, pyarrow as pa
+os.mkdir("in")
+lines = lambda start: "".join(f'{{"id":{n}}}\n' for n in range(start, start + 20000)).encode()
+class Pipe(io.RawIOBase):
+    def __init__(self, name): self.write = open(name, "wb", buffering=0).write
+for number, (target, method) in enumerate([(str, 0), (str, 8), (Pipe, 0), (Pipe, 8)]):
+    with zipfile.ZipFile(target(f"in/{number}.zip"), "w", method) as archive:
+        archive.mkdir("folder")
+        archive.writestr("folder/a.json", lines(number * 40000))
+        with archive.open("b.json", "w", force_zip64=True) as file:
+            file.write(lines(number * 40000 + 20000))
+open("in/bare.snappy", "wb").write(pa.compress(lines(160000), "snappy", asbytes=True))
+"#;
+    let Some(_) = python(&workspace, script) else { return };
+    assert_each_once(&workspace.run("run --from in").exits(0).lines(), 180_000);
+    assert!(
+        workspace.run("select --from in 'select count(*) as n from s3object'").exits(0).lines()
+            == [r#"{"n":180000}"#]
+    );
+}
+
+#[test]
+fn lines_that_are_left_out_are_counted() {
+    let workspace = Workspace::offline();
+    workspace.write("a.csv", "Staff\nas of today\n\nid,name\n1,Al\nid,name\n2,Bo\n");
+    let run = workspace
+        .run("run --from a.csv")
+        .exits(0)
+        .says(&["2 title lines, 1 repeated headers, 1 blank lines"]);
+    run.counts(&[("records_written", 2), ("title_lines_skipped", 2), ("header_lines_skipped", 1)]);
+}
+
+#[test]
+fn an_entry_that_was_too_large_is_replayed_as_it_was_cut() {
+    let workspace = Workspace::offline();
+    let trace = "\tat shop.Cart\n".repeat(100);
+    workspace.write("a.log", format!("2026-01 a\n\tat b\n2026-02 long\n{trace}2026-03 c\n"));
+    let run = workspace.run(
+        r"run --from a.log --multiline-start ^\d{4}- --max-record-size 1KB --dead-letter dead",
+    );
+    assert_eq!(run.exits(0).lines(), [r#""2026-01 a\n\u0009at b""#, "2026-03 c"]);
+    let replayed = workspace.run("run --from dead --format dead-letter").exits(0).lines();
+    assert_eq!(
+        serde_json::from_str::<String>(&replayed.concat()).unwrap(),
+        format!("2026-02 long\n{}", trace.trim_end())
+    );
+    workspace
+        .run("run --from a.log --multiline-start (")
+        .exits(2)
+        .says(&["--multiline-start", "unclosed group"]);
+}
+
+#[test]
+fn a_flow_log_is_read_by_its_own_header_in_every_batch_and_in_a_replay() {
+    let workspace = Workspace::offline();
+    let header = "version account-id interface-id dstaddr srcaddr srcport dstport protocol packets bytes start end action log-status\n";
+    let line = |port| {
+        format!(
+            "2 111122223333 eni-1 10.0.0.9 10.0.0.1 {port} 443 6 20 4249 1767323045 1767323105 ACCEPT OK\n"
+        )
+    };
+    workspace.write("flow.log.gz", gzip(header.to_owned() + &line(1).repeat(10_000) + &line(2)));
+    let run = workspace.run(r#"run --from flow.log.gz --dead-letter dead --plugin aws-logs --jq 'if .srcport == 2 then error("no") else .srcaddr end'"#);
+    assert_eq!(run.exits(0).lines(), ["10.0.0.1"; 10_000]);
+    let replay =
+        workspace.run("run --from dead --format dead-letter --plugin aws-logs --jq .srcaddr");
+    assert_eq!(replay.exits(0).lines(), ["10.0.0.1"]);
+}
+
+#[test]
+fn select_keeps_columns_that_differ_only_in_case() {
+    let workspace = Workspace::offline();
+    workspace.write("csv/a.csv", "Id,Team,team\n1,web,\n2,,data\n");
+    workspace.write(
+        "json/a.json",
+        "{\"Id\":1,\"Team\":\"web\",\"team\":\"\"}\n{\"id\":2,\"team\":\"data\",\"Team\":\"\"}\n",
+    );
+    let script = r#"
+import os, pyarrow as pa, pyarrow.parquet as pq
+os.mkdir("parquet")
+pq.write_table(pa.table({"Id": [1, 2], "Team": ["web", ""], "team": ["", "data"]}), "parquet/a.parquet")
+"#;
+    let Some(_) = python(&workspace, script) else { return };
+    for folder in ["csv", "json", "parquet"] {
+        let select = |columns| {
+            workspace
+                .run(&format!(
+                    "select --from {folder} 'select {columns} from s3object order by ID'"
+                ))
+                .exits(0)
+                .lines()
+        };
+        assert_eq!(
+            select("*"),
+            [r#"{"Id":1,"Team":"web","team":""}"#, r#"{"Id":2,"Team":"","team":"data"}"#]
+        );
+        assert_eq!(select("team"), [r#"{"team":""}"#, r#"{"team":"data"}"#]);
+        assert_eq!(select(r#""Team""#), [r#"{"Team":"web"}"#, r#"{"Team":""}"#]);
+    }
 }
 
 #[test]

@@ -33,20 +33,27 @@ pub fn all() -> Vec<Fun<Kind>> {
         function!("has", |input, key| has(&input, &key)?),
         function!("contains", |input, part| match input.kind() == part.kind() {
             true => contains(&input, &part),
-            false => Err(Error::str(format_args!("{input} and {part} cannot have their containment checked")))?,
+            false => Err(Error::str(format_args!(
+                "{input} and {part} cannot have their containment checked"
+            )))?,
         }),
         function!("indices", |input, part| indices(input, part)?),
         function!("bsearch", |input, item| {
-            input.items("searched")?.binary_search(&item).map_or_else(|at| -1 - at as i64, |at| at as i64)
+            input
+                .items("searched")?
+                .binary_search(&item)
+                .map_or_else(|at| -1 - at as i64, |at| at as i64)
         }),
         function!("join", |input, separator| join(input, &separator)?),
         function!("tojson", |input| input.to_json()),
         function!("fromjson", |input| {
-            Value::from_json(input.text("parsed")?).ok_or_else(|| Error::str(format_args!("{input} is not JSON")))?
+            Value::from_json(input.text("parsed")?)
+                .ok_or_else(|| Error::str(format_args!("{input} is not JSON")))?
         }),
         function!("tonumber", |input| to_number(input)?),
         function!("delpaths", |input, paths| {
-            let paths = paths.items("used as paths")?.iter().map(|path| path.items("used as a path"));
+            let paths =
+                paths.items("used as paths")?.iter().map(|path| path.items("used as a path"));
             without(input, &paths.collect::<Result<Vec<_>>>()?)?
         }),
         function!("log_line", |input| {
@@ -72,8 +79,14 @@ fn has(value: &Value, key: &Value) -> Result<bool> {
     match (value, key) {
         (Value::Null, _) => Ok(false),
         (Value::Object(members), Value::String(name)) => Ok(members.contains_key(name)),
-        (Value::Array(items), Value::Number(at)) => Ok((0.0..items.len() as f64).contains(&at.to_float())),
-        _ => Err(Error::str(format_args!("Cannot check whether {} has a {} key", value.kind(), key.kind()))),
+        (Value::Array(items), Value::Number(at)) => {
+            Ok((0.0..items.len() as f64).contains(&at.to_float()))
+        }
+        _ => Err(Error::str(format_args!(
+            "Cannot check whether {} has a {} key",
+            value.kind(),
+            key.kind()
+        ))),
     }
 }
 
@@ -83,9 +96,9 @@ fn contains(whole: &Value, part: &Value) -> bool {
         (Value::Array(whole), Value::Array(part)) => {
             part.iter().all(|part| whole.iter().any(|item| contains(item, part)))
         }
-        (Value::Object(whole), Value::Object(part)) => {
-            part.iter().all(|(name, part)| whole.get(name).is_some_and(|member| contains(member, part)))
-        }
+        (Value::Object(whole), Value::Object(part)) => part
+            .iter()
+            .all(|(name, part)| whole.get(name).is_some_and(|member| contains(member, part))),
         _ => whole == part,
     }
 }
@@ -95,10 +108,13 @@ fn indices(whole: Value, part: Value) -> Result {
     match (&whole, &part) {
         (Value::String(whole), Value::String(part)) => {
             let starts = whole.char_indices().enumerate();
-            let found = starts.filter(|(_, (at, _))| !part.is_empty() && whole[*at..].starts_with(&**part));
+            let found =
+                starts.filter(|(_, (at, _))| !part.is_empty() && whole[*at..].starts_with(&**part));
             Ok(found.map(|(count, _)| count.into()).collect())
         }
-        (Value::Array(_), part) if !matches!(part, Value::Array(_)) => whole.index(&vec![part.clone()].into()),
+        (Value::Array(_), part) if !matches!(part, Value::Array(_)) => {
+            whole.index(&vec![part.clone()].into())
+        }
         _ => whole.index(&part),
     }
 }
@@ -123,8 +139,11 @@ fn join(items: Value, separator: &Value) -> Result<String> {
 fn to_number(value: Value) -> Result {
     let parse = |text: &Text| {
         let text = text.trim();
-        let whole = text.parse::<i128>().ok().and_then(|whole| Value::from_json(&whole.to_string().into()));
-        whole.or_else(|| text.parse::<f64>().ok().filter(|_| text.contains(char::is_numeric)).map(Value::from))
+        let whole =
+            text.parse::<i128>().ok().and_then(|whole| Value::from_json(&whole.to_string().into()));
+        whole.or_else(|| {
+            text.parse::<f64>().ok().filter(|_| text.contains(char::is_numeric)).map(Value::from)
+        })
     };
     match &value {
         Value::Number(_) => Some(value.clone()),
@@ -135,7 +154,6 @@ fn to_number(value: Value) -> Result {
 }
 
 /// Each path means what it meant before any was deleted.
-#[expect(clippy::mutable_key_type, reason = "parsing a value does not change its order")]
 fn without(mut value: Value, paths: &[&[Value]]) -> Result {
     let (mut deleted, mut deeper) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for path in paths {
@@ -149,7 +167,9 @@ fn without(mut value: Value, paths: &[&[Value]]) -> Result {
         if value.clone().index(key)? != Value::Null {
             let update = |inner| std::iter::once(without(inner, &paths).map_err(Into::into));
             let updated = value.map_index(key, jaq_core::path::Opt::Essential, update);
-            value = updated.map_err(|error| error.get_err().unwrap_or_else(|_| unreachable!("no program runs here")))?;
+            value = updated.map_err(|error| {
+                error.get_err().unwrap_or_else(|_| unreachable!("no program runs here"))
+            })?;
         }
     }
     match &mut value {

@@ -10,13 +10,17 @@ use crate::value::{Error, Result, Value};
 
 pub fn all() -> Vec<Fun<Kind>> {
     vec![
-        function!("@csv", |input| row(&input, "csv", ",", |cell| format!("\"{}\"", cell.replace('"', "\"\"")))?),
+        function!("@csv", |input| row(&input, "csv", ",", |cell| format!(
+            "\"{}\"",
+            cell.replace('"', "\"\"")
+        ))?),
         function!("@tsv", |input| {
             let escapes = [('\\', "\\\\"), ('\t', "\\t"), ('\n', "\\n"), ('\r', "\\r")];
             row(&input, "tsv", "\t", |cell| escaped(cell, &escapes))?
         }),
         function!("@html", |input| {
-            let escapes = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('\'', "&#39;"), ('"', "&quot;")];
+            let escapes =
+                [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('\'', "&#39;"), ('"', "&quot;")];
             escaped(&input.to_text(), &escapes)
         }),
         function!("@base32", |input| BASE32.encode(input.to_text().as_bytes())),
@@ -26,12 +30,17 @@ pub fn all() -> Vec<Fun<Kind>> {
             let text = input.to_text().trim_end_matches('=').replace('-', "+").replace('_', "/");
             decoded(&input, "base64", &BASE64_NOPAD, &text)?
         }),
-        function!("sha256", |input| HEXLOWER.encode(&Sha256::digest(input.text("hashed")?.as_bytes()))),
+        function!("sha256", |input| HEXLOWER
+            .encode(&Sha256::digest(input.text("hashed")?.as_bytes()))),
         function!("hmac_sha256", |input, key| {
             // The error of `text` would show the key's start.
-            let Value::String(key) = key else { return Err(Error::str("the key of `hmac_sha256` must be a string")) };
+            let Value::String(key) = key else {
+                return Err(Error::str("the key of `hmac_sha256` must be a string"));
+            };
             let hmac = Hmac::<Sha256>::new_from_slice(key.as_bytes()).map_err(Error::str)?;
-            HEXLOWER.encode(&hmac.chain_update(input.text("hashed")?.as_bytes()).finalize().into_bytes())
+            HEXLOWER.encode(
+                &hmac.chain_update(input.text("hashed")?.as_bytes()).finalize().into_bytes(),
+            )
         }),
     ]
 }
@@ -41,7 +50,12 @@ fn escaped(text: &str, escapes: &[(char, &str)]) -> String {
     escapes.iter().fold(text.into(), |text, (from, to)| text.replace(*from, to))
 }
 
-fn row(cells: &Value, format: &str, delimiter: &str, quote: impl Fn(&str) -> String) -> Result<String> {
+fn row(
+    cells: &Value,
+    format: &str,
+    delimiter: &str,
+    quote: impl Fn(&str) -> String,
+) -> Result<String> {
     let cells = cells.items(&format!("{format}-formatted"))?.iter().map(|cell| match cell {
         Value::Null => Ok(String::new()),
         Value::String(text) => Ok(quote(text)),

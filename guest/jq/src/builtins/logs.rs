@@ -13,13 +13,20 @@ use crate::value::{Error, Map, Result, Value};
 pub fn all() -> Vec<Fun<Kind>> {
     vec![
         function!("parse_kv", |input, between, equals| {
-            key_values(input.text("parsed")?, between.text("a separator")?, equals.text("a separator")?)?
+            key_values(
+                input.text("parsed")?,
+                between.text("a separator")?,
+                equals.text("a separator")?,
+            )?
         }),
         function!("parse_syslog", |input| {
-            syslog(input.text("parsed")?).ok_or_else(|| Error::str(format_args!("{input} is not a line of syslog")))?
+            syslog(input.text("parsed")?)
+                .ok_or_else(|| Error::str(format_args!("{input} is not a line of syslog")))?
         }),
         function!("url_decode", |input| {
-            percent_encoding::percent_decode_str(input.text("decoded")?).decode_utf8_lossy().into_owned()
+            percent_encoding::percent_decode_str(input.text("decoded")?)
+                .decode_utf8_lossy()
+                .into_owned()
         }),
         function!("to_rfc3339", |input| rfc3339(time(&input)?)),
         function!("to_epoch", |input, unit| match (time(&input)?, &*unit.to_text()) {
@@ -34,7 +41,8 @@ pub fn all() -> Vec<Fun<Kind>> {
 }
 
 fn time(value: &Value) -> Result<DateTime<Utc>> {
-    penstock_time::parse(&value.to_text()).map_err(|what| Error::str(format_args!("{value} {what}")))
+    penstock_time::parse(&value.to_text())
+        .map_err(|what| Error::str(format_args!("{value} {what}")))
 }
 
 fn rfc3339(time: DateTime<Utc>) -> String {
@@ -44,7 +52,8 @@ fn rfc3339(time: DateTime<Utc>) -> String {
 /// What stands in quotes at the start of `text`, and the rest.
 fn quoted(text: &str) -> Option<(String, &str)> {
     let mut characters = text.chars();
-    let (quote, mut inner) = (characters.next().filter(|first| ['"', '\''].contains(first))?, String::new());
+    let (quote, mut inner) =
+        (characters.next().filter(|first| ['"', '\''].contains(first))?, String::new());
     loop {
         match characters.next()? {
             '\\' => match characters.next()? {
@@ -71,8 +80,11 @@ fn key_values(text: &str, between: &str, equals: &str) -> Result<Map> {
             None => (pair, true.into(), after),
             Some((key, plain)) => {
                 let start = pair.len() - plain.trim_start().len();
-                let inner = quoted(&rest[start..]).filter(|(_, after)| after.is_empty() || after.starts_with(between));
-                inner.map_or((key, plain.trim().into(), after), |(inner, after)| (key, Value::from(inner), after))
+                let inner = quoted(&rest[start..])
+                    .filter(|(_, after)| after.is_empty() || after.starts_with(between));
+                inner.map_or((key, plain.trim().into(), after), |(inner, after)| {
+                    (key, Value::from(inner), after)
+                })
             }
         };
         match pairs.get_mut(key.trim()) {
@@ -93,7 +105,9 @@ fn year_of((month, day, ..): IncompleteDate) -> i32 {
 }
 
 fn syslog(line: &str) -> Option<Value> {
-    let message = syslog_loose::parse_message_with_year_exact_tz(line, year_of, Some(Utc), Variant::Either).ok()?;
+    let message =
+        syslog_loose::parse_message_with_year_exact_tz(line, year_of, Some(Utc), Variant::Either)
+            .ok()?;
     let elements = message.structured_data.iter().map(|element| {
         (element.id, Value::object(element.params().map(|(name, value)| (*name, value.into()))))
     });
@@ -113,13 +127,21 @@ fn syslog(line: &str) -> Option<Value> {
 /// What is not an address lies in no range, since logs put names and `-` in the same field.
 fn in_cidr(address: &Value, ranges: &Value) -> Result<bool> {
     let address = address.to_text();
-    let address = address.parse::<IpAddr>().or_else(|_| address.parse::<std::net::SocketAddr>().map(|socket| socket.ip()));
+    let address = address
+        .parse::<IpAddr>()
+        .or_else(|_| address.parse::<std::net::SocketAddr>().map(|socket| socket.ip()));
     let mut is_inside = false;
-    for range in if let Value::Array(ranges) = ranges { ranges } else { std::slice::from_ref(ranges) } {
+    for range in
+        if let Value::Array(ranges) = ranges { ranges } else { std::slice::from_ref(ranges) }
+    {
         let text = range.to_text();
         let network = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        let network = network.map_err(|_| Error::str(format_args!(r#"{range} is not a range such as "10.0.0.0/8""#)))?;
-        is_inside |= address.as_ref().is_ok_and(|address| network.contains(address) || network.contains(&address.to_canonical()));
+        let network = network.map_err(|_| {
+            Error::str(format_args!(r#"{range} is not a range such as "10.0.0.0/8""#))
+        })?;
+        is_inside |= address.as_ref().is_ok_and(|address| {
+            network.contains(address) || network.contains(&address.to_canonical())
+        });
     }
     Ok(is_inside)
 }

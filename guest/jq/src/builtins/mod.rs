@@ -63,12 +63,16 @@ fn attempt(work: impl FnOnce() -> Result) -> Result {
 pub fn all<'a>() -> (Vec<Def<&'a str>>, Vec<Fun<Kind>>) {
     let groups = [basics::all, encodings::all, labels::all, logs::all, regex::all];
     let mut natives: Vec<_> = groups.into_iter().flat_map(|all| all()).collect();
-    let is_ours = |name: &str, arity: usize| natives.iter().any(|(own, parameters, _)| *own == name && parameters.len() == arity);
-    let theirs = jaq_core::defs().chain(jaq_std::defs()).filter(|def| !is_ours(def.name, def.args.len()));
+    let is_ours = |name: &str, arity: usize| {
+        natives.iter().any(|(own, parameters, _)| *own == name && parameters.len() == arity)
+    };
+    let theirs =
+        jaq_core::defs().chain(jaq_std::defs()).filter(|def| !is_ours(def.name, def.args.len()));
     let ours = jaq_core::load::parse(include_str!("prelude.jq"), |parser| parser.defs());
     let definitions = theirs.chain(ours.expect("the prelude is valid")).collect();
     let theirs = jaq_core::funs().chain(jaq_std::funs());
-    let theirs: Vec<_> = theirs.filter(|(name, parameters, _)| !is_ours(name, parameters.len())).collect();
+    let theirs: Vec<_> =
+        theirs.filter(|(name, parameters, _)| !is_ours(name, parameters.len())).collect();
     natives.extend(theirs);
     (definitions, natives)
 }

@@ -60,7 +60,7 @@ def scan($pattern; $flags):
   match($pattern; "g" + $flags) | if .captures == [] then .string else .captures | map(.string) end;
 def scan($pattern): scan($pattern; null);
 
-def todateiso8601: floor | strftime("%Y-%m-%dT%H:%M:%SZ");
+def todateiso8601: (numbers |= floor) | strftime("%Y-%m-%dT%H:%M:%SZ");
 def todate: todateiso8601;
 
 def debug: (["DEBUG:", .] | log_line) as $_ | .;

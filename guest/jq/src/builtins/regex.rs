@@ -28,7 +28,10 @@ thread_local! {
 pub fn all() -> Vec<Fun<Kind>> {
     vec![
         function!("test", |input, source, flags| {
-            Pattern::get(&source, &flags)?.regex.is_match(&**input.text("matched")?).map_err(Error::str)?
+            Pattern::get(&source, &flags)?
+                .regex
+                .is_match(&**input.text("matched")?)
+                .map_err(Error::str)?
         }),
         function!("match_all", |input, source, flags| {
             let (pattern, text) = (Pattern::get(&source, &flags)?, input.text("matched")?);
@@ -36,30 +39,46 @@ pub fn all() -> Vec<Fun<Kind>> {
         }),
         function!("capture_all", |input, source, flags| {
             let (pattern, text) = (Pattern::get(&source, &flags)?, input.text("matched")?);
-            pattern.find(text)?.iter().map(|found| pattern.named_groups(text, found)).collect::<Value>()
+            pattern
+                .find(text)?
+                .iter()
+                .map(|found| pattern.named_groups(text, found))
+                .collect::<Value>()
         }),
         function!("split_", |input, source, flags| {
             let (text, mut parts, mut start) = (input.text("matched")?, Vec::new(), 0);
-            for found in Pattern::get(&source, &flags)?.find(text)?.iter().filter_map(|found| found.get(0)) {
+            for found in
+                Pattern::get(&source, &flags)?.find(text)?.iter().filter_map(|found| found.get(0))
+            {
                 parts.push(text.slice(start..found.start()).into());
                 start = found.end();
             }
             parts.push(text.slice(start..text.len()).into());
             parts
         }),
-        native("sub", [Bind::Var(()), Bind::Fun(()), Bind::Var(())].into(), |call| match substitute(call) {
-            Ok(texts) => Box::new(texts.into_iter().map(|text| Ok(text.into()))),
-            Err(error) => jaq_core::box_iter::box_once(Err(error)),
-        }),
+        native(
+            "sub",
+            [Bind::Var(()), Bind::Fun(()), Bind::Var(())].into(),
+            |call| match substitute(call) {
+                Ok(texts) => Box::new(texts.into_iter().map(|text| Ok(text.into()))),
+                Err(error) => jaq_core::box_iter::box_once(Err(error)),
+            },
+        ),
     ]
 }
 
 impl Pattern {
     fn get(source: &Value, flags: &Value) -> Result<Rc<Self>> {
         let source = source.text("used as a pattern")?;
-        let flags = if *flags == Value::Null { source.slice(0..0) } else { flags.text("used as flags")?.clone() };
+        let flags = if *flags == Value::Null {
+            source.slice(0..0)
+        } else {
+            flags.text("used as flags")?.clone()
+        };
         COMPILED.with_borrow_mut(|compiled| {
-            if let Some(known) = compiled.iter().find(|known| known.source == *source && known.flags == flags) {
+            if let Some(known) =
+                compiled.iter().find(|known| known.source == *source && known.flags == flags)
+            {
                 return Ok(known.clone());
             }
             // Copied, so that it does not keep a record alive.
@@ -86,8 +105,12 @@ impl Pattern {
     }
 
     fn find<'t>(&self, text: &'t str) -> Result<Vec<Captures<'t, str>>> {
-        let is_empty = |found: &Captures<'t, str>| found.get(0).is_none_or(|whole| whole.range().is_empty());
-        let all = self.regex.captures_iter(text).filter(|found| !(self.flags.contains('n') && found.as_ref().is_ok_and(is_empty)));
+        let is_empty =
+            |found: &Captures<'t, str>| found.get(0).is_none_or(|whole| whole.range().is_empty());
+        let all = self
+            .regex
+            .captures_iter(text)
+            .filter(|found| !(self.flags.contains('n') && found.as_ref().is_ok_and(is_empty)));
         let most = if self.flags.contains('g') { usize::MAX } else { 1 };
         all.take(most).map(|found| found.map_err(Error::str)).collect()
     }
@@ -96,13 +119,20 @@ impl Pattern {
     fn describe(&self, text: &Text, found: &Captures<'_, str>) -> Value {
         let describe = |group: Option<Match<'_>>, last: (&str, Value)| {
             Value::object([
-                ("offset", group.map_or(-1, |group| text[..group.start()].chars().count() as i64).into()),
+                (
+                    "offset",
+                    group.map_or(-1, |group| text[..group.start()].chars().count() as i64).into(),
+                ),
                 ("length", group.map_or(0, |group| group.as_str().chars().count()).into()),
                 ("string", group.map(|group| text.slice(group.range())).into()),
                 last,
             ])
         };
-        let groups = found.iter().skip(1).zip(&self.names).map(|(group, name)| describe(group, ("name", name.clone().into())));
+        let groups = found
+            .iter()
+            .skip(1)
+            .zip(&self.names)
+            .map(|(group, name)| describe(group, ("name", name.clone().into())));
         describe(found.get(0), ("captures", groups.collect()))
     }
 
@@ -115,15 +145,21 @@ impl Pattern {
 }
 
 /// A replacement with several outputs gives as many texts.
-fn substitute<'a>((mut context, input): Cv<'a, Kind>) -> std::result::Result<Vec<String>, Exn<'a, Value>> {
-    let (flags, (replacement, scope), source) = (context.pop_var(), context.pop_fun(), context.pop_var());
+fn substitute<'a>(
+    (mut context, input): Cv<'a, Kind>,
+) -> std::result::Result<Vec<String>, Exn<'a, Value>> {
+    let (flags, (replacement, scope), source) =
+        (context.pop_var(), context.pop_fun(), context.pop_var());
     let (pattern, text) = (Pattern::get(&source, &flags)?, input.text("matched")?);
     let (mut texts, mut start) = (vec![String::new()], 0);
     for (number, found) in pattern.find(text)?.iter().enumerate() {
         let whole = found.get(0).map_or(start..start, |whole| whole.range());
         let news = replacement.run((scope.clone(), pattern.named_groups(text, found)));
         let news = news.collect::<std::result::Result<Vec<_>, _>>()?;
-        texts.resize(if number == 0 { news.len() } else { news.len().min(texts.len()) }, String::new());
+        texts.resize(
+            if number == 0 { news.len() } else { news.len().min(texts.len()) },
+            String::new(),
+        );
         for (made, new) in texts.iter_mut().zip(news) {
             *made += &text[start..whole.start];
             if new != Value::Null {

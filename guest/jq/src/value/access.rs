@@ -76,12 +76,12 @@ impl ValT for Value {
 
     fn key_values(self) -> Box<dyn Iterator<Item = Result<(Self, Self)>>> {
         match self {
-            Self::Array(items) => {
-                Box::new(items.into_items().into_iter().enumerate().map(|(at, item)| Ok((at.into(), item))))
-            }
-            Self::Object(members) => {
-                Box::new(members.into_items().into_iter().map(|(name, value)| Ok((name.into(), value))))
-            }
+            Self::Array(items) => Box::new(
+                items.into_items().into_iter().enumerate().map(|(at, item)| Ok((at.into(), item))),
+            ),
+            Self::Object(members) => Box::new(
+                members.into_items().into_iter().map(|(name, value)| Ok((name.into(), value))),
+            ),
             _ => Box::new(std::iter::once(Err(cannot_iterate(&self)))),
         }
     }
@@ -104,7 +104,10 @@ impl ValT for Value {
             (Self::Array(_) | Self::String(_), Self::Object(slice)) => self.range(slice_of(slice)),
             (Self::Array(items), Self::Array(wanted)) => {
                 let windows = items.windows(wanted.len().max(1)).enumerate();
-                Ok(windows.filter(|(_, window)| *window == **wanted).map(|(at, _)| at.into()).collect())
+                Ok(windows
+                    .filter(|(_, window)| *window == **wanted)
+                    .map(|(at, _)| at.into())
+                    .collect())
             }
             _ => Err(cannot_index(&self, index)),
         }
@@ -129,10 +132,14 @@ impl ValT for Value {
         update: impl Fn(Self) -> I,
     ) -> ValX<'a, Self> {
         match self {
-            Self::Array(items) => items.into_items().into_iter().filter_map(|item| update(item).next()).collect(),
+            Self::Array(items) => {
+                items.into_items().into_iter().filter_map(|item| update(item).next()).collect()
+            }
             Self::Object(members) => {
                 let members = members.into_items().into_iter();
-                let updated = members.filter_map(|(name, value)| Some(update(value).next()?.map(|value| (name, value))));
+                let updated = members.filter_map(|(name, value)| {
+                    Some(update(value).next()?.map(|value| (name, value)))
+                });
                 updated.collect::<std::result::Result<Map, _>>().map(Self::from)
             }
             _ => opt.fail(self, |value| cannot_iterate(&value).into()),
@@ -145,11 +152,18 @@ impl ValT for Value {
         opt: Opt,
         update: impl Fn(Self) -> I,
     ) -> ValX<'a, Self> {
-        let update_in = |slot: Option<&mut Self>| update(slot.map(std::mem::take).into()).next().transpose();
+        let update_in =
+            |slot: Option<&mut Self>| update(slot.map(std::mem::take).into()).next().transpose();
         match (&mut self, index) {
-            (Self::Null, Self::String(_)) => return Self::from(Map::default()).map_index(index, opt, update),
-            (Self::Null, Self::Number(_)) => return Self::from(Vec::new()).map_index(index, opt, update),
-            (Self::Null | Self::Array(_), Self::Object(slice)) => return self.map_range(slice_of(slice), opt, update),
+            (Self::Null, Self::String(_)) => {
+                return Self::from(Map::default()).map_index(index, opt, update);
+            }
+            (Self::Null, Self::Number(_)) => {
+                return Self::from(Vec::new()).map_index(index, opt, update);
+            }
+            (Self::Null | Self::Array(_), Self::Object(slice)) => {
+                return self.map_range(slice_of(slice), opt, update);
+            }
             (Self::Object(members), Self::String(name)) => {
                 let members = members.to_mut();
                 match update_in(members.get_mut(name))? {
@@ -187,13 +201,21 @@ impl ValT for Value {
         let mut items = match self {
             Self::Null => Vec::new(),
             Self::Array(items) => items.into_items(),
-            _ => return opt.fail(self, |value| Exn::from(Error::str(format_args!("Cannot update a slice of {value}")))),
+            _ => {
+                return opt.fail(self, |value| {
+                    Exn::from(Error::str(format_args!("Cannot update a slice of {value}")))
+                });
+            }
         };
         let range = bounds(range, items.len())?;
         let new = match update(items[range.clone()].to_vec().into()).next().transpose()? {
             Some(Self::Array(new)) => new.into_items(),
             None => Vec::new(),
-            _ => return Err(Error::str("A slice of an array can only be assigned another array").into()),
+            _ => {
+                return Err(
+                    Error::str("A slice of an array can only be assigned another array").into()
+                );
+            }
         };
         items.splice(range, new);
         Ok(items.into())

@@ -53,7 +53,9 @@ impl Sub for Value {
 fn merge(into: &mut Map, from: Map) {
     for (name, value) in from {
         match (into.get_mut(&name), value) {
-            (Some(Value::Object(inner)), Value::Object(more)) => merge(inner.to_mut(), more.into_items()),
+            (Some(Value::Object(inner)), Value::Object(more)) => {
+                merge(inner.to_mut(), more.into_items())
+            }
             (_, value) => drop(into.insert(name, value)),
         }
     }
@@ -67,7 +69,8 @@ impl Mul for Value {
             (Self::Number(left), Self::Number(right)) => {
                 Self::Number(left.combine(&right, i128::checked_mul, f64::mul))
             }
-            (Self::String(text), Self::Number(times)) | (Self::Number(times), Self::String(text)) => {
+            (Self::String(text), Self::Number(times))
+            | (Self::Number(times), Self::String(text)) => {
                 let times = times.to_float();
                 (times > 0.0).then(|| text.repeat((times as usize).max(1))).into()
             }
@@ -82,7 +85,9 @@ impl Mul for Value {
 
 fn split(text: &Text, separator: &str) -> Value {
     // An empty separator also matches at both ends.
-    let parts = text.split(separator).filter(|part| !part.is_empty() || !separator.is_empty() && !text.is_empty());
+    let parts = text
+        .split(separator)
+        .filter(|part| !part.is_empty() || !separator.is_empty() && !text.is_empty());
     parts.map(|part| text.share(part.as_bytes()).into()).collect()
 }
 
@@ -95,7 +100,8 @@ impl Div for Value {
                 refuse(&self, &other, "divided because the divisor is zero")
             }
             (Self::Number(left), Self::Number(right)) => {
-                let exact = |left: i128, right| (left.checked_rem(right)? == 0).then(|| left / right);
+                let exact =
+                    |left: i128, right| (left.checked_rem(right)? == 0).then(|| left / right);
                 Ok(Self::Number(left.combine(right, exact, f64::div)))
             }
             (Self::String(text), Self::String(separator)) => Ok(split(text, separator)),
@@ -112,9 +118,11 @@ impl Rem for Value {
             (Self::Number(_), Self::Number(right)) if right.to_float().trunc() == 0.0 => {
                 refuse(&self, &other, "divided (remainder) because the divisor is zero")
             }
-            (Self::Number(left), Self::Number(right)) => {
-                Ok(Self::Number(left.combine(right, i128::checked_rem, |left, right| left.trunc() % right.trunc())))
-            }
+            (Self::Number(left), Self::Number(right)) => Ok(Self::Number(left.combine(
+                right,
+                i128::checked_rem,
+                |left, right| left.trunc() % right.trunc(),
+            ))),
             _ => refuse(&self, &other, "divided (remainder)"),
         }
     }

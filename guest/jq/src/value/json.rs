@@ -143,7 +143,9 @@ impl Value {
         };
         match self {
             Self::Null => json.extend_from_slice(b"null"),
-            Self::Bool(is_true) => json.extend_from_slice(if *is_true { b"true" } else { b"false" }),
+            Self::Bool(is_true) => {
+                json.extend_from_slice(if *is_true { b"true" } else { b"false" })
+            }
             Self::Number(number) => number.write_json(json),
             Self::String(text) => write_string(json, text),
             Self::Array(items) => {

@@ -124,7 +124,8 @@ impl Value {
 impl fmt::Display for Value {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let json = self.to_json();
-        let (end, dots) = if json.len() < 15 { (json.len(), "") } else { (json.floor_char_boundary(11), "...") };
+        let (end, dots) =
+            if json.len() < 15 { (json.len(), "") } else { (json.floor_char_boundary(11), "...") };
         write!(formatter, "{} ({}{dots})", self.kind(), &json[..end])
     }
 }

@@ -26,8 +26,10 @@ impl Number {
         match self {
             Self::Integer(whole) => Some((*whole).into()),
             Self::Float(_) => None,
-            Self::Literal(text) => (text.parse::<i64>().map(i128::from).or_else(|_| text.parse()).ok())
-                .or_else(|| Self::of_float(self.to_float()).to_integer()),
+            Self::Literal(text) => {
+                (text.parse::<i64>().map(i128::from).or_else(|_| text.parse()).ok())
+                    .or_else(|| Self::of_float(self.to_float()).to_integer())
+            }
         }
     }
 
@@ -59,14 +61,17 @@ impl Number {
         inexact: impl FnOnce(f64, f64) -> f64,
     ) -> Self {
         match self.to_integer().zip(other.to_integer()).and_then(|(own, other)| exact(own, other)) {
-            Some(whole) => i64::try_from(whole).map_or_else(|_| Self::Literal(whole.to_string().into()), Self::Integer),
+            Some(whole) => i64::try_from(whole)
+                .map_or_else(|_| Self::Literal(whole.to_string().into()), Self::Integer),
             None => Self::of_float(inexact(self.to_float(), other.to_float())),
         }
     }
 
     pub(super) fn write_json(&self, json: &mut Vec<u8>) {
         match self {
-            Self::Integer(whole) => json.extend_from_slice(itoa::Buffer::new().format(*whole).as_bytes()),
+            Self::Integer(whole) => {
+                json.extend_from_slice(itoa::Buffer::new().format(*whole).as_bytes())
+            }
             Self::Float(float) => json.extend_from_slice(spelled(*float).as_bytes()),
             Self::Literal(text) => json.extend_from_slice(text.as_bytes()),
         }
@@ -78,6 +83,11 @@ fn spelled(float: f64) -> String {
     let float = float.clamp(f64::MIN, f64::MAX);
     let scientific = format!("{float:e}");
     let Some((digits, exponent)) = scientific.split_once('e') else { return "null".into() };
-    let (exponent, count) = (exponent.parse().unwrap_or(0), digits.matches(char::is_numeric).count());
-    if (-4..count as i32 + 15).contains(&exponent) { float.to_string() } else { format!("{digits}e{exponent:+03}") }
+    let (exponent, count) =
+        (exponent.parse().unwrap_or(0), digits.matches(char::is_numeric).count());
+    if (-4..count as i32 + 15).contains(&exponent) {
+        float.to_string()
+    } else {
+        format!("{digits}e{exponent:+03}")
+    }
 }

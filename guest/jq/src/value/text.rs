@@ -18,7 +18,11 @@ impl Text {
     /// `range` counts bytes from its start.
     pub fn slice(&self, range: Range<usize>) -> Self {
         let start = self.range.start;
-        Self { whole: self.whole.clone(), range: start + range.start..start + range.end, is_plain: self.is_plain }
+        Self {
+            whole: self.whole.clone(),
+            range: start + range.start..start + range.end,
+            is_plain: self.is_plain,
+        }
     }
 
     /// `part` must have been cut from it.

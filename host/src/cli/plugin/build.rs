@@ -21,7 +21,12 @@ pub(super) fn run(folder: &Path) -> Result<()> {
     name.push(".wasm");
     let output = project.join(&name);
     if project.join("Cargo.toml").exists() {
-        let copied = std::fs::copy(cargo(&project)?, &output);
+        let built = cargo(&project, &["--release"])?.pop().ok_or_else(|| {
+            Error::Failed(
+                "cargo built no component; set `crate-type = [\"cdylib\"]` under `[lib]`".into(),
+            )
+        })?;
+        let copied = std::fs::copy(built, &output);
         copied.map_err(|error| {
             Error::Failed(format!("{} can't be written: {error}", output.display()))
         })?;
@@ -93,8 +98,8 @@ fn finish(command: &mut Command, cure: &str) -> Result<String> {
     }
 }
 
-/// Returns the component that it has built.
-fn cargo(project: &Path) -> Result<PathBuf> {
+/// Returns the components that it has built.
+pub(super) fn cargo(project: &Path, flags: &[&str]) -> Result<Vec<PathBuf>> {
     let cure =
         format!("install Rust from https://rustup.rs, then run `rustup target add {TARGET}`");
     let libraries = finish(
@@ -108,18 +113,12 @@ fn cargo(project: &Path) -> Result<PathBuf> {
             "Rust's `{TARGET}` target is not installed; run `rustup target add {TARGET}`"
         )));
     }
-    let build =
-        ["build", "--release", "--target", TARGET, "--message-format", "json-render-diagnostics"];
-    let messages = finish(Command::new("cargo").args(build).current_dir(project), &cure)?;
+    let build = ["build", "--target", TARGET, "--message-format", "json-render-diagnostics"];
+    let messages =
+        finish(Command::new("cargo").args(build).args(flags).current_dir(project), &cure)?;
     let artifacts = messages.lines().flat_map(serde_json::from_str::<serde_json::Value>);
-    let mut files = artifacts
+    let files = artifacts
         .flat_map(|artifact| serde_json::from_value::<Vec<PathBuf>>(artifact["filenames"].clone()))
         .flatten();
-    files.rfind(|file| file.extension().is_some_and(|extension| extension == "wasm")).ok_or_else(
-        || {
-            Error::Failed(
-                "cargo built no component; set `crate-type = [\"cdylib\"]` under `[lib]`".into(),
-            )
-        },
-    )
+    Ok(files.filter(|file| file.extension().is_some_and(|extension| extension == "wasm")).collect())
 }

@@ -1,6 +1,7 @@
 //! The `plugin` commands. They need no AWS account and no checkout.
 
 mod build;
+mod install;
 mod new;
 mod test;
 mod test_policy;
@@ -13,10 +14,20 @@ use clap::{Subcommand, ValueEnum};
 
 use crate::config::{HostSettings, LimitSettings, PluginEntry};
 use crate::error::{Result, printable};
+use crate::plugin::stock;
 use crate::runtime::Host;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
+    /// Build the stock plugins, so that --jq and --plugin NAME find them. It needs Rust
+    Install {
+        /// Which to build [default: all]
+        #[arg(value_parser = stock::NAMES)]
+        names: Vec<String>,
+        /// Where to put them [default: ~/.local/share/penstock/plugins]
+        #[arg(long, value_name = "DIR")]
+        to: Option<PathBuf>,
+    },
     /// Write a working project, with a unit test
     New {
         /// The folder to make, which also names the plugin
@@ -66,6 +77,7 @@ pub(super) enum Hook {
 
 pub(super) async fn run(command: Command) -> Result<u8> {
     match command {
+        Command::Install { names, to } => install::run(&names, to).map(|()| 0),
         Command::New { name, lang, hook } => new::run(&name, lang, hook).map(|()| 0),
         Command::Build { dir } => build::run(&dir).map(|()| 0),
         Command::Test(args) => test::run(*args).await,

@@ -25,7 +25,7 @@ use crate::source::{Address, Reading};
 
 #[derive(Args)]
 pub(in crate::cli) struct TestArgs {
-    /// The component
+    /// The component, or the name of a stock plugin
     file: String,
     /// For a transform: a file, a folder, `s3://…` or `-`. For a classifier: a file with a message
     /// body or a failure on each line. A drain policy needs none
@@ -67,8 +67,11 @@ pub(super) async fn run(args: TestArgs) -> Result<u8> {
     };
     let (expected, host) = (args.expect.as_ref().map(read).transpose()?, HostSettings::default());
     Report::start(&host, None)?;
-    let entry =
-        PluginEntry { source: args.file.clone(), config: args.plugin_config.clone(), sha256: None };
+    let entry = PluginEntry {
+        source: args.file.clone(),
+        config: args.plugin_config.clone(),
+        ..PluginEntry::default()
+    };
     let (host, config) = (Host::start(&host)?, args.limits.config(&entry)?);
     let store = host.plain_store();
     let plugin = host.load_plugin(&store, &config, "test").await?;
@@ -94,7 +97,7 @@ pub(super) async fn run(args: TestArgs) -> Result<u8> {
             return Err(wrong("this hook needs sample input; give a file after the component"));
         }
         (Some(Hook::Transform), Some(input)) => {
-            let reading = KeySettings::default().reading(&args.decode)?;
+            let reading = KeySettings::default().reading(&args.decode, &[])?;
             transform(&plugin, &store, input, &reading, args.repeat, &mut output).await?
         }
         (Some(Hook::Classify), Some(Address::Path(path))) => {
@@ -200,13 +203,9 @@ async fn transform(
         let mut reader =
             Reader::open(store, &object, decoder).await.map_err(|error| failed(&error))?;
         while let Some(decoded) = reader.next().await.map_err(|error| failed(&error))? {
-            let (given, origin) = (
-                decoded.batch.indexes.clone(),
-                Origin {
-                    format: reader.format().into(),
-                    ..record::origin(object.location.to_string())
-                },
-            );
+            let (given, mut origin) =
+                (decoded.batch.indexes.clone(), record::origin(object.location.to_string()));
+            reader.describe(&mut origin);
             tally.read += given.len() + decoded.rejects.len();
             let result = chain.transform(&origin, decoded.batch.clone()).await;
             let result = result.map_err(|error| failed(&error))?;

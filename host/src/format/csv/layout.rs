@@ -1,167 +1,176 @@
-//! Finds a table's delimiter and header from its first rows.
+//! Chooses a table's dialect and its columns, from its start and the settings.
 
-use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
-use super::rows::{Row, Rows, leading_line_endings};
-use crate::format::framer::text_of;
+use super::MAX_COLUMNS;
+use super::columns::Columns;
+use super::header::Verdict;
+use super::rows::{Dialect, Escape, Padding};
+use super::sample::Sample;
 use crate::format::sniff::Head;
+use crate::format::{CsvHeader, DecodeError, DecodeOptions, SkippedLines};
 
-pub(super) const DELIMITERS: [u8; 4] = *b",;\t|";
-const SAMPLE_ROWS: usize = 100;
-const MAX_TITLES: usize = 20;
+pub(in crate::format) const DELIMITERS: [u8; 4] = *b",;\t|";
 
-/// The first rows that are not blank, as one delimiter cuts them.
-pub(super) struct Sample {
-    pub delimiter: u8,
-    /// Whether each delimiter is followed by a space.
-    pub is_spaced: bool,
-    /// Each with the offset of its end.
-    rows: Vec<(Vec<String>, usize)>,
-    /// The most common number of cells.
-    pub width: usize,
-    /// The position of the first row that is no title.
-    first: usize,
+pub(in crate::format) struct Layout {
+    pub(super) dialect: Dialect,
+    pub(super) columns: Columns,
+    /// The length of the titles and the header, and the lines among them that are left out.
+    pub(super) preamble: (usize, SkippedLines),
 }
 
-fn filled(row: &[String]) -> usize {
-    row.iter().filter(|cell| !cell.trim().is_empty()).count()
-}
-
-/// A number, date, time or address, as no column is named.
-fn is_datum(cell: &str) -> bool {
-    let cell = cell.trim().trim_start_matches(['-', '+', '$', '€', '£', '.', '(', '[']);
-    let letters = cell.chars().filter(|character| character.is_alphabetic()).count();
-    let digits = cell.chars().filter(char::is_ascii_digit).count();
-    cell.starts_with(|first: char| first.is_ascii_digit()) && digits > letters
-        || cell.contains("://")
-        || cell.split_once('@').is_some_and(|(user, host)| !user.is_empty() && host.contains('.'))
-}
-
-impl Sample {
-    pub fn take(head: Head<'_>, delimiter: u8) -> Self {
-        let is_spaced = memchr::memchr_iter(delimiter, head.bytes)
-            .all(|at| matches!(head.bytes.get(at + 1), None | Some(b' ' | b'\r' | b'\n')));
-        let (mut reader, mut rows, mut start) = (Rows::new(delimiter, is_spaced), Vec::new(), 0);
-        for _ in 0..4 * SAMPLE_ROWS {
-            start += leading_line_endings(&head.bytes[start..]);
-            if start == head.bytes.len() || rows.len() == SAMPLE_ROWS {
-                break;
-            }
-            match reader.read(&head.bytes[start..], head.is_whole, usize::MAX) {
-                Row::Incomplete => break,
-                Row::Broken(length) => start += length,
-                Row::Whole(length) => {
-                    start += length;
-                    let cells: Vec<_> =
-                        reader.cells().map(|cell| text_of(cell).into_owned()).collect();
-                    rows.extend((filled(&cells) > 0).then_some((cells, start)));
-                }
-            }
+/// Excel's `sep=;` line: the delimiter, and what follows the line.
+fn declared(head: Head<'_>) -> Option<(u8, Head<'_>)> {
+    match head.bytes {
+        [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', rest @ ..] => {
+            Some((*delimiter, Head { bytes: rest, ..head }))
         }
-        let mut counts = BTreeMap::new();
-        rows.iter().for_each(|(cells, _)| *counts.entry(cells.len()).or_insert(0) += 1);
-        // Title lines may outnumber the rows of a short table.
-        let is_table = |(width, count): (usize, usize)| {
-            width > 1
-                && count > 1
-                && rows.iter().rev().take(count).all(|(row, _)| row.len() == width)
-        };
-        let most_common = counts.into_iter().max_by_key(|&tally| (is_table(tally), tally.1));
-        let width = most_common.map_or(1, |(width, _)| width);
-        let mut sample = Self { delimiter, is_spaced, rows, width, first: 0 };
-        sample.first =
-            (0..sample.rows.len().min(MAX_TITLES)).find(|&at| !sample.is_title(at)).unwrap_or(0);
-        sample
+        _ => None,
     }
+}
 
-    fn is_title(&self, position: usize) -> bool {
-        let row = &self.rows[position].0;
-        let next = self.rows.get(position + 1).map(|(next, _)| next);
-        let names_follow = next.is_some_and(|next| !next.iter().any(|cell| is_datum(cell)));
-        let widest = self.rows.iter().map(|(row, _)| filled(row)).max().unwrap_or(0);
-        match filled(row) {
-            _ if next.is_none() => false,
-            // A table that was saved with its index has no name for the first column.
-            1 => widest > 1 && !(row.len() == 2 && row[0].is_empty()),
-            count => {
-                count * 2 <= widest
-                    || row.len() < self.width && names_follow && self.has_contrast(position + 1)
-            }
+/// With backslashes as escapes if the user says so, or if more rows make sense that way.
+fn sample<'a>(head: Head<'a>, delimiter: u8, options: &DecodeOptions) -> Sample<'a> {
+    let escape = options.csv_escape.map(Escape::everywhere);
+    let dialect = Dialect { escape, ..Dialect::of(head.bytes, delimiter) };
+    let plain = Sample::take(head, dialect);
+    let may_be_escaped = escape.is_none()
+        && plain.faults() > 0
+        && memchr::memmem::find(head.bytes, b"\\\"").is_some();
+    let escaped = may_be_escaped
+        .then(|| Sample::take(head, Dialect { escape: Some(Escape::GUESSED), ..dialect }));
+    escaped.filter(|escaped| escaped.faults() < plain.faults()).unwrap_or(plain)
+}
+
+/// Only a header can show that spaces separate, singly or as the padding of aligned columns.
+fn spaced<'a>(head: Head<'a>, options: &DecodeOptions) -> Option<Sample<'a>> {
+    let first_line = head.bytes.trim_ascii_start().split(|&byte| byte == b'\n').next()?;
+    if first_line.iter().any(|byte| DELIMITERS.contains(byte)) || !first_line.contains(&b' ') {
+        return None;
+    }
+    let single = sample(head, b' ', options);
+    let aligned = Sample::take(head, Dialect { padding: Padding::Spaces, ..single.dialect });
+    [aligned, single]
+        .into_iter()
+        .filter(Sample::has_columns_of_one_word)
+        .max_by_key(|sample| sample.fit().0)
+}
+
+fn best_fit<'a>(
+    head: Head<'a>,
+    usual: u8,
+    options: &DecodeOptions,
+) -> Result<Sample<'a>, DecodeError> {
+    let is_digit = |at: usize| head.bytes.get(at).is_some_and(u8::is_ascii_digit);
+    let may_be_decimal = memchr::memchr_iter(b',', head.bytes)
+        .all(|at| is_digit(at.wrapping_sub(1)) && is_digit(at + 1));
+    let mut samples = DELIMITERS
+        .map(|delimiter| sample(head, delimiter, options))
+        .map(|sample| (sample.fit(), sample));
+    // Within ten points, regularity says less than the number of columns.
+    let most_regular = samples.iter().map(|((regularity, _), _)| *regularity).max().unwrap_or(0);
+    let rank = |((regularity, names), sample): &((usize, usize), Sample<'_>)| match sample
+        .dialect
+        .delimiter
+    {
+        _ if regularity + 10 < most_regular => 0,
+        b',' if may_be_decimal => *names.min(&1),
+        _ => *names,
+    };
+    samples.sort_by_key(|ranked| (rank(ranked), ranked.1.dialect.delimiter == usual));
+    let [_, _, second, best] = samples;
+    if rank(&best) > 0 && rank(&best) == rank(&second) && best.0 == second.0 {
+        let [first, second] =
+            [best, second].map(|(_, sample)| char::from(sample.dialect.delimiter));
+        return Err(DecodeError(format!(
+            "{first:?} and {second:?} both fit as its delimiter; set `--csv-delimiter`"
+        )));
+    }
+    Ok(best.1)
+}
+
+impl Layout {
+    /// For an object that is known to be a table. `usual` is the delimiter that its name implies.
+    pub fn named(head: Head<'_>, usual: u8, options: &DecodeOptions) -> Result<Self, DecodeError> {
+        let (given, table) =
+            declared(head).map_or((None, head), |(given, table)| (Some(given), table));
+        let sample = match options.csv_delimiter.or(given) {
+            Some(delimiter) => sample(table, delimiter, options),
+            None => match with_given_columns(table, options).or_else(|| spaced(table, options)) {
+                Some(sample) => sample,
+                None => best_fit(table, usual, options)?,
+            },
+        };
+        match sample.header() {
+            None if !table.is_whole => Err(DecodeError(format!(
+                "no row ends within its first {}, so it is no table; use `--format text`",
+                bytesize::ByteSize(head.bytes.len() as u64)
+            ))),
+            Some((names, _)) if names.len() > MAX_COLUMNS => Err(DecodeError(format!(
+                "it has more than {MAX_COLUMNS} columns; correct `--csv-delimiter`, or use `--format text`"
+            ))),
+            _ => Self::new(&sample, head, head.bytes.len() - table.bytes.len(), options),
         }
     }
 
-    /// The first row that is no title, and the offset of its end.
-    pub fn header(&self) -> Option<(&[String], usize)> {
-        self.rows.get(self.first).map(|(cells, end)| (&cells[..], *end))
-    }
-
-    fn below(&self, position: usize) -> impl Iterator<Item = &Vec<String>> {
-        self.rows.iter().skip(position + 1).map(|(cells, _)| cells)
-    }
-
-    /// Whether some column holds numbers or dates, but not in this row.
-    fn has_contrast(&self, position: usize) -> bool {
-        self.rows[position].0.iter().enumerate().any(|(column, name)| {
-            let cells = self.below(position).filter_map(|row| row.get(column));
-            let (data, words): (Vec<_>, Vec<_>) =
-                cells.filter(|cell| !cell.is_empty()).partition(|cell| is_datum(cell));
-            !name.is_empty() && !is_datum(name) && data.len() > 2 * words.len()
-        })
-    }
-
-    /// Whether the first row names the columns, as far as can be told.
-    pub fn has_header(&self) -> bool {
-        self.header().is_none_or(|(names, _)| {
-            !names.iter().any(|name| is_datum(name)) || self.has_contrast(self.first)
-        })
-    }
-
-    /// How well the delimiter fits: the percentage of rows with the common width, then the
-    /// number of names, since decimal commas can be as regular as the true delimiter.
-    pub fn fit(&self) -> (usize, usize) {
-        let rows = &self.rows[self.first..];
-        let Some((names, _)) = self.header().filter(|(names, _)| names.len() > 1) else {
-            return (0, 0);
+    /// For an object that may as well be text.
+    pub fn unnamed(head: Head<'_>, may_have_titles: bool, options: &DecodeOptions) -> Option<Self> {
+        if declared(head).is_some() {
+            return Self::named(head, b',', options).ok();
+        }
+        let evident = || {
+            samples(head, options)
+                .filter(|sample| sample.is_evident(may_have_titles) && sample.width <= MAX_COLUMNS)
+                .max_by_key(Sample::fit)
         };
-        let is_regular = |row: &[String]| {
-            row.len() == names.len() || row.len() > names.len() && filled(&row[names.len()..]) == 0
-        };
-        let regular = rows.iter().filter(|(row, _)| is_regular(row)).count();
-        // A header that the delimiter cuts only after some "titles" is weak evidence.
-        (
-            regular * 100
-                / (rows.len() + usize::from(self.first > 0 && !self.has_header()) * self.first),
-            names.len(),
-        )
+        Self::new(&with_given_columns(head, options).or_else(evident)?, head, 0, options).ok()
     }
 
-    /// Whether this is a table beyond doubt, and not a log or prose with commas in it.
-    pub fn is_evident(&self) -> bool {
-        let Some((names, _)) = self.header() else { return false };
-        let is_name = |name: &str| {
-            let name = name.trim();
-            name.len() <= 64
-                && name.split_whitespace().count() <= 5
-                && !is_datum(name)
-                && !name.contains(['=', '{', '"', '<'])
-                && !name.ends_with(['.', '!'])
-                && !name.split_whitespace().any(|word| word.contains(':') && is_datum(word))
+    /// `offset` is where the sample starts in `head`.
+    fn new(
+        sample: &Sample<'_>,
+        head: Head<'_>,
+        offset: usize,
+        options: &DecodeOptions,
+    ) -> Result<Self, DecodeError> {
+        let verdict = match options.csv_header {
+            CsvHeader::Yes => Verdict::Header,
+            CsvHeader::Auto if options.csv_columns.is_none() => sample.verdict(),
+            CsvHeader::Auto | CsvHeader::No => Verdict::Data,
         };
-        let mut seen = HashSet::new();
-        let are_names =
-            names.iter().all(|name| is_name(name) && (name.is_empty() || seen.insert(name)));
-        let recurs = self.below(self.first).any(|row| {
-            row != names
-                && row.iter().zip(names).any(|(cell, name)| !name.is_empty() && cell == name)
-        });
-        let is_plain =
-            self.first == 0 && !self.is_spaced && names.iter().all(|name| !name.starts_with(' '));
-        let is_terse = names.len() > 2 || names.iter().all(|name| !name.contains(' '));
-        let has_contrast = self.has_contrast(self.first);
-        are_names
-            && !recurs
-            && self.below(self.first).next().is_some()
-            && self.fit().0 >= if has_contrast { 60 } else { 90 }
-            && (has_contrast || is_plain && is_terse)
+        if verdict == Verdict::Doubtful {
+            return Err(DecodeError(
+                "its first row could be a header or data; set `--csv-header yes`, or `--csv-header no` to \
+                 number the columns"
+                    .into(),
+            ));
+        }
+        let header = sample.header().filter(|_| verdict == Verdict::Header);
+        let Range { start, end } = header.as_ref().map_or(0..0, |(_, place)| place.clone());
+        let mut skipped = SkippedLines::default();
+        for line in head.bytes[..offset + start].split_inclusive(|&byte| byte == b'\n') {
+            let is_blank = line
+                .iter()
+                .all(|byte| byte.is_ascii_whitespace() || *byte == sample.dialect.delimiter);
+            *(if is_blank { &mut skipped.blank } else { &mut skipped.titles }) += 1;
+        }
+        let names = options.csv_columns.as_deref().or(header.map(|(names, _)| names));
+        let columns = names.map_or_else(|| Columns::numbered(sample.width), Columns::new);
+        Ok(Self { dialect: sample.dialect, columns, preamble: (offset + end, skipped) })
     }
+}
+
+/// One for each delimiter that it may have.
+fn samples<'a>(head: Head<'a>, options: &DecodeOptions) -> impl Iterator<Item = Sample<'a>> {
+    let delimiters = options.csv_delimiter.map_or(DELIMITERS.to_vec(), |given| vec![given]);
+    let present = delimiters.into_iter().filter(move |delimiter| head.bytes.contains(delimiter));
+    present.map(move |delimiter| sample(head, delimiter, options))
+}
+
+/// The dialect that gives most rows as many cells as `--csv-columns` has names.
+fn with_given_columns<'a>(head: Head<'a>, options: &DecodeOptions) -> Option<Sample<'a>> {
+    let width = options.csv_columns.as_ref()?.len();
+    let fitting = samples(head, options)
+        .filter(|sample| sample.percent_with_width(width) > 50 && !sample.has_log_lines());
+    fitting.max_by_key(|sample| sample.percent_with_width(width))
 }

@@ -4,7 +4,7 @@ use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
 const KEPT_BYTES: usize = 64 << 10;
 
-pub(super) enum Row {
+pub(in crate::format) enum Row {
     /// Of this length, with its ending. Its cells are in [`Rows::cells`].
     Whole(usize),
     /// A line of this length whose quote is never properly closed.
@@ -12,29 +12,97 @@ pub(super) enum Row {
     Incomplete,
 }
 
-pub(super) struct Rows {
+#[derive(Clone, Copy)]
+pub(in crate::format) struct Dialect {
+    pub(super) delimiter: u8,
+    pub(super) padding: Padding,
+    pub(super) escape: Option<Escape>,
+}
+
+/// What stands before a cell, and is no part of it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Padding {
+    None,
+    /// One, after a delimiter.
+    Space,
+    /// Any number, also before the first cell.
+    Spaces,
+}
+
+/// It takes the meaning from a quote, a delimiter, a line ending or itself, and is else a character
+/// like any other.
+#[derive(Clone, Copy)]
+pub(super) struct Escape {
+    byte: u8,
+    is_only_in_quotes: bool,
+}
+
+impl Escape {
+    /// As Spark writes it. Outside quotes a backslash may well be a part of a path.
+    pub const GUESSED: Self = Self { byte: b'\\', is_only_in_quotes: true };
+
+    pub fn everywhere(byte: u8) -> Self {
+        Self { byte, is_only_in_quotes: false }
+    }
+}
+
+impl Dialect {
+    /// Padded if a space follows each delimiter in `text`.
+    pub fn of(text: &[u8], delimiter: u8) -> Self {
+        let is_padded = memchr::memchr_iter(delimiter, text)
+            .all(|at| matches!(text.get(at + 1), None | Some(b' ' | b'\r' | b'\n')));
+        Self {
+            delimiter,
+            padding: if is_padded { Padding::Space } else { Padding::None },
+            escape: None,
+        }
+    }
+
+    pub fn plain(delimiter: u8) -> Self {
+        Self { delimiter, padding: Padding::None, escape: None }
+    }
+
+    pub(super) fn is_padded(self) -> bool {
+        self.padding != Padding::None
+    }
+
+    /// How many bytes to pass over at `start`, where a cell is due.
+    fn padding_at(self, input: &[u8], start: usize) -> usize {
+        match self.padding {
+            Padding::None => 0,
+            Padding::Space => usize::from(start > 0 && input.get(start) == Some(&b' ')),
+            Padding::Spaces => input[start..].iter().take_while(|&&byte| byte == b' ').count(),
+        }
+    }
+}
+
+pub(in crate::format) struct Rows {
     reader: Box<Reader>,
-    delimiter: u8,
-    /// Whether a space after a delimiter is a part of it.
-    is_spaced: bool,
+    pub(super) dialect: Dialect,
     text: Vec<u8>,
     ends: Vec<usize>,
     /// Of the last row: its cells, and how far it was read.
     pub count: usize,
-    pub scanned: usize,
+    pub(super) scanned: usize,
+    /// Whether its quotes were out of place in a cell that has one after a backslash.
+    pub(super) has_backslashed_quote: bool,
+}
+
+/// The row is only its first line.
+fn broken(input: &[u8]) -> Row {
+    Row::Broken(memchr::memchr(b'\n', input).map_or(input.len(), |at| at + 1))
 }
 
 impl Rows {
-    pub fn new(delimiter: u8, is_spaced: bool) -> Self {
-        let reader = Box::new(ReaderBuilder::new().delimiter(delimiter).build());
+    pub fn new(dialect: Dialect) -> Self {
         Self {
-            reader,
-            delimiter,
-            is_spaced,
+            reader: Box::new(ReaderBuilder::new().delimiter(dialect.delimiter).build()),
+            dialect,
             text: vec![0; 1024],
             ends: Vec::new(),
             count: 0,
             scanned: 0,
+            has_backslashed_quote: false,
         }
     }
 
@@ -50,19 +118,94 @@ impl Rows {
     pub fn read(&mut self, input: &[u8], is_last: bool, max_cells: usize) -> Row {
         self.reader.reset();
         self.ends.clear();
-        self.count = 0;
+        (self.count, self.has_backslashed_quote) = (0, false);
         // One huge row must not pin its memory for the rest of the object.
         self.text.truncate(KEPT_BYTES);
         self.text.shrink_to(KEPT_BYTES);
-        let broken = || Row::Broken(memchr::memchr(b'\n', input).map_or(input.len(), |at| at + 1));
-        let (mut taken, mut written, mut cell_start, mut spans_lines) = (0, 0, 0, false);
+        match self.dialect.escape {
+            Some(escape) => self.read_escaped(input, is_last, max_cells, escape),
+            None => self.read_plain(input, is_last, max_cells),
+        }
+    }
+
+    /// Returns whether the row may have this many.
+    fn end_cell(&mut self, written: usize, spans_lines: bool, max_cells: usize) -> bool {
+        self.ends.truncate(max_cells - 1);
+        self.ends.push(written);
+        self.count += 1;
+        !spans_lines || self.count <= max_cells
+    }
+
+    /// The crate knows escapes only in quotes, and drops one before any character.
+    fn read_escaped(
+        &mut self,
+        input: &[u8],
+        is_last: bool,
+        max_cells: usize,
+        escape: Escape,
+    ) -> Row {
+        let (delimiter, mut at, mut spans_lines) = (self.dialect.delimiter, 0, false);
+        self.text.clear();
         loop {
-            if self.is_spaced
+            at += self.dialect.padding_at(input, at);
+            let is_quoted = input.get(at) == Some(&b'"');
+            let mut is_in_quotes = is_quoted;
+            at += usize::from(is_quoted);
+            let end = loop {
+                self.scanned = at;
+                let is_escape =
+                    |byte| byte == escape.byte && (is_in_quotes || !escape.is_only_in_quotes);
+                let (byte, length) = match input[at..] {
+                    [] if !is_last => return Row::Incomplete,
+                    [last] if !is_last && (last == b'"' || is_escape(last)) => {
+                        return Row::Incomplete;
+                    }
+                    [] if is_in_quotes => return broken(input),
+                    [] => break None,
+                    [first, next, ..]
+                        if is_escape(first)
+                            && [first, b'"', delimiter, b'\n', b'\r'].contains(&next) =>
+                    {
+                        (next, 2)
+                    }
+                    [b'"', b'"', ..] if is_in_quotes => (b'"', 2),
+                    [b'"', ..] if is_in_quotes => {
+                        (is_in_quotes, at) = (false, at + 1);
+                        continue;
+                    }
+                    [end, ..] if !is_in_quotes && [delimiter, b'\n', b'\r'].contains(&end) => {
+                        break Some(end);
+                    }
+                    _ if is_quoted && !is_in_quotes => return broken(input),
+                    [byte, ..] => (byte, 1),
+                };
+                spans_lines |= byte == b'\n';
+                self.text.push(byte);
+                at += length;
+            };
+            at += usize::from(end.is_some());
+            if !self.end_cell(self.text.len(), spans_lines, max_cells) {
+                return broken(input);
+            } else if end != Some(delimiter) {
+                return Row::Whole(at);
+            }
+        }
+    }
+
+    fn read_plain(&mut self, input: &[u8], is_last: bool, max_cells: usize) -> Row {
+        let (mut taken, mut written, mut cell_start, mut spans_lines) = (0, 0, 0, false);
+        let mut is_cell_due = true;
+        loop {
+            if std::mem::take(&mut is_cell_due) {
+                taken += self.dialect.padding_at(input, taken);
+                cell_start = taken;
+            }
+            // The crate would pass over a line that holds only padding.
+            if self.count == 0
                 && taken == cell_start
-                && input[..taken].ends_with(&[self.delimiter])
-                && input.get(taken) == Some(&b' ')
+                && matches!(input.get(taken), Some(b'\n' | b'\r'))
             {
-                (taken, cell_start) = (taken + 1, taken + 1);
+                return Row::Whole(taken + 1);
             }
             if taken == input.len() && !is_last {
                 return Row::Incomplete;
@@ -89,20 +232,19 @@ impl Rows {
                 let quotes = memchr::memchr_iter(b'"', &self.text[start..written]).count();
                 let is_proper = raw.len() == written - start + quotes + 2
                     && raw.trim_ascii_end().ends_with(b"\"");
-                if !is_proper && (raw.contains(&b'\n') || raw.contains(&self.delimiter)) {
-                    return broken();
+                self.has_backslashed_quote |=
+                    !is_proper && memchr::memmem::find(raw, b"\\\"").is_some();
+                if !is_proper && (raw.contains(&b'\n') || raw.contains(&self.dialect.delimiter)) {
+                    return broken(input);
                 } else if !is_proper {
                     written = start + raw.len();
                     self.text.resize(self.text.len().max(written + 1), 0);
                     self.text[start..written].copy_from_slice(raw);
                 }
             }
-            self.ends.truncate(max_cells - 1);
-            self.ends.push(written);
-            self.count += 1;
-            cell_start = taken;
-            if spans_lines && self.count > max_cells {
-                return broken();
+            is_cell_due = true;
+            if !self.end_cell(written, spans_lines, max_cells) {
+                return broken(input);
             } else if is_row_end {
                 return Row::Whole(taken);
             }

@@ -30,8 +30,11 @@ pub(super) struct Json {
     max_bytes: usize,
     max_depth: usize,
     earlier_limits: Option<Limits>,
-    /// How many objects on the way to the array are open.
+    /// How many objects on the way to the array are open, and how many arrays outside each.
     level: usize,
+    outer_arrays: Vec<usize>,
+    /// An empty array on the way is no sign of a wrong path.
+    is_outer_array_empty: bool,
     in_array: bool,
     has_found_array: bool,
     /// Set within a value that is passed over.
@@ -61,13 +64,16 @@ fn corrupt(what: &str) -> DecodeError {
 
 impl Json {
     pub fn new(head: Head<'_>, format: &Format, options: &DecodeOptions) -> Self {
+        let shape = Shape::of(head, format);
         Self {
-            shape: Shape::of(head, format),
+            outer_arrays: vec![0; shape.path.len() + 1],
+            shape,
             keys: Keys::default(),
             max_bytes: options.max_record_bytes,
             max_depth: options.max_depth,
             earlier_limits: options.earlier_limits,
             level: 0,
+            is_outer_array_empty: false,
             in_array: false,
             has_found_array: false,
             skipping: None,
@@ -78,7 +84,7 @@ impl Json {
     }
 
     fn is_at_top(&self) -> bool {
-        self.level == 0 && !self.in_array
+        self.level == 0 && !self.in_array && self.outer_arrays[0] == 0
     }
 
     /// Takes the short, plain lines that most input consists of, as `next_move` would but quicker.
@@ -138,6 +144,7 @@ impl Json {
             [0xef] | [0xef, 0xbb] if !is_last => Ok(None),
             _ if self.in_array => self.element(input, output),
             _ if is_at_top => self.top(input, is_last, output),
+            _ if self.outer_arrays[self.level] > 0 => self.outer_element(input),
             _ => self.member(input),
         }
     }
@@ -158,6 +165,10 @@ impl Json {
                 return Ok(is_clear.then(|| self.value(input, is_last, output)).flatten());
             }
             b'{' if !self.shape.path.is_empty() => (self.level, self.has_found_array) = (1, false),
+            b'[' if !self.shape.path.is_empty() && !self.shape.is_guessed => {
+                (self.outer_arrays[0], self.is_outer_array_empty, self.has_found_array) =
+                    (1, true, false)
+            }
             _ if !self.shape.path.is_empty() && !self.shape.is_guessed => {
                 return Err(self.no_array());
             }
@@ -173,15 +184,33 @@ impl Json {
         ))
     }
 
+    /// After the bracket that closes an object or an array on the way.
+    fn closed(&self) -> Result<Move, DecodeError> {
+        if self.is_at_top() && !self.has_found_array { Err(self.no_array()) } else { Ok(Some(1)) }
+    }
+
+    /// Within an array on the way, in each of whose objects the path goes on.
+    fn outer_element(&mut self, input: &[u8]) -> Result<Move, DecodeError> {
+        let was_empty = std::mem::replace(&mut self.is_outer_array_empty, input[0] == b'[');
+        match input[0] {
+            b'{' => self.level += 1,
+            b'[' => self.outer_arrays[self.level] += 1,
+            b']' => {
+                self.outer_arrays[self.level] -= 1;
+                self.has_found_array |= was_empty;
+                return self.closed();
+            }
+            b'n' => self.skipping = Some(Nesting::default()),
+            _ => return Err(self.no_array()),
+        }
+        Ok(Some(1))
+    }
+
     /// Within an object on the way to the array.
     fn member(&mut self, input: &[u8]) -> Result<Move, DecodeError> {
         if input[0] == b'}' {
             self.level -= 1;
-            return if self.level > 0 || self.has_found_array {
-                Ok(Some(1))
-            } else {
-                Err(self.no_array())
-            };
+            return self.closed();
         }
         let near = &input[..input.len().min(LOOKAHEAD_BYTES)];
         let (key, value) = match scan(near) {
@@ -206,6 +235,9 @@ impl Json {
                 (self.in_array, self.has_found_array) = (true, true)
             }
             b'{' if is_wanted && !is_innermost => self.level += 1,
+            b'[' if is_wanted => {
+                (self.outer_arrays[self.level], self.is_outer_array_empty) = (1, true)
+            }
             _ if self.shape.is_guessed => {
                 return Err(DecodeError(
                     "it has other members beside `Records`; choose `--format json:Records` to \
@@ -213,6 +245,8 @@ impl Json {
                         .into(),
                 ));
             }
+            // What the path names here would be passed over, though arrays elsewhere make it seem right.
+            first if is_wanted && first != b'n' => return Err(self.no_array()),
             first => {
                 self.has_found_array |= is_wanted && is_innermost && first == b'n';
                 self.skipping = Some(Nesting::default());

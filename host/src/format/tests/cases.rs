@@ -5,8 +5,8 @@ use std::io::Write;
 use super::Case;
 use crate::format::{CsvHeader, DecodeOptions};
 
-const TWO: &str = "{\"a\":1}\n{\"b\":2}";
-const PEOPLE: &str = "{\"id\":\"007\",\"name\":\"Zoë\"}\n{\"id\":\"8\",\"name\":\"Al\"}";
+pub(super) const TWO: &str = "{\"a\":1}\n{\"b\":2}";
+pub(super) const PEOPLE: &str = "{\"id\":\"007\",\"name\":\"Zoë\"}\n{\"id\":\"8\",\"name\":\"Al\"}";
 
 pub(super) fn case(name: &'static str, bytes: impl AsRef<[u8]>, expected: &str) -> Case {
     let (bytes, expected) = (bytes.as_ref().into(), expected.into());
@@ -14,11 +14,11 @@ pub(super) fn case(name: &'static str, bytes: impl AsRef<[u8]>, expected: &str) 
 }
 
 impl Case {
-    fn read_as(self, format: &str) -> Self {
+    pub(super) fn read_as(self, format: &str) -> Self {
         Self { format: format.parse().unwrap(), ..self }
     }
 
-    fn with(mut self, change: impl FnOnce(&mut DecodeOptions)) -> Self {
+    pub(super) fn with(mut self, change: impl FnOnce(&mut DecodeOptions)) -> Self {
         change(&mut self.options);
         self
     }
@@ -122,6 +122,18 @@ pub(super) fn json() -> Vec<Case> {
         ),
         case("cloudwatch kept", batch("DATA_MESSAGE"), &batch("DATA_MESSAGE")).read_as("ndjson"),
         case("path", nested, TWO).read_as("json:data.items"),
+        case(
+            "arrays on the way",
+            r#"{"a":[{"b":[{"a":1}],"c":[0]},null,{},[{"b":[{"b":2}]}]]}"#,
+            TWO,
+        )
+        .read_as("json:a.b"),
+        case("an array at the top", r#"[{"b":[{"a":1}]},{"b":[{"b":2}]}] []"#, TWO)
+            .read_as("json:b"),
+        case("nothing on the way", r#"{"a":[ ]}"#, "").read_as("json:a.b"),
+        case("a typo", r#"{"a":[{"b":[1]}]}"#, "!!no array at `a.c`").read_as("json:a.c"),
+        case("not an array", r#"{"a":[{"b":[1]},{"b":{"c":2}}]}"#, "1\n!!no array at `a.b`")
+            .read_as("json:a.b"),
         case("wrong path", nested, "!!no array at `data.rows`").read_as("json:data.rows"),
         case(
             "bad line",
@@ -182,7 +194,6 @@ pub(super) fn text() -> Vec<Case> {
         case("shift_jis", b"\x93\xfa\x96\x7b\n", "日本")
             .with(|options| options.encoding = Some(encoding_rs::SHIFT_JIS)),
         case("forced", "{\"a\":1}\nplain", "{\"a\":1}\nplain").read_as("text"),
-        case("a.zip", b"PK\x03\x04\x14\0", "!!zip archive"),
         case("a.orc", b"ORC\x11\0\0\x0a\x06\x12\x04", "!!ORC file"),
         case("a.avro", gzip(b"Obj\x01\x04\x14avro.codec"), "!!Avro file"),
         case("a.png", b"\x89PNG\r\n\x1a\n", "!!--exclude"),
@@ -218,7 +229,7 @@ pub(super) fn tables() -> Vec<Case> {
             &PEOPLE.replace('\n', "\n!1\n!1,2,3\n"),
         ),
         case("a.csv", "id,name\n1,\"open\n007,Zoë\n8,\"Al\"\n", &format!("!1,\"open\n{PEOPLE}")),
-        case("a.csv", "1,x\n2,y\n", "!!--csv-header"),
+        case("a.csv", "1,x\n2,y\n", "{\"_1\":\"1\",\"_2\":\"x\"}\n{\"_1\":\"2\",\"_2\":\"y\"}"),
         case("a.csv", "1,x\n", r#"{"_1":"1","_2":"x"}"#)
             .with(|options| options.csv_header = CsvHeader::No),
         case("a.csv", "1,x\n2,y\n", r#"{"1":"2","x":"y"}"#)

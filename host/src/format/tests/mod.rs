@@ -1,6 +1,8 @@
 //! Each kind of input with its right value, and properties that hold for all of them.
 
+mod archives;
 mod cases;
+mod guesses;
 mod parquet;
 mod parquet_bounds;
 mod quick_json;
@@ -61,17 +63,33 @@ fn decode(case: &Case, mut bytes: &[u8], mut chunk: impl FnMut() -> usize) -> Ve
         }
         Ok::<_, super::DecodeError>(())
     };
-    if let Err(error) = run() {
+    let result = run();
+    if case.options.multiline_start.is_some() {
+        lines.iter_mut().for_each(|entry| *entry = entry.replace('\n', "⏎"));
+    }
+    if let Err(error) = result {
         lines.push(format!("!!{error}"));
     }
     lines
 }
 
 fn all_cases() -> Vec<Case> {
-    [cases::compression, cases::json, cases::text, cases::tables, cases::limits, parquet::cases]
-        .into_iter()
-        .flat_map(|cases| cases())
-        .collect()
+    [
+        cases::compression,
+        cases::json,
+        cases::text,
+        cases::tables,
+        cases::limits,
+        parquet::cases,
+        archives::snappy,
+        archives::zip,
+        guesses::tables,
+        guesses::logs,
+        guesses::binary,
+    ]
+    .into_iter()
+    .flat_map(|cases| cases())
+    .collect()
 }
 
 pub(crate) fn mutated(bytes: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {

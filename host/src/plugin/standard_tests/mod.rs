@@ -30,8 +30,14 @@ impl Both {
             memory_bytes: 64 << 20,
             output_bytes: 16 << 20,
         };
-        let config =
-            PluginConfig { source: "standard".into(), sha256: None, config: "{}".into(), limits };
+        let config = PluginConfig {
+            source: "standard".into(),
+            program: None,
+            scope: Default::default(),
+            sha256: None,
+            config: "{}".into(),
+            limits,
+        };
         let cpu = Pool::new(4, 64 << 20).unwrap().plain_share().cpu.clone();
         let engine =
             Engine::new(program.ancestors().nth(2).map(|profile| profile.join("plugin-cache")))

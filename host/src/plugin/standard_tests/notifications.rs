@@ -112,6 +112,49 @@ async fn what_is_not_understood_in_full_is_rejected() {
     }
 }
 
+#[tokio::test]
+async fn notices_of_config_and_of_api_calls_name_their_objects() {
+    let both = Both::load().await;
+    let history = json!({"messageType": "ConfigurationHistoryDeliveryCompleted", "s3Bucket": "logs", "s3ObjectKey": "h_AWS::S3+1.gz"});
+    let call = |name: &str, error: Option<&str>| {
+        let detail = json!({"eventName": name, "errorCode": error, "requestParameters": {"bucketName": "logs", "key": "a+b"}});
+        json!({"source": "aws.s3", "detail-type": "AWS API Call via CloudTrail", "detail": detail})
+    };
+    for (body, expected) in [
+        (json!({"source": "aws.config", "detail": history}), "logs/h_AWS::S3+1.gz"),
+        (history, "logs/h_AWS::S3+1.gz"),
+        (
+            json!({"messageType": "OversizedConfigurationItemChangeNotification", "s3DeliverySummary": {"s3BucketLocation": "logs/a/b"}}),
+            "logs/a/b",
+        ),
+        (json!({"messageType": "ConfigurationSnapshotDeliveryStarted"}), "skip"),
+        (json!({"messageType": "ConfigurationSnapshotDeliveryFailed"}), "reject"),
+        (call("PutObject", None), "logs/a+b"),
+        (call("CompleteMultipartUpload", None), "logs/a+b"),
+        (call("PutObject", Some("AccessDenied")), "skip"),
+        (call("UploadPart", None), "skip"),
+    ] {
+        assert_eq!(both.gist(&body.to_string()).await, expected, "{body}");
+    }
+}
+
+#[tokio::test]
+async fn a_jobs_bookkeeping_is_skipped_and_other_names_with_an_underscore_are_not() {
+    let both = Both::load().await;
+    for key in [
+        "out/_temporary/0/part-0",
+        "out/_SUCCESS",
+        "out/.part-0.crc",
+        "out/.spark-staging-1/part-0",
+        "out/_committed_42",
+    ] {
+        assert_eq!(both.gist(&created(key)).await, "skip", "{key}");
+    }
+    for key in ["_raw/a", "out/_part-0", "my_temporary/a", "_SUCCESS/a", "out/_committed_orders"] {
+        assert_eq!(both.gist(&created(key)).await, format!("logs/{key}"));
+    }
+}
+
 fn bridged(kind: Option<&str>, object: Value) -> String {
     let mut event = json!({
         "source": "aws.s3", "time": "2026-01-02T03:04:05Z", "region": "eu-west-1",

@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 use crate::table::source::Source;
 
 struct Names {
-    /// Of all tables, in lower case.
+    /// Of all tables, in lower case unless two differ only in that.
     columns: Vec<String>,
     /// Whether positions have a meaning.
     has_one_table: bool,
@@ -48,10 +48,17 @@ impl Names {
 
     fn respell(&self, name: &mut Ident, may_be_member: bool) {
         let lower = name.value.to_lowercase();
-        let member =
-            || self.members.iter().find(|member| may_be_member && member.to_lowercase() == lower);
-        let column = || self.columns.iter().find(|column| **column == lower);
-        if let Some(known) = self.at_position(name).or_else(column).or_else(member) {
+        let members = self.members.iter().filter(|_| may_be_member);
+        let exact = || {
+            let known = || self.columns.iter().chain(members.clone());
+            known()
+                .find(|known| **known == name.value)
+                .filter(|_| known().filter(|known| known.to_lowercase() == lower).count() > 1)
+        };
+        let alike = || {
+            self.columns.iter().chain(members.clone()).find(|known| known.to_lowercase() == lower)
+        };
+        if let Some(known) = self.at_position(name).or_else(exact).or_else(alike) {
             *name = Ident::with_quote('"', known);
         }
     }

@@ -20,7 +20,7 @@ const RECORDS_EACH: usize = 92_000;
 const MIB: f64 = (1 << 20) as f64;
 
 /// The same for any order of the same lines.
-fn checksum(text: &[u8]) -> u64 {
+pub fn checksum(text: &[u8]) -> u64 {
     let lines = text.split_inclusive(|&byte| byte == b'\n');
     lines.fold(0, |sum, line| sum.wrapping_add(murmur2::murmur64a(line, 0)))
 }

@@ -6,6 +6,7 @@ mod buffers;
 mod bulk;
 mod chart;
 mod drain;
+mod jq;
 mod memory;
 mod plugin;
 mod small;
@@ -41,11 +42,12 @@ impl Outcome {
 
 type Benchmark = fn() -> Vec<Outcome>;
 
-const BENCHMARKS: [(&str, Benchmark); 13] = [
+const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("drain", drain::run),
     ("small", small::run),
     ("inflate", bulk::inflate),
     ("redact", bulk::redact),
+    ("jq", jq::run),
     ("ranges", bulk::ranges),
     ("sql", sql::run),
     ("start", small::start),

@@ -89,12 +89,12 @@ pub fn run() -> Vec<Outcome> {
 }
 
 /// Milliseconds to the first record, and idle RSS in MiB.
-fn start_once(binary: &Option<std::path::PathBuf>) -> (f64, f64) {
+pub fn start_once(binary: &Option<std::path::PathBuf>, plugin: &str) -> (f64, f64) {
     let simulator = Simulator::start(1);
     simulator.announce("key", ndjson(0..1));
     let mut workspace = simulator.workspace();
     workspace.binary = binary.clone().unwrap_or(workspace.binary);
-    let command = r#"run --from sqs://events --plugin guests/redact.wasm --plugin-config '{"fields":["ip"]}'"#;
+    let command = &format!("run --from sqs://events {plugin}");
     let (running, seconds) = timed(|| {
         let mut running = workspace.start_with(command, |command| command.stdout(Stdio::piped()));
         running.child.stdout.as_mut().unwrap().read_exact(&mut [0; 100]).unwrap();
@@ -117,9 +117,10 @@ pub fn start() -> Vec<Outcome> {
         .map(|path| path.join("penstock"))
         .next();
     println!("| Build | To the first record | Idle RSS |\n|---|---|---|");
+    let redact = r#"--plugin guests/redact.wasm --plugin-config '{"fields":["ip"]}'"#;
     let measure = |name, binary| {
-        start_once(&binary);
-        let (millis, rss): (Vec<_>, Vec<_>) = (0..7).map(|_| start_once(&binary)).unzip();
+        start_once(&binary, redact);
+        let (millis, rss): (Vec<_>, Vec<_>) = (0..7).map(|_| start_once(&binary, redact)).unzip();
         let (millis, rss) = (median(millis), median(rss));
         println!("| {name} | {millis:.0} ms | {rss:.0} MiB |");
         (millis, rss)

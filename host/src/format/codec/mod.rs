@@ -1,14 +1,13 @@
 //! Streaming decompressors, recognised by their magic bytes. Each reads any number of members.
 
-use std::io::Read;
+pub(super) mod snappy;
+mod zip;
 
 use flate2::FlushDecompress;
 use zstd::zstd_safe::{self, DCtx, InBuffer, OutBuffer};
 
 /// Enough to tell every codec from text.
-pub(super) const MAGIC_BYTES: usize = 10;
-const SNAPPY_MAGIC: &[u8] = b"\xff\x06\0\0sNaPpY";
-const SNAPPY_BLOCK_BYTES: usize = 64 << 10;
+pub(super) const MAGIC_BYTES: usize = 16;
 const ZSTD_WINDOW_BYTES: u64 = 128 << 20;
 const ZSTD_BLOCKS_BYTES: usize = 384 << 10;
 
@@ -17,7 +16,7 @@ pub(super) trait Codec: Send {
 
     /// Appends to `output`, within its spare capacity where the format allows, and returns how
     /// much input it took. Taking and giving nothing means that it needs more input.
-    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, String>;
+    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, Fault>;
 
     /// Whether the stream may end here.
     fn is_complete(&self) -> bool {
@@ -27,6 +26,37 @@ pub(super) trait Codec: Send {
     /// The memory that it holds once it has begun on `input`.
     fn needed_bytes(&self, _input: &[u8]) -> usize {
         0
+    }
+
+    /// Whether it can begin only once all of its input has come.
+    fn needs_all_input(&self, _input: &[u8]) -> bool {
+        false
+    }
+
+    /// For an archive: the name of the file that is being read.
+    fn entry(&self) -> Option<&str> {
+        None
+    }
+
+    /// For an archive: whether that file has ended. It gives nothing more until `next_entry`.
+    fn has_entry_ended(&self) -> bool {
+        false
+    }
+
+    fn next_entry(&mut self) {}
+}
+
+/// Why a codec can't go on.
+pub(super) enum Fault {
+    /// With what is wrong with it.
+    Corrupt(String),
+    /// With a whole message.
+    Refused(String),
+}
+
+impl<E: ToString> From<E> for Fault {
+    fn from(error: E) -> Self {
+        Self::Corrupt(error.to_string())
     }
 }
 
@@ -46,8 +76,8 @@ pub(super) fn detect(head: &[u8]) -> Option<Box<dyn Codec>> {
         | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, 0x72, 0x45, 0x38, 0x50, 0x90, ..] => {
             Box::new(Members::<bzip2::Decompress>(None))
         }
-        _ if head.starts_with(SNAPPY_MAGIC) => Box::new(Snappy),
-        _ => return None,
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Box::new(zip::Zip::default()),
+        _ => return snappy::detect(head),
     })
 }
 
@@ -70,7 +100,7 @@ impl<M: Member> Codec for Members<M> {
         M::NAME
     }
 
-    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, String> {
+    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, Fault> {
         let member = match (&mut self.0, input.first()) {
             (Some(member), _) => member,
             (None, None) => return Ok(0),
@@ -137,7 +167,7 @@ impl Codec for Zstd {
         "zstd"
     }
 
-    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, String> {
+    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, Fault> {
         if self.is_complete && input.is_empty() {
             return Ok(0);
         }
@@ -165,31 +195,4 @@ fn zstd_window(frame: &[u8]) -> Option<usize> {
     let window = (flags & 0x20 == 0).then_some(base + base / 8 * u64::from(window & 7));
     let content = zstd_safe::get_frame_content_size(frame).ok().flatten();
     Some(window.into_iter().chain(content).min()?.min(ZSTD_WINDOW_BYTES) as usize)
-}
-
-/// The crate's decoder can't pause inside a chunk, so it is given whole ones.
-struct Snappy;
-
-impl Codec for Snappy {
-    fn name(&self) -> &'static str {
-        "snappy"
-    }
-
-    fn run(&mut self, input: &[u8], output: &mut Vec<u8>) -> Result<usize, String> {
-        let (mut whole, mut chunks) = (0, 0);
-        let wanted = (output.capacity() - output.len()).div_ceil(SNAPPY_BLOCK_BYTES);
-        while let Some(&[_, low, middle, high]) = input[whole..].first_chunk() {
-            let end = whole + 4 + u32::from_le_bytes([low, middle, high, 0]) as usize;
-            if end > input.len() || chunks == wanted {
-                break;
-            }
-            (whole, chunks) = (end, chunks + 1);
-        }
-        if whole > 0 {
-            snap::read::FrameDecoder::new(SNAPPY_MAGIC.chain(&input[..whole]))
-                .read_to_end(output)
-                .map_err(|error| error.to_string())?;
-        }
-        Ok(whole)
-    }
 }
