@@ -86,7 +86,7 @@ pub(super) fn is_datum(cell: &str) -> bool {
     matches!(kind_of(cell), Kind::Number | Kind::Figure | Kind::Address | Kind::Hex)
 }
 
-/// Whether it starts as lines of logs do: with a time or a level, and then more.
+/// Whether it starts as lines of logs do: with a time, an address, a level or `key=`, and then more.
 pub(super) fn is_log_line(line: &str) -> bool {
     let mut words =
         line.split_whitespace().map(|word| word.trim_matches(['\'', '"', '[', ']', '<', '>', ':']));
@@ -94,7 +94,8 @@ pub(super) fn is_log_line(line: &str) -> bool {
         return false;
     };
     // The third word is syslog's time, after its month and day.
-    kind_of(first) == Kind::Figure
+    is_datum(first) && first.len() > 4
+        || first.contains('=')
         || LOG_LEVELS.contains(&first)
         || first.len() == 3 && third.is_some_and(|time| time.matches(':').count() == 2)
 }

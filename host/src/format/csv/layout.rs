@@ -171,6 +171,6 @@ fn samples<'a>(head: Head<'a>, options: &DecodeOptions) -> impl Iterator<Item = 
 fn with_given_columns<'a>(head: Head<'a>, options: &DecodeOptions) -> Option<Sample<'a>> {
     let width = options.csv_columns.as_ref()?.len();
     let fitting = samples(head, options)
-        .filter(|sample| sample.percent_with_width(width) > 50 && !sample.has_log_lines());
-    fitting.max_by_key(|sample| sample.percent_with_width(width))
+        .filter(|sample| sample.percent_with_width(0, width) > 50 && !sample.has_log_lines());
+    fitting.max_by_key(|sample| sample.percent_with_width(0, width))
 }

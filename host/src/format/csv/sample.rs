@@ -12,6 +12,8 @@ use crate::format::sniff::Head;
 const SAMPLE_ROWS: usize = 100;
 const SAMPLE_CELLS: usize = 2 * MAX_COLUMNS;
 const MAX_TITLES: usize = 20;
+/// In a file whose name does not say that it is a table.
+const MAX_UNNAMED_TITLES: usize = 8;
 
 pub(super) struct Sample<'a> {
     text: &'a [u8],
@@ -132,9 +134,9 @@ impl<'a> Sample<'a> {
         }
     }
 
-    /// The percentage of the rows after the titles that have this many cells.
-    pub fn percent_with_width(&self, width: usize) -> usize {
-        let rows = &self.rows[self.first..];
+    /// The percentage of the rows from `start` on that have this many cells.
+    pub fn percent_with_width(&self, start: usize, width: usize) -> usize {
+        let rows = &self.rows[start..];
         rows.iter().filter(|(row, _)| has_width(row, width)).count() * 100 / rows.len().max(1)
     }
 
@@ -149,7 +151,7 @@ impl<'a> Sample<'a> {
         let Some((names, _)) = self.header().filter(|(names, _)| names.len() > 1) else {
             return (0, 0);
         };
-        let percent = self.percent_with_width(names.len());
+        let percent = self.percent_with_width(self.first, names.len());
         // Rows of data that the delimiter cuts only after some "titles" are weak evidence.
         if self.first > 0 && self.verdict() != Verdict::Header {
             (percent * (self.rows.len() - self.first) / self.rows.len(), names.len())
@@ -160,10 +162,17 @@ impl<'a> Sample<'a> {
 
     /// Among the titles, or among the lines that have no delimiter.
     pub fn has_log_lines(&self) -> bool {
-        self.rows.iter().enumerate().any(|(position, (row, place))| {
-            (position < self.first || row.len() == 1)
-                && is_log_line(&text_of(&self.text[place.clone()]))
-        })
+        let line = |place: &Range<usize>| text_of(&self.text[place.clone()]);
+        let titles: Vec<_> = self.rows[..self.first].iter().map(|(_, place)| line(place)).collect();
+        // Unlike titles, the lines of a log are many, or start alike.
+        let starts: HashSet<_> = titles
+            .iter()
+            .map(|title| title.split_whitespace().take(2).collect::<Vec<_>>())
+            .collect();
+        titles.len() > MAX_UNNAMED_TITLES
+            || starts.len() < titles.len()
+            || titles.iter().any(|title| is_log_line(title))
+            || self.rows.iter().any(|(row, place)| row.len() == 1 && is_log_line(&line(place)))
     }
 
     /// Whether this is a table beyond doubt, and not a log or prose with commas in it.
