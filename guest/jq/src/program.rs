@@ -55,8 +55,10 @@ fn compile(code: &str) -> Result<Filter<Kind>, Fault<'_>> {
         let start = part.as_ptr().addr().wrapping_sub(code.as_ptr().addr());
         code.get(start..).unwrap_or(&code[code.len()..])
     };
-    let modules =
-        Loader::new(definitions).load(&arena, File { code, path: () }).map_err(|errors| {
+    let modules = Loader::new(definitions).load(&arena, File { code, path: () });
+    let modules = modules
+        .and_then(|modules| load::import(&modules, |_| Err(String::new())).map(|()| modules))
+        .map_err(|errors| {
             let faults = errors.into_iter().flat_map(|(_, error)| syntax_faults(error));
             first(faults.map(|(part, what)| (own(part), what)))
         })?;

@@ -53,7 +53,10 @@ impl PluginEntry {
                 return Err(Error::Config("a jq program takes no `--plugin-config`".into()));
             }
             (Some(Program::Text(text)), None) => text.clone(),
-            (Some(Program::File(path)), None) => read_text(path)?,
+            // A comment would not end at a lone carriage return, and would hide the rest.
+            (Some(Program::File(path)), None) => {
+                read_text(path)?.replace("\r\n", "\n").replace('\r', "\n")
+            }
         };
         Ok(serde_json::json!({ "program": program }).to_string())
     }

@@ -144,8 +144,9 @@ fn secrets(url: &Url, headers: &HeaderMap) -> Vec<String> {
         .collect();
     let texts = wholes.iter().map(String::as_str).chain([url.path()]);
     let parts = texts
+        .flat_map(|text| text.split([' ', '/', '&', '=', ';']))
         // A token can itself hold slashes.
-        .flat_map(|text| text.split(' ').chain(text.split([' ', '/', '&', '=', ';'])))
+        .chain(values.iter().flat_map(|value| value.split(' ')))
         .filter(|part| part.len() >= MIN_SECRET_BYTES);
     let all = wholes.iter().map(String::as_str).chain(parts).filter(|text| !text.is_empty());
     let mut all: Vec<_> = all.flat_map(|text| [text.into(), decoded(text)]).collect();

@@ -208,7 +208,7 @@ fn a_line_is_a_string_until_a_plugin_has_made_an_object_of_it() {
 fn a_route_holds_for_the_rest_of_its_pipe_and_outputs_have_programs_of_their_own() {
     let workspace = Workspace::offline();
     workspace.write("a.log", "level=error id=1\nlevel=info id=2\n");
-    workspace.write("short.jq", "\u{feff}# Only the id.\r\n{id}\r\n");
+    workspace.write("short.jq", "\u{feff}# Only the id.\r{id}\r\n");
     let config = r#"
         [pipelines.logs]
         from = "a.log"

@@ -47,10 +47,14 @@ impl Escape {
 }
 
 impl Dialect {
-    /// Padded if a space follows each delimiter in `text`.
+    /// Padded if a space follows each delimiter in `text`. Some writers put none before a quote.
     pub fn of(text: &[u8], delimiter: u8) -> Self {
-        let is_padded = memchr::memchr_iter(delimiter, text)
-            .all(|at| matches!(text.get(at + 1), None | Some(b' ' | b'\r' | b'\n')));
+        let is_padded = memchr::memchr_iter(delimiter, text).enumerate().all(|(number, at)| {
+            match text.get(at + 1) {
+                Some(b'"') => number > 0,
+                next => matches!(next, None | Some(b' ' | b'\r' | b'\n')),
+            }
+        });
         Self {
             delimiter,
             padding: if is_padded { Padding::Space } else { Padding::None },

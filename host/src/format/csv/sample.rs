@@ -177,7 +177,7 @@ impl<'a> Sample<'a> {
 
     /// Whether this is a table beyond doubt, and not a log or prose with commas in it.
     pub fn is_evident(&self, may_have_titles: bool) -> bool {
-        let Some((names, _)) = self.header() else { return false };
+        let Some((names, place)) = self.header() else { return false };
         let mut seen = HashSet::new();
         let are_names =
             names.iter().all(|name| is_name(name) && (name.is_empty() || seen.insert(name)));
@@ -195,6 +195,7 @@ impl<'a> Sample<'a> {
         self.verdict() == Verdict::Header
             && !evidence.is_like_the_rows_below()
             && !self.has_log_lines()
+            && !is_log_line(&text_of(&self.text[place]))
             && self.fit().0 >= if evidence.contrasts > 0 && self.first == 0 { 60 } else { 90 }
             && (evidence.contrasts > 0 || is_plain && is_terse)
     }

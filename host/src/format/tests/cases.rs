@@ -220,6 +220,7 @@ pub(super) fn tables() -> Vec<Case> {
         ),
         case("a.csv", ",a,a\n0,x,y\n", r#"{"_1":"0","a":"x","a_3":"y"}"#),
         case("a.csv", "id, name\n007, \"Zoë\"\n8, Al\n", PEOPLE),
+        case("a.csv", "id, name\n007,\"Zoë\"\n8, Al\n", PEOPLE),
         case("a.csv", "name\nAl\n", r#"{"name":"Al"}"#),
         case("a.csv", "id,name\n", ""),
         case("a.tsv", "a\tb\n\"x\" y\t5\" disk\n", r#"{"a":"\"x\" y","b":"5\" disk"}"#),
