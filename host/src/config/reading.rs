@@ -145,6 +145,7 @@ impl DecodeSettings {
             csv_columns: columns.or(base.csv_columns.clone()),
             csv_escape: self.csv_escape.as_ref().map(|escape| escape.0).or(base.csv_escape),
             multiline_start: self.multiline_start.clone().or(base.multiline_start.clone()),
+            is_escape_new: false,
             earlier_limits: None,
         };
         if options.csv_escape.is_some() && options.csv_escape == options.csv_delimiter {

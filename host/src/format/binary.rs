@@ -29,11 +29,15 @@ fn is_control(byte: &u8) -> bool {
     matches!(byte, 0 | 4..=6 | 14..=26)
 }
 
+/// A head may end within a character.
+fn is_utf8(bytes: &[u8]) -> bool {
+    str::from_utf8(bytes).err().is_none_or(|error| error.error_len().is_none())
+}
+
 /// Whether nothing in it could be binary.
 pub(super) fn is_plain_text(bytes: &[u8]) -> bool {
-    // A head may end within a character.
-    let is_utf8 = str::from_utf8(bytes).err().is_none_or(|error| error.error_len().is_none());
-    is_utf8
+    // Without an early end, so that it is checked many bytes at a time.
+    is_utf8(bytes)
         && bytes
             .iter()
             .fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..|b'\t'| b'\n' | b'\r'))
@@ -44,22 +48,24 @@ fn has_many_controls(bytes: &[u8]) -> bool {
     controls * 40 > bytes.len() && controls > 1
 }
 
-/// Binary data that holds much text has few controls, but has them all over. A log has them in a few
-/// lines, or always the same one.
+/// Binary data that holds much text has few controls, but has them all over. Text has them in a few
+/// spots, or always the same one.
 fn has_controls_throughout(bytes: &[u8]) -> bool {
-    let lines = bytes.split(|&byte| byte == b'\n');
-    let affected: usize = lines.filter(|line| line.iter().any(is_control)).map(<[u8]>::len).sum();
-    let kinds =
-        bytes.iter().filter(|byte| is_control(byte)).fold(0_u32, |kinds, byte| kinds | 1 << byte);
-    // Terminals switch their character set with these two.
-    let kinds = kinds & !(1 << 14 | 1 << 15);
+    let affected: usize =
+        bytes.chunks(256).filter(|part| part.iter().any(is_control)).map(<[u8]>::len).sum();
+    // Terminals switch their character set with 14 and 15.
+    let controls = || bytes.iter().filter(|byte| is_control(byte) && !matches!(byte, 14 | 15));
+    let kinds = controls().fold(0_u32, |kinds, byte| kinds | 1 << byte);
+    // Exports pad their text with zeros, in any encoding.
+    let has_second_sign =
+        kinds.count_ones() > 1 || kinds > 1 && controls().nth(1).is_some() && !is_utf8(bytes);
     affected * 2 > bytes.len()
-        && kinds.count_ones()
-            + u32::from(str::from_utf8(bytes).is_err_and(|error| error.error_len().is_some()))
-            > 1
+        && has_second_sign
+        && !bytes.starts_with(b"{\"")
+        && !bytes.starts_with(b"[{")
 }
 
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
+pub(super) fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let length = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
     Some(
         bytes

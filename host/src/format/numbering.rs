@@ -16,6 +16,8 @@ pub(crate) struct Numbering {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     csv_columns: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    csv_escape: Option<u8>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     multiline_start: Option<MultilineStart>,
 }
 
@@ -28,6 +30,7 @@ impl Numbering {
             max_depth: depth,
             csv_header: options.csv_header,
             csv_columns: options.csv_columns.as_deref().map(Vec::from),
+            csv_escape: options.csv_escape.filter(|_| !options.is_escape_new),
             multiline_start: options.multiline_start.clone(),
         }
     }
@@ -45,6 +48,9 @@ impl Numbering {
                 .csv_columns
                 .as_deref()
                 .map(|then| options.csv_columns.clone().unwrap_or(then.into())),
+            // A row with a backslash before a quote had one index also while it was rejected.
+            csv_escape: self.csv_escape.or(options.csv_escape.filter(|escape| *escape == b'\\')),
+            is_escape_new: self.csv_escape.is_none(),
             multiline_start: self.multiline_start.clone(),
             ..options.clone()
         }
@@ -54,8 +60,10 @@ impl Numbering {
     pub fn spelled(&self) -> String {
         let mut text =
             format!("{} {} {}", self.max_record_size, self.max_depth, self.csv_header as u8);
-        if self.csv_columns.is_some() || self.multiline_start.is_some() {
-            text += &serde_json::json!([self.csv_columns, self.multiline_start]).to_string();
+        if self.csv_columns.is_some() || self.csv_escape.is_some() || self.multiline_start.is_some()
+        {
+            text += &serde_json::json!([self.csv_columns, self.csv_escape, self.multiline_start])
+                .to_string();
         }
         text
     }

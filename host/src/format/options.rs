@@ -128,6 +128,8 @@ pub(crate) struct DecodeOptions {
     pub csv_header: CsvHeader,
     pub csv_columns: Option<Arc<[String]>>,
     pub csv_escape: Option<u8>,
+    /// Set if an earlier reading, whose indexes must hold, had none. It then joins no lines outside quotes.
+    pub is_escape_new: bool,
     pub multiline_start: Option<MultilineStart>,
     /// Those of an earlier reading whose indexes must hold. A batch of events that they rejected
     /// took one index then, so all its events share one now.
@@ -151,6 +153,7 @@ impl Default for DecodeOptions {
             csv_header: CsvHeader::Auto,
             csv_columns: None,
             csv_escape: None,
+            is_escape_new: false,
             multiline_start: None,
             earlier_limits: None,
         }

@@ -54,7 +54,13 @@ fn between_blanks(line: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
 
 /// `None` if there are too many.
 fn table(names: &[u8], separator: Option<u8>) -> Option<(Columns, Cutting)> {
-    let count = |delimiter: &u8| memchr::memchr_iter(*delimiter, names).count();
+    // What stands in parentheses is a part of its name.
+    let outside = || {
+        names
+            .split(|&byte| byte == b')')
+            .flat_map(|part| part.iter().take_while(|&&byte| byte != b'('))
+    };
+    let count = |delimiter: &u8| outside().filter(|byte| *byte == delimiter).count();
     let most_used = DELIMITERS
         .into_iter()
         .max_by_key(count)

@@ -88,12 +88,11 @@ impl Job {
 
 impl ObjectJob {
     pub fn unit(&self, revision: &Revision) -> Unit {
-        let DecodeOptions { encoding, csv_delimiter, csv_escape, .. } = *self.decode;
+        let DecodeOptions { encoding, csv_delimiter, .. } = *self.decode;
         let (numbering, encoding) =
             (Numbering::of(&self.decode).spelled(), encoding.map_or("", |it| it.name()));
-        let mut settings =
+        let settings =
             format!("{} {numbering} {encoding} {}", self.format, csv_delimiter.unwrap_or(0));
-        settings.extend(csv_escape.map(char::from));
         let id = object_id(&self.object, revision, &self.notice);
         id.unwrap_or_else(UnitId::random).numbered_by(&settings)
     }

@@ -103,7 +103,8 @@ fn numbering_of(letters: &[Opened], now: &DecodeOptions) -> Numbering {
         Numbering::of(&DecodeOptions {
             max_record_bytes: size.map_or(now.max_record_bytes, |size| size.0 as usize),
             max_depth: depth.unwrap_or(now.max_depth),
-            // It had neither of these.
+            // It had none of these.
+            csv_escape: None,
             csv_columns: None,
             multiline_start: None,
             ..now.clone()

@@ -1,7 +1,7 @@
 //! The type that all sampled values fit. It is changed in place, so that each value costs only
 //! its own size.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::{DataType, Field, Fields};
 
@@ -15,6 +15,7 @@ const MAX_MEMBERS: usize = 1_000;
 /// Columns, and the members of their structs.
 pub(super) const MAX_FIELDS: usize = 10_000;
 
+#[derive(Clone)]
 pub(super) enum Shape {
     /// Also a type that a Parquet file has given.
     Plain(DataType),
@@ -25,21 +26,17 @@ pub(super) enum Shape {
 
 /// In the order in which they were first seen. Names match without regard to case, unless
 /// one record has had both.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Members {
-    all: Vec<Member>,
-    /// By the name in lower case.
-    positions: HashMap<String, Vec<usize>>,
+    /// One for each spelling. Those of one name are joined at the end.
+    all: Vec<(String, Shape)>,
+    positions: HashMap<String, usize>,
+    /// By the name in lower case: the last round that had it, and the position of its spelling there.
+    last_seen: HashMap<String, (usize, usize)>,
+    /// The names, in lower case, that one round has had in two spellings.
+    twins: HashSet<String>,
     /// Counts the records and schemas that have been added.
     round: usize,
-}
-
-struct Member {
-    name: String,
-    shape: Shape,
-    /// The last in which it was seen, and how it was spelled there.
-    round: usize,
-    spelling: String,
 }
 
 /// There are more than [`MAX_FIELDS`].
@@ -65,41 +62,23 @@ impl Tally {
 }
 
 impl Members {
+    fn position(&mut self, name: &str, tally: &mut Tally) -> usize {
+        self.positions.get(name).copied().unwrap_or_else(|| {
+            self.positions.insert(name.into(), self.all.len());
+            self.all.push((name.into(), UNKNOWN));
+            tally.fields += 1;
+            self.all.len() - 1
+        })
+    }
+
+    /// For a member of this round's record or schema.
     fn get(&mut self, name: &str, tally: &mut Tally) -> &mut Shape {
-        let alike = self.positions.entry(name.to_lowercase()).or_default();
-        let is_same = |position: &&usize| {
-            let member = &self.all[**position];
-            member.name == name
-                || alike.len() == 1 && (member.round != self.round || member.spelling == name)
-        };
-        let position = alike.iter().find(is_same).copied().unwrap_or(self.all.len());
-        if position == self.all.len() {
-            alike.push(position);
-            self.all.push(Member {
-                name: name.into(),
-                shape: UNKNOWN,
-                round: 0,
-                spelling: String::new(),
-            });
-            tally.fields += 1;
+        let position = self.position(name, tally);
+        let last = self.last_seen.insert(name.to_lowercase(), (self.round, position));
+        if last.is_some_and(|(round, other)| round == self.round && other != position) {
+            self.twins.insert(name.to_lowercase());
         }
-        let member = &mut self.all[position];
-        if member.round == self.round && member.spelling != name && !member.spelling.is_empty() {
-            // Its other spelling has just taken its place, and now needs one of its own.
-            let other = std::mem::take(&mut member.spelling);
-            alike.push(self.all.len());
-            self.all.push(Member {
-                name: other,
-                shape: UNKNOWN,
-                round: 0,
-                spelling: String::new(),
-            });
-            tally.fields += 1;
-        }
-        let member = &mut self.all[position];
-        member.round = self.round;
-        name.clone_into(&mut member.spelling);
-        &mut member.shape
+        &mut self.all[position].1
     }
 
     /// `None` if it is no object.
@@ -121,17 +100,31 @@ impl Members {
 
     pub fn add(&mut self, other: Self, tally: &mut Tally) {
         self.round += 1;
-        other
-            .all
-            .into_iter()
-            .for_each(|member| self.get(&member.name, tally).add(member.shape, tally));
+        self.twins.extend(other.twins);
+        for (name, shape) in other.all {
+            let position = self.position(&name, tally);
+            self.all[position].1.add(shape, tally);
+        }
     }
 
     /// With `settles`, what no value has typed becomes text, which holds any.
     pub fn to_fields(&self, settles: bool) -> Fields {
-        let fields = self.all.iter().map(|Member { name, shape, .. }| {
+        let (mut joined, mut positions) = (Vec::<(&str, Shape, bool)>::new(), HashMap::new());
+        for (name, shape) in &self.all {
+            let is_twin = self.twins.contains(&name.to_lowercase());
+            let position = if is_twin {
+                joined.len()
+            } else {
+                *positions.entry(name.to_lowercase()).or_insert(joined.len())
+            };
+            match joined.get_mut(position) {
+                Some((_, first, _)) => first.add(shape.clone(), &mut Tally::default()),
+                None => joined.push((name, shape.clone(), is_twin)),
+            }
+        }
+        let fields = joined.into_iter().map(|(name, shape, is_twin)| {
             let field = Field::new(name, shape.to_type(settles), true);
-            if self.positions[&name.to_lowercase()].len() > 1 { as_twin(field) } else { field }
+            if is_twin { as_twin(field) } else { field }
         });
         fields.collect()
     }
@@ -206,7 +199,7 @@ impl Shape {
             Self::Plain(_) => 0,
             Self::List(inner) | Self::Map(inner) => inner.field_count(),
             Self::Struct(members) => {
-                members.all.iter().map(|member| 1 + member.shape.field_count()).sum()
+                members.all.iter().map(|(_, shape)| 1 + shape.field_count()).sum()
             }
         }
     }
@@ -228,7 +221,7 @@ impl Shape {
                 self.become_a_map_if_due(tally);
             }
             (Self::Map(own), Self::Struct(other)) => {
-                other.all.into_iter().for_each(|member| own.add(member.shape, tally))
+                other.all.into_iter().for_each(|(_, shape)| own.add(shape, tally))
             }
             (Self::Struct(_), Self::Map(values)) => {
                 tally.fields =

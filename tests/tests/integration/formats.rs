@@ -164,6 +164,22 @@ fn an_entry_that_was_too_large_is_replayed_as_it_was_cut() {
 }
 
 #[test]
+fn rows_that_needed_an_escape_are_replayed_with_it_and_no_others() {
+    let workspace = Workspace::offline();
+    let late = "1,\"say \\\"hi\\\", ok\nmore\"\n2,y\n3,\"\\\"z\\\"\"\n4,y\n";
+    workspace.write("a.csv", format!("id,note\n{}{late}", "0,plain\n".repeat(101)));
+    workspace
+        .run("run --from a.csv --dead-letter dead")
+        .exits(0)
+        .counts(&[("records_written", 103)]);
+    let replay = workspace.run(r"run --from dead --format dead-letter --csv-escape \").exits(0);
+    assert_eq!(
+        replay.lines(),
+        [r#"{"id":"1","note":"say \"hi\", ok\nmore"}"#, r#"{"id":"3","note":"\"z\""}"#]
+    );
+}
+
+#[test]
 fn a_flow_log_is_read_by_its_own_header_in_every_batch_and_in_a_replay() {
     let workspace = Workspace::offline();
     let header = "version account-id interface-id dstaddr srcaddr srcport dstport protocol packets bytes start end action log-status\n";

@@ -5,7 +5,7 @@ use std::io::Read;
 use snap::raw::{Decoder, decompress_len, max_compress_len};
 
 use super::{Codec, Fault};
-use crate::format::binary::is_plain_text;
+use crate::format::binary::{is_plain_text, varint};
 use crate::format::sniff::Head;
 
 const FRAMED_MAGIC: &[u8] = b"\xff\x06\0\0sNaPpY";
@@ -40,22 +40,49 @@ fn is_hadoop(head: &[u8]) -> bool {
     })
 }
 
-/// For what has no header that tells. A small block proves itself. A large or broken one needs its
-/// object's name, and must not be text that was merely given that name.
-pub(in crate::format) fn guess(head: Head<'_>, is_named: bool) -> Option<Box<dyn Codec>> {
-    let is_block = || {
-        head.is_whole
-            && decompress_len(head.bytes)
-                .is_ok_and(|length| (1..32 * head.bytes.len()).contains(&length))
-            && Decoder::new().decompress_vec(head.bytes).is_ok()
+/// Whether each literal and each copy is possible, as far as the bytes go.
+fn starts_as_block(mut bytes: &[u8]) -> bool {
+    let (Some(all), mut made) = (varint(&mut bytes), 0) else { return false };
+    while let Some(&tag) = bytes.split_off_first() {
+        let (kind, upper) = (tag & 3, u64::from(tag >> 2));
+        let width = [upper.saturating_sub(59), 1, 2, 4][usize::from(kind)];
+        let Some(number) = bytes.split_off(..width as usize) else { break };
+        let number = number.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
+        let (length, offset) = match kind {
+            0 => (if width == 0 { upper } else { number } + 1, None),
+            1 => ((upper & 7) + 4, Some(upper >> 3 << 8 | number)),
+            _ => (upper + 1, Some(number)),
+        };
+        if made + length > all || offset.is_some_and(|offset| offset == 0 || offset > made) {
+            return false;
+        }
+        made += length;
+        bytes = if kind == 0 { bytes.get(length as usize..).unwrap_or_default() } else { bytes };
+    }
+    all <= u32::MAX.into()
+}
+
+/// For what has no header that tells. A block proves itself, and a broken one needs its object's name.
+pub(in crate::format) fn guess(
+    Head { bytes, is_whole }: Head<'_>,
+    is_named: bool,
+) -> Option<Box<dyn Codec>> {
+    let is_block =
+        || starts_as_block(bytes) && (!is_whole || Decoder::new().decompress_vec(bytes).is_ok());
+    let is_possible = decompress_len(bytes)
+        .is_ok_and(|length| length > 0 && (!is_whole || length < 32 * bytes.len()));
+    let starts_as_text = || {
+        is_plain_text(&bytes[..bytes.len().min(4)])
+            || encoding_rs::Encoding::for_bom(bytes).is_some()
     };
-    let is_text =
-        || is_plain_text(head.bytes) || encoding_rs::Encoding::for_bom(head.bytes).is_some();
-    let wrapping = match head.bytes {
+    let wrapping = match bytes {
         // Hadoop's empty file, or a stump.
         [0, _, ..] if is_named => Wrapping::Hadoop,
         // The lines of a mistaken guess would vanish, so text needs the name too.
-        _ if is_block() && (is_named || !is_text()) || is_named && !is_text() => Wrapping::None,
+        _ if is_possible && is_block() && (is_named && is_whole || !is_plain_text(bytes)) => {
+            Wrapping::None
+        }
+        _ if is_named && !starts_as_text() => Wrapping::None,
         _ => return None,
     };
     Some(Blocks::boxed(wrapping))

@@ -6,7 +6,6 @@ use flate2::{Crc, Decompress, FlushDecompress, Status};
 use super::{Codec, Fault};
 use crate::error::printable;
 
-const HEADER: &[u8] = b"PK\x03\x04";
 const HEADER_BYTES: usize = 30;
 /// Follows a file whose size was not known when its header was written.
 const DESCRIPTOR: &[u8] = b"PK\x07\x08";
@@ -17,6 +16,8 @@ const INFLATER_BYTES: usize = 48 << 10;
 pub(super) struct Zip {
     state: State,
     name: String,
+    /// Whether the last thing read was the end of an archive. Another may follow.
+    is_complete: bool,
 }
 
 #[derive(Default)]
@@ -26,8 +27,6 @@ enum State {
     File(Box<File>),
     /// The file has ended, and the next is not wanted yet.
     Paused,
-    /// It only repeats what the headers have said.
-    Directory,
 }
 
 struct File {
@@ -66,15 +65,28 @@ impl Zip {
     /// Returns 0 until all of it has come.
     fn header(&mut self, input: &[u8]) -> Result<usize, Fault> {
         let field = |at, width| number(input, at, width).unwrap_or(0);
-        match input.get(..4) {
-            Some(HEADER) => {}
-            Some(b"PK\x01\x02" | b"PK\x05\x06" | b"PK\x06\x06") => {
-                self.state = State::Directory;
-                return Ok(input.len());
+        // The directory only repeats what the headers have said.
+        let (length, is_end) = match input {
+            [b'P', b'K', 3, 4, ..] => return self.file_header(input),
+            [b'P', b'K', 1, 2, ..] => (46 + field(28, 2) + field(30, 2) + field(32, 2), false),
+            [b'P', b'K', 6, 6, ..] => (12 + field(4, 2), false),
+            [b'P', b'K', 6, 7, ..] => (20, false),
+            [b'P', b'K', 5, 6, ..] => (22 + field(20, 2), true),
+            [0 | b'\n', ..] if self.is_complete => {
+                (input.iter().take_while(|byte| matches!(byte, 0 | b'\n')).count() as u64, true)
             }
-            Some(_) => return Err("a file has no header".into()),
-            None => return Ok(0),
+            [_, _, _, _, ..] => return Err("it has something that is no part of an archive".into()),
+            _ => return Ok(0),
+        };
+        if input.len() < length as usize {
+            return Ok(0);
         }
+        self.is_complete = is_end;
+        Ok(length as usize)
+    }
+
+    fn file_header(&mut self, input: &[u8]) -> Result<usize, Fault> {
+        let field = |at, width| number(input, at, width).unwrap_or(0);
         let name_end = HEADER_BYTES + field(26, 2) as usize;
         let Some(extra) = input.get(name_end..name_end + field(28, 2) as usize) else {
             return Ok(0);
@@ -107,7 +119,7 @@ impl Zip {
             taken: 0,
             made: 0,
         }));
-        self.name = name.into();
+        (self.name, self.is_complete) = (name.into(), false);
         Ok(name_end + extra.len())
     }
 }
@@ -193,7 +205,6 @@ impl Codec for Zip {
             let file = match &mut self.state {
                 State::Header => return self.header(input),
                 State::Paused => return Ok(0),
-                State::Directory => return Ok(input.len()),
                 State::File(file) => file,
             };
             if file.has_ended {
@@ -213,7 +224,7 @@ impl Codec for Zip {
     }
 
     fn is_complete(&self) -> bool {
-        matches!(self.state, State::Directory)
+        self.is_complete
     }
 
     fn needed_bytes(&self, _: &[u8]) -> usize {

@@ -17,7 +17,7 @@ enum Kind {
     Number,
     /// Such as a date, a time or an amount with its unit.
     Figure,
-    /// A URL, a path or an email address.
+    /// A URL, an ARN or an email address.
     Address,
     /// A digest, a UUID or the like.
     Hex,
@@ -55,7 +55,7 @@ fn kind_of(cell: &str) -> Kind {
     match cell {
         "" => Kind::Empty,
         _ if starts_with_digit
-            && (is_made_of(b".,%) ", u8::is_ascii_digit) || cell.parse::<f64>().is_ok()) =>
+            && (is_made_of(b".,) ", u8::is_ascii_digit) || cell.parse::<f64>().is_ok()) =>
         {
             Kind::Number
         }
@@ -100,7 +100,15 @@ pub(super) fn is_log_line(line: &str) -> bool {
         || first.len() == 3 && third.is_some_and(|time| time.matches(':').count() == 2)
 }
 
-/// As `user-1` is to `user-22`, and `a/cat.jpg` to `b/dog.jpg`.
+/// As in `Jan 5 2026`.
+fn starts_with_month(word: &str) -> bool {
+    const MONTHS: [&str; 12] =
+        ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+    MONTHS.iter().any(|month| word.starts_with(month))
+        && word.ends_with(|last: char| last.is_ascii_digit())
+}
+
+/// As `user-1` is to `user-22`, `a/cat.jpg` to `b/dog.jpg`, and a path or a date to another.
 fn are_similar_words(first: &str, second: &str) -> bool {
     fn without_digits(word: &str) -> impl Iterator<Item = &[u8]> {
         let runs = word.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
@@ -110,6 +118,8 @@ fn are_similar_words(first: &str, second: &str) -> bool {
         first.rfind('.').map(|dot| &first[dot..]).filter(|ending| (3..=5).contains(&ending.len()));
     without_digits(first).eq(without_digits(second))
         || ending.is_some_and(|ending| second.ends_with(ending))
+        || first.starts_with('/') && second.starts_with('/')
+        || starts_with_month(first) && starts_with_month(second)
 }
 
 fn is_year(cell: &str) -> bool {
@@ -123,7 +133,8 @@ fn counts_up(row: &[String]) -> bool {
         .filter(|cell| kind_of(cell) == Kind::Number)
         .map(|cell| cell.trim().parse::<u32>().ok())
         .collect();
-    numbers.len() > 2
+    (numbers.len() > 2
+        || numbers.len() == 2 && row.iter().filter(|cell| is_year(cell)).count() == 2)
         && numbers.windows(2).all(|pair| {
             pair[0].and_then(|number| number.checked_add(1)) == pair[1] && pair[1].is_some()
         })
@@ -143,7 +154,7 @@ pub(super) struct Evidence {
     /// Words above similar words.
     similar: usize,
     /// Cells that are no plain words, whatever is below them.
-    odd: usize,
+    pub odd: usize,
     /// Those of them that are data, and no years.
     data: usize,
     rows_below: usize,
@@ -167,8 +178,11 @@ impl Evidence {
                 .collect();
             let words = || others.iter().filter(|(kind, _)| *kind == Kind::Word);
             match kind_of(cell) {
-                Kind::Empty => {}
-                Kind::Placeholder => evidence.odd += usize::from(words().count() < others.len()),
+                // A table that was saved with its index has no name for the first column.
+                Kind::Empty if column == 0 => {}
+                Kind::Empty | Kind::Placeholder => {
+                    evidence.odd += usize::from(words().count() < others.len())
+                }
                 Kind::Word => {
                     let is_contrast = others.len() > 3 * words().count();
                     evidence.contrasts += usize::from(is_contrast);

@@ -31,7 +31,7 @@ fn declared(head: Head<'_>) -> Option<(u8, Head<'_>)> {
 
 /// With backslashes as escapes if the user says so, or if more rows make sense that way.
 fn sample<'a>(head: Head<'a>, delimiter: u8, options: &DecodeOptions) -> Sample<'a> {
-    let escape = options.csv_escape.map(Escape::everywhere);
+    let escape = options.csv_escape.map(|byte| Escape::everywhere(byte, !options.is_escape_new));
     let dialect = Dialect { escape, ..Dialect::of(head.bytes, delimiter) };
     let plain = Sample::take(head, dialect);
     let may_be_escaped = escape.is_none()

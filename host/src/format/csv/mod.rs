@@ -19,6 +19,8 @@ pub(super) const MAX_COLUMNS: usize = 50_000;
 
 pub(super) struct Csv {
     rows: Rows,
+    /// For a row that has a backslash before a quote, in a file whose first rows had none.
+    escaped_rows: Option<Rows>,
     columns: Columns,
     /// Titles and the header, still to be passed over and counted.
     preamble_bytes: usize,
@@ -34,6 +36,7 @@ impl Csv {
     pub fn new(Layout { dialect, columns, preamble }: Layout, options: &DecodeOptions) -> Self {
         Self {
             rows: Rows::new(dialect),
+            escaped_rows: None,
             columns,
             preamble_bytes: preamble.0,
             preamble_lines: preamble.1,
@@ -42,12 +45,6 @@ impl Csv {
             is_at_line_start: true,
             waste: Waste::default(),
         }
-    }
-
-    /// For a row that has a backslash before a quote, in a file whose first rows had none.
-    fn is_escaped(&self, row: &[u8]) -> bool {
-        let dialect = Dialect { escape: Some(Escape::GUESSED), ..self.rows.dialect };
-        matches!(Rows::new(dialect).read(row, true, MAX_COLUMNS), Row::Whole(_))
     }
 
     /// Returns the bytes taken, or `None` if it needs more.
@@ -59,26 +56,38 @@ impl Csv {
         let window = line_end.map_or(window, |newline| &window[..=newline]);
         let is_full = window.len() == self.max_bytes + 2;
         let is_last = is_last || line_end.is_some();
-        let (length, is_whole) =
-            match self.rows.read(window, is_last && !is_full, self.columns.width() + 1) {
-                Row::Whole(length) => (length, true),
-                Row::Broken(length) if window[length - 1] == b'\n' || is_last && !is_full => {
-                    self.waste.wasted += self.rows.scanned.saturating_sub(length);
-                    (length, false)
-                }
-                _ if !is_full => return None,
-                _ => {
-                    output.reject_oversized(self.max_bytes);
-                    self.is_skipping = true;
-                    self.waste.wasted += window.len();
-                    return Some(0);
-                }
-            };
+        let (is_last, max_cells) = (is_last && !is_full, self.columns.width() + 1);
+        let mut row = self.rows.read(window, is_last, max_cells);
+        let mut is_escaped = false;
+        if self.rows.has_backslashed_quote && !matches!(row, Row::Incomplete) {
+            let dialect = Dialect { escape: Some(Escape::GUESSED), ..self.rows.dialect };
+            let rows = self.escaped_rows.get_or_insert_with(|| Rows::new(dialect));
+            // It is rejected as `--csv-escape` would cut it, so that a replay finds it at its index.
+            match rows.read(window, is_last, max_cells) {
+                Row::Incomplete if !is_full => return None,
+                Row::Whole(length) => (row, is_escaped) = (Row::Broken(length), true),
+                _ => self.rows.scanned = self.rows.scanned.max(rows.scanned),
+            }
+        }
+        let (length, is_whole) = match row {
+            Row::Whole(length) => (length, true),
+            Row::Broken(length) if window[length - 1] == b'\n' || is_last || is_escaped => {
+                self.waste.wasted += self.rows.scanned.saturating_sub(length);
+                (length, false)
+            }
+            _ if !is_full => return None,
+            _ => {
+                output.reject_oversized(self.max_bytes);
+                self.is_skipping = true;
+                self.waste.wasted += window.len();
+                return Some(0);
+            }
+        };
         let original = &window[..length];
         let original = original.strip_suffix(b"\n").unwrap_or(original);
         let original = original.strip_suffix(b"\r").unwrap_or(original);
         let cells = self.rows.cells();
-        if self.rows.has_backslashed_quote && self.is_escaped(original) {
+        if is_escaped {
             output.reject(
                 "the row has a backslash before a quote; set `--csv-escape '\\'`".into(),
                 original,

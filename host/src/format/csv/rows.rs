@@ -35,14 +35,16 @@ pub(super) enum Padding {
 pub(super) struct Escape {
     byte: u8,
     is_only_in_quotes: bool,
+    /// Whether it continues a line outside quotes.
+    joins_lines: bool,
 }
 
 impl Escape {
     /// As Spark writes it. Outside quotes a backslash may well be a part of a path.
-    pub const GUESSED: Self = Self { byte: b'\\', is_only_in_quotes: true };
+    pub const GUESSED: Self = Self { byte: b'\\', is_only_in_quotes: true, joins_lines: false };
 
-    pub fn everywhere(byte: u8) -> Self {
-        Self { byte, is_only_in_quotes: false }
+    pub fn everywhere(byte: u8, joins_lines: bool) -> Self {
+        Self { byte, is_only_in_quotes: false, joins_lines }
     }
 }
 
@@ -168,7 +170,9 @@ impl Rows {
                     [] => break None,
                     [first, next, ..]
                         if is_escape(first)
-                            && [first, b'"', delimiter, b'\n', b'\r'].contains(&next) =>
+                            && ([first, b'"', delimiter].contains(&next)
+                                || matches!(next, b'\n' | b'\r')
+                                    && (is_in_quotes || escape.joins_lines)) =>
                     {
                         (next, 2)
                     }

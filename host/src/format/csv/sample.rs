@@ -26,6 +26,8 @@ pub(super) struct Sample<'a> {
     pub width: usize,
     /// The position of the first row that is no title.
     first: usize,
+    /// Whether that row could as well be a title above the next.
+    may_be_title: bool,
 }
 
 fn filled(row: &[String]) -> usize {
@@ -81,9 +83,20 @@ impl<'a> Sample<'a> {
         };
         let most_common = counts.into_iter().max_by_key(|&tally| (is_table(tally), tally.1));
         let width = most_common.map_or(1, |(width, _)| width);
-        let mut sample = Self { text: head.bytes, dialect, rows, broken, width, first: 0 };
+        let mut sample =
+            Self { text: head.bytes, dialect, rows, broken, width, first: 0, may_be_title: false };
         sample.first =
             (0..sample.rows.len().min(MAX_TITLES)).find(|&at| !sample.is_title(at)).unwrap_or(0);
+        // Some words and empty cells are a header as likely as a title, unless the next row shows itself as one.
+        if let Some((above, _)) = sample.first.checked_sub(1).map(|position| &sample.rows[position])
+            && above.len() == width
+            && filled(above) > 1
+            && above.iter().all(|cell| is_name(cell) && !cell.ends_with(':'))
+            && !sample.has_contrast(sample.first)
+        {
+            sample.first -= 1;
+            sample.may_be_title = !sample.has_contrast(sample.first);
+        }
         sample
     }
 
@@ -125,8 +138,10 @@ impl<'a> Sample<'a> {
             Evidence::of(title, self.below(self.first)).is_like_the_rows_below()
         };
         match evidence.verdict() {
+            Verdict::Header if self.may_be_title => Verdict::Doubtful,
             Verdict::Header
-                if evidence.contrasts == 0 && self.rows[..self.first].iter().any(is_data) =>
+                if (evidence.contrasts == 0 || evidence.odd > 0)
+                    && self.rows[..self.first].iter().any(is_data) =>
             {
                 Verdict::Doubtful
             }
@@ -188,12 +203,16 @@ impl<'a> Sample<'a> {
             return false;
         }
         let evidence = Evidence::of(names, self.below(self.first));
+        let recurs = self.below(self.first).any(|row| {
+            row != names
+                && row.iter().zip(names).any(|(cell, name)| !name.is_empty() && cell == name)
+        });
         let is_plain = self.first == 0
             && !self.dialect.is_padded()
             && names.iter().all(|name| !name.starts_with(' '));
         let is_terse = names.len() > 2 || names.iter().all(|name| !name.contains(' '));
         self.verdict() == Verdict::Header
-            && !evidence.is_like_the_rows_below()
+            && !recurs
             && !self.has_log_lines()
             && !is_log_line(&text_of(&self.text[place]))
             && self.fit().0 >= if evidence.contrasts > 0 && self.first == 0 { 60 } else { 90 }
@@ -203,9 +222,13 @@ impl<'a> Sample<'a> {
     /// For spaces as the delimiter, which also stand between the words of one column's name.
     pub fn has_columns_of_one_word(&self) -> bool {
         const LINKS: [&str; 7] = ["and", "for", "in", "of", "per", "the", "to"];
+        let is_capitalised = |word: &str| {
+            word.starts_with(char::is_uppercase) && word.chars().skip(1).all(char::is_lowercase)
+        };
         self.header().is_some_and(|(names, _)| {
             let is_phrase = names.len() < 6
-                && names[1..].iter().any(|name| LINKS.contains(&&*name.to_lowercase()));
+                && (names[1..].iter().any(|name| LINKS.contains(&&*name.to_lowercase()))
+                    || names.len() < 5 && names.iter().all(|name| is_capitalised(name)));
             filled(names) > 2 && !is_phrase && self.is_evident(false) && self.has_contrast(0)
         })
     }

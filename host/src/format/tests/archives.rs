@@ -32,10 +32,11 @@ pub(super) fn snappy() -> Vec<Case> {
         case("empty.snappy", block(""), ""),
         case("bare", block(TWO), TWO),
         case("a.csv.snappy", block("id,name\n007,Zoë\n8,Al\n"), PEOPLE),
-        case("long.snappy", block(&long), &long),
+        case("long", block(&long), &long),
         case("cut.snappy", &block(&long)[..300], "!!snappy data is corrupt"),
         case("cut.snappy", &block(TWO)[..12], "!!snappy data is corrupt"),
         case("huge.snappy", b"\xff\xff\xff\xff\x0f\0a", "!!held whole"),
+        case("hive.snappy", "first\x01second", "first\x01second"),
         case("plain.snappy", TWO, TWO),
     ]
 }
@@ -109,6 +110,8 @@ pub(super) fn zip() -> Vec<Case> {
         let whole = zip(&[("a.log", b"one\n")]);
         cases.extend([
             case("a.zip", mixed, &format!("{PEOPLE}\n{TWO}\none\ntwo\nthree")),
+            case("joined.zip", whole.repeat(2), "one\none"),
+            case("a.zip", [&whole[..], b"more"].concat(), "one\n!!no part of an archive"),
             case("a.csv.zip", zip(&[("-", b"1,x\n")]), r#"{"_1":"1","_2":"x"}"#),
             case("a.zip", zip(&[]), "").read_as("csv"),
             case(

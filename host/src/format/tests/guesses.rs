@@ -54,6 +54,26 @@ pub(super) fn tables() -> Vec<Case> {
         doubtful("Al,-\nBo,5\n"),
         doubtful("user-1,red\nuser-2,blue\n"),
         doubtful("region,2024,2025\nNorth,5,7\n"),
+        doubtful("web-a,,ok\ndb-a,0,fail\ndb-b,1,fail\n"),
+        doubtful("al,Jan 5 2024\nbo,Feb 6 2024\n"),
+        doubtful("al,/home/al\nbo,/home/bo\n"),
+        doubtful("name,city,,\nbo,Paris,x,y\nal,Rome,p,q\n"),
+        doubtful("1001,,,\nbo,n/a,pending,x\n1002,5,7,y\n1003,6,8,z\n"),
+        table("name,city,,\nbo,Paris,x,y\n", "name city", &["bo|Paris|x|y"])
+            .with(|options| options.csv_header = CsvHeader::Yes),
+        table("count,25%,50%\n1,5,7\n", "count 25% 50%", &["1|5|7"]),
+        table("id,2022,2023\n1,1950,7\n", "id 2022 2023", &["1|1950|7"]),
+        case(
+            "no-ending",
+            "id,day,Q1\n1,2026-01-02,Q2\n",
+            &records("id day Q1", &["1|2026-01-02|Q2"]),
+        ),
+        case(
+            "a.csv",
+            "Customer Phone Number\n555 123 4567\n",
+            r#"{"Customer Phone Number":"555 123 4567"}"#,
+        ),
+        case("a.log", "#Fields: a cs(b,c)\n1 2\n", &records("a cs(b,c)", &["1|2"])),
         table("id,2024,2025\n1,5,7\n", "id 2024 2025", &["1|5|7"]),
         table("id,0,1,2\n7,5,6,7\n", "id 0 1 2", &["7|5|6|7"]),
         table("id,unknown\n1,5\n", "id unknown", &["1|5"]),
@@ -130,7 +150,7 @@ pub(super) fn binary() -> Vec<Case> {
         "a line of text that is long enough to outweigh the few bytes of binary data around it. "
             .repeat(2);
     let field = |tag: u8| [&[tag, 0x80 | line.len() as u8, 1], line.as_bytes()].concat();
-    let probed = format!("{line}\n\x16\x03\x01\0\x05\n{line}");
+    let probed = format!("{line}{line}\n\x16\x03\x01\0\x05\n{line}{line}");
     vec![
         case("protobuf", [field(0x0a), field(0x0a)].concat(), "!!binary data"),
         case("fields", [field(0x12), field(0x1a), field(0x22)].concat(), "!!binary data"),
@@ -138,6 +158,11 @@ pub(super) fn binary() -> Vec<Case> {
             "msgpack",
             [b"\x92\xd9\xae", line.as_bytes(), b"\xd9\xae", line.as_bytes()].concat(),
             "!!binary data",
+        ),
+        case(
+            "a.csv",
+            [&b"id,note\n"[..], &[b"1,\xe9", line.as_bytes(), b"\0\n"].concat().repeat(2)].concat(),
+            &records("id note", &[format!("1|é{line}\0").as_str(); 2]),
         ),
         case("probed.log", &probed, &probed),
         case("hive", "1\x01a\x02b\n2\x01c\x03d", "1\x01a\x02b\n2\x01c\x03d"),
