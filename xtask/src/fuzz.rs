@@ -2,14 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
-use crate::{Result, cargo, run, target};
+use crate::{Result, cargo, run, target, wrapper};
 
 const TARGETS: [&str; 7] =
     ["json", "framers", "sniffer", "parquet", "notifications", "replies", "checkpoints"];
-/// Set while this program stands between cargo and the compiler.
-pub const AS_WRAPPER: &str = "PENSTOCK_FUZZ_WRAPPER";
 const COVERAGE: [&str; 6] = [
     "-Cpasses=sancov-module",
     "-Cllvm-args=-sanitizer-coverage-level=4",
@@ -22,14 +20,12 @@ const COVERAGE: [&str; 6] = [
 const CAPS: [&str; 4] =
     ["-timeout=10", "-rss_limit_mb=1024", "-max_len=8192", "-print_final_stats=1"];
 
-/// Adds the counters to the workspace's own crates, so that the dependencies need no second build.
-pub fn compile() -> ExitCode {
-    let mut words = std::env::args_os().skip(1);
-    let (compiler, words) = (words.next().unwrap_or_default(), Vec::<OsString>::from_iter(words));
+/// Adds the counters that guide the search.
+pub fn rustc(compiler: OsString, words: Vec<OsString>) -> Command {
     let is_ours = std::env::var("CARGO_CRATE_NAME").is_ok_and(|name| name != "penstock_tests");
-    let flags = COVERAGE.into_iter().chain(["--cfg=fuzzing"]).filter(|_| is_ours);
-    let status = Command::new(compiler).args(words).args(flags).status();
-    if status.is_ok_and(|status| status.success()) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let mut command = Command::new(compiler);
+    command.args(words).args(COVERAGE.into_iter().chain(["--cfg=fuzzing"]).filter(|_| is_ours));
+    command
 }
 
 /// `args` are the seconds for each target, and the targets. Both can be left out.
@@ -41,13 +37,9 @@ pub fn all(args: &[&str]) -> Result {
             format!("there is no target `{unknown}`; choose from {}", TARGETS.join(", ")).into()
         );
     }
-    // A copy, since cargo may replace this program while it builds.
-    let wrapper = target().join("fuzz/wrapper");
-    fs::create_dir_all(target().join("fuzz"))?;
-    fs::copy(std::env::current_exe()?, &wrapper)?;
     let mut build =
         cargo(&["build", "--workspace", "--bin", "fuzz", "--features", "penstock-tests/fuzz"]);
-    run(build.env("RUSTC_WORKSPACE_WRAPPER", wrapper).env(AS_WRAPPER, "1"))?;
+    wrapper::build("fuzz", &mut build)?;
 
     let mut failed = Vec::new();
     for name in TARGETS.into_iter().filter(|name| names.is_empty() || names.contains(name)) {

@@ -1,12 +1,14 @@
 //! Formatting, linters and type checkers, for each language.
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::Command;
 
-use crate::{Result, cargo, cargo_for_guests, copy_tree, root, run, target, tools};
+use crate::{Result, cargo, cargo_for_guests, copy_tree, root, run, target, tools, wrapper};
 
 pub fn all() -> Result {
     run(&mut cargo(&["fmt", "--all", "--check"]))?;
-    run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]))?;
+    wrapper::build("lint", &mut cargo(&["build", "--workspace", "--all-targets"]))?;
     run(&mut cargo(&[
         "clippy",
         "--package",
@@ -23,6 +25,24 @@ pub fn all() -> Result {
     tools::install_servers()?;
     python()?;
     javascript()
+}
+
+/// Turns a call of the compiler into the call that `cargo clippy` would make, which writes no code.
+pub fn clippy(compiler: OsString, words: Vec<OsString>) -> Command {
+    let words = words.into_iter().map(|word| {
+        let text = word.to_str().unwrap_or_default();
+        if text.starts_with("--emit=") {
+            return "--emit=dep-info,metadata".into();
+        }
+        // The workspace's own libraries have left only their metadata.
+        let metadata = text.strip_suffix(".rlib").map(|stem| format!("{stem}.rmeta"));
+        let exists =
+            |word: &String| word.split_once('=').is_some_and(|(_, path)| Path::new(path).exists());
+        metadata.filter(exists).map_or(word, OsString::from)
+    });
+    let mut command = Command::new("clippy-driver");
+    command.arg(compiler).args(words).args(["-D", "warnings"]);
+    command
 }
 
 fn python() -> Result {

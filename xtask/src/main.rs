@@ -5,6 +5,7 @@ mod dist;
 mod fuzz;
 mod lint;
 mod tools;
+mod wrapper;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -31,8 +32,8 @@ const GUEST_TARGET: &str = "wasm32-wasip2";
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
-    if std::env::var_os(fuzz::AS_WRAPPER).is_some() {
-        return fuzz::compile();
+    if let Some(code) = wrapper::compile() {
+        return code;
     }
     let args: Vec<String> = std::env::args().skip(1).collect();
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
