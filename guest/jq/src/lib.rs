@@ -4,6 +4,7 @@
 //! Configuration: `{"program": "select(.status >= 500)"}`.
 
 mod builtins;
+mod hints;
 mod program;
 mod value;
 

@@ -5,7 +5,10 @@ use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, Exn, Filter, Vars};
 
 use crate::builtins::{self, Context, Kind, Labels};
+use crate::hints;
 use crate::value::{Map, Value};
+
+const VARIABLES: [&str; 3] = ["$source", "$origin", "$ENV"];
 
 pub struct Program {
     filter: Filter<Kind>,
@@ -25,7 +28,14 @@ impl Program {
                 let column =
                     before.chars().rev().take_while(|&character| character != '\n').count() + 1;
                 let line = before.matches('\n').count() + 1;
-                format!("line {line}, column {column}: {what}")
+                let place = format!("line {line}, column {column}");
+                match hints::for_place(before, &code[before.len()..]) {
+                    // It is likelier than a guess at a name.
+                    Some(hint) => {
+                        format!("{place}: {}; {hint}", what.split(';').next().unwrap_or_default())
+                    }
+                    None => format!("{place}: {what}"),
+                }
             },
         )
     }
@@ -60,18 +70,15 @@ fn compile(code: &str) -> Result<Filter<Kind>, Fault<'_>> {
         .and_then(|modules| load::import(&modules, |_| Err(String::new())).map(|()| modules))
         .map_err(|errors| {
             let faults = errors.into_iter().flat_map(|(_, error)| syntax_faults(error));
-            first(faults.map(|(part, what)| (own(part), what)))
+            let faults = faults.map(|(part, what)| (own(part), what));
+            faults.min_by_key(|(part, _)| part.as_ptr()).unwrap_or_default()
         })?;
-    let compiler =
-        Compiler::default().with_funs(natives).with_global_vars(["$source", "$origin", "$ENV"]);
+    let compiler = Compiler::default().with_funs(natives).with_global_vars(VARIABLES);
     compiler.compile(modules).map_err(|errors| {
         let names = errors.into_iter().flat_map(|(_, names)| names);
-        first(names.map(|(name, kind)| (own(name), undefined(name, &kind))))
+        let first = names.min_by_key(|(name, _)| own(name).as_ptr());
+        first.map(|(name, kind)| (own(name), undefined(name, &kind))).unwrap_or_default()
     })
-}
-
-fn first<'a>(faults: impl Iterator<Item = Fault<'a>>) -> Fault<'a> {
-    faults.min_by_key(|(part, _)| part.as_ptr()).unwrap_or_default()
 }
 
 /// None quotes the program, which may hold a secret.
@@ -94,20 +101,21 @@ fn expected(what: &str) -> String {
     match what {
         "nothing" => "expected an operator or the end of the program".into(),
         "term" => "expected an expression".into(),
-        "token" => "jq has no use for this character; strings take double quotes".into(),
+        "token" => "jq has no use for this character".into(),
         _ if what.len() <= 4 && what != "key" => format!("expected `{what}`"),
         _ => format!("expected {what}"),
     }
 }
 
 fn undefined(name: &str, kind: &Undefined) -> String {
-    match kind {
+    let (what, hint) = match kind {
         Undefined::Filter(0) if ["input", "inputs", "input_line_number"].contains(&name) => {
-            format!("`{name}` is not available, since a program sees one record at a time")
+            return format!("`{name}` is not available, since a program sees one record at a time");
         }
-        Undefined::Filter(arity) => format!("{name}/{arity} is not defined"),
-        _ => format!("{name} is not defined"),
-    }
+        Undefined::Filter(arity) => (format!("{name}/{arity}"), hints::for_function(name)),
+        _ => (name.into(), hints::nearest(name, VARIABLES)),
+    };
+    format!("{what} is not defined{}", hint.map(|hint| format!("; {hint}")).unwrap_or_default())
 }
 
 /// `None` after `halt`, which ends the record's outputs without an error.

@@ -4,7 +4,7 @@
 //! Configuration: `{"fields": ["ip", "user.email"]}`.
 
 use penstock_guest::json::Paths;
-use penstock_guest::{Output, Record, Reject, Transform, Verdict};
+use penstock_guest::{Output, Record, Reject, Transform, Verdict, log};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -25,6 +25,14 @@ impl TryFrom<Config> for Redact {
     fn try_from(Config { fields }: Config) -> Result<Self, Self::Error> {
         if fields.is_empty() || fields.iter().any(String::is_empty) {
             return Err(r#"`fields` must name what to redact, as in {"fields":["ip"]}"#);
+        }
+        // A key can be spelt like jq or JSONPath, so this is no error.
+        let is_foreign = |step: &str| ["", "$", "*", "0"].contains(&step) || step.ends_with(']');
+        for field in fields.iter().filter(|field| field.split('.').any(is_foreign)) {
+            log::warn(format_args!(
+                "`{field}` matches only keys that are spelt just so; write a path as names with dots \
+                 between, such as `users.email`, which also passes through arrays"
+            ));
         }
         Ok(Self { fields: fields.into() })
     }

@@ -1,7 +1,9 @@
 //! Tells binary data from text, so that none is delivered as lines.
 
 use super::DecodeError;
+use super::framer::{Decoded, Framer};
 use super::sniff::Head;
+use crate::error::printable;
 
 const FOREIGN: [(usize, &[u8], &str); 18] = [
     (0, b"SEQ\x06", "a Hadoop sequence file"),
@@ -117,19 +119,48 @@ pub(super) fn is_parquet(head: &[u8]) -> bool {
         || head.starts_with(b"PAR1") && has_many_controls(&head[..head.len().min(256)])
 }
 
-pub(super) fn refuse(head: Head<'_>) -> Result<(), DecodeError> {
+/// What it is, unless it is text.
+pub(super) fn kind(head: Head<'_>) -> Option<&'static str> {
     let known = FOREIGN
         .iter()
         .find(|(at, magic, _)| head.bytes.get(*at..).is_some_and(|bytes| bytes.starts_with(magic)));
-    let what = match known {
+    Some(match known {
         Some((.., what)) => what,
-        None if !is_binary(head) => return Ok(()),
+        None if !is_binary(head) => return None,
         None if head.bytes.starts_with(b"ORC") => "an ORC file",
         None if head.bytes.starts_with(b"PARE") => "an encrypted Parquet file",
         None => "binary data of an unknown kind",
-    };
-    Err(DecodeError(format!(
-        "it is {what}, which penstock does not read; convert it, leave it out with `--exclude`, \
+    })
+}
+
+pub(super) fn refusal(kind: &str) -> DecodeError {
+    DecodeError(format!(
+        "it is {kind}, which penstock does not read; convert it, leave it out with `--exclude`, \
          or force its lines through with `--format text`"
-    )))
+    ))
+}
+
+/// Rejects a file in an archive as one record, so that the files after it are still read.
+pub(super) struct Unread(Option<String>);
+
+impl Unread {
+    pub fn new(name: &str, kind: &str) -> Self {
+        Self(Some(format!(
+            "`{}` is {kind}, which penstock does not read in a zip archive; take it out of the archive",
+            printable(name)
+        )))
+    }
+}
+
+impl Framer for Unread {
+    fn name(&self) -> &'static str {
+        "text"
+    }
+
+    fn frame(&mut self, input: &[u8], _: bool, output: &mut Decoded) -> Result<usize, DecodeError> {
+        if let Some(reason) = self.0.take() {
+            output.reject_unkept(reason);
+        }
+        Ok(input.len())
+    }
 }

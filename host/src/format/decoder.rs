@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::binary::{self, Unread};
 use super::codec::{self, MAGIC_BYTES, snappy};
 use super::framer::{Decoded, Framer, SkippedLines};
 use super::layers::Layers;
 use super::parquet::Bounds;
 use super::sniff::{self, HEAD_BYTES, Head, MAX_HEAD_BYTES};
-use super::{DecodeError, DecodeOptions, Format, ParquetRows, binary, transcode};
+use super::{DecodeError, DecodeOptions, Format, ParquetRows, transcode};
 use crate::error::printable;
 
 const MAX_LAYERS: usize = 4;
@@ -258,12 +259,14 @@ impl Decoder {
                 }
                 None => (None, Stage::Encoding),
             },
+            Stage::Encoding
+                if let Some(entry) = &entry
+                    && binary::is_parquet(head.bytes) =>
+            {
+                (None, Stage::Records(Box::new(Unread::new(entry, "Parquet"))))
+            }
             Stage::Encoding if binary::is_parquet(head.bytes) => {
-                if entry.is_some() {
-                    return Err(DecodeError(
-                        "it is Parquet, which can't be read within a zip archive; unpack it".into(),
-                    ));
-                } else if !matches!(self.format, Format::Auto | Format::Parquet) {
+                if !matches!(self.format, Format::Auto | Format::Parquet) {
                     return Err(DecodeError(format!(
                         "it is Parquet, not {}; leave `--format` at `auto`",
                         self.format
@@ -286,10 +289,15 @@ impl Decoder {
                 (layer, Stage::LineEndings)
             }
             Stage::LineEndings => {
-                if self.format != Format::Text {
-                    binary::refuse(head)?;
+                match (binary::kind(head).filter(|_| self.format != Format::Text), &entry) {
+                    (Some(kind), Some(entry)) => {
+                        (None, Stage::Records(Box::new(Unread::new(entry, kind))))
+                    }
+                    (Some(kind), None) => return Err(binary::refusal(kind)),
+                    (None, _) => {
+                        (transcode::for_line_endings(head.bytes), Stage::Framing(HEAD_BYTES))
+                    }
                 }
-                (transcode::for_line_endings(head.bytes), Stage::Framing(HEAD_BYTES))
             }
             Stage::Framing(_)
                 if head.bytes.len() == size

@@ -107,6 +107,10 @@ impl Chain {
             .collect();
     }
 
+    pub fn warn_of_unused_plugins(&self) {
+        lock(&self.0).iter().for_each(|plugin| plugin.warn_if_passed_by());
+    }
+
     /// The most that one of its plugins may return from a call. `None` if it has none.
     pub fn output_limit(&self) -> Option<usize> {
         lock(&self.0).iter().map(|plugin| plugin.blueprint.limits.output_bytes).max()
@@ -114,7 +118,7 @@ impl Chain {
 
     /// What a chain that follows this one is told.
     pub fn origin_after<'a>(&self, origin: &'a Origin) -> Cow<'a, Origin> {
-        let applies = lock(&self.0).iter().any(|plugin| plugin.scope.has(&origin.source));
+        let applies = lock(&self.0).iter().any(|plugin| plugin.applies_to(&origin.source));
         if applies { Cow::Owned(after_transform(origin)) } else { Cow::Borrowed(origin) }
     }
 
@@ -203,7 +207,7 @@ async fn pass(
     let (mut transformed, mut faults) =
         (Transformed { batch, ..Transformed::default() }, Vec::new());
     for (position, plugin) in
-        plugins.iter().filter(|plugin| plugin.scope.has(&origin.source)).enumerate()
+        plugins.iter().filter(|plugin| plugin.applies_to(&origin.source)).enumerate()
     {
         if transformed.batch.is_empty() {
             break;

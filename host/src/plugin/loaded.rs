@@ -1,6 +1,6 @@
 //! A compiled plugin and its instances, at most one more than there are cores.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -22,7 +22,9 @@ const HOOKS: [&str; 5] =
 
 pub(crate) struct Plugin {
     pub(super) blueprint: Arc<Blueprint>,
-    pub(super) scope: Scope,
+    scope: Scope,
+    /// Whether it has been passed by, and whether it has been given a record.
+    was_asked: [AtomicBool; 2],
     idle: Mutex<Vec<Instance>>,
     turns: Semaphore,
     cpu: Cpu,
@@ -85,6 +87,7 @@ impl Plugin {
         let plugin = Self {
             blueprint,
             scope: config.scope.clone(),
+            was_asked: Default::default(),
             idle: Mutex::default(),
             turns: Semaphore::new(cpu.cores() + 1),
             cpu,
@@ -94,6 +97,22 @@ impl Plugin {
         let first = plugin.start().await.map_err(refuse)?;
         lock(&plugin.idle).push(first);
         Ok(plugin)
+    }
+
+    pub(super) fn applies_to(&self, source: &str) -> bool {
+        let applies = self.scope.has(source);
+        self.was_asked[usize::from(applies)].store(true, Ordering::Relaxed);
+        applies
+    }
+
+    /// A slip in a glob would else turn off a plugin such as `redact` in silence.
+    pub(super) fn warn_if_passed_by(&self) {
+        if self.was_asked.each_ref().map(|flag| flag.load(Ordering::Relaxed)) == [true, false] {
+            tracing::warn!(
+                "plugin `{}` has seen no record, since no key has matched its `--plugin-only` or its rule",
+                self.blueprint.name
+            );
+        }
     }
 
     /// Whether it transforms, classifies messages, classifies failures and drains.

@@ -46,7 +46,7 @@ pub(crate) fn locate(config: &PluginConfig) -> Result<PathBuf> {
         let places: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
         let cure = match NAMES.contains(&name.as_str()) {
             true => "is not installed; run `penstock plugin install`, or set `PENSTOCK_PLUGIN_PATH` to the folder that has it".into(),
-            false => format!("is neither a file nor a stock plugin; `penstock plugin install` builds {}", NAMES.join(", ")),
+            false => format!("is neither a file nor a stock plugin; those are {}", NAMES.join(", ")),
         };
         config.refusal(format!("{cure} ({name}.wasm is not in {})", places.join(" or ")))
     })

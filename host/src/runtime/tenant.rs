@@ -171,6 +171,8 @@ impl Tenant {
         let run = self.run(config, ObjectStore::new(self.store.aws.clone(), context));
         let opened = || drop(self.status.send_replace(Status::Running));
         let ending = run.run(feed, opened).boxed().instrument(self.span.clone()).await;
+        let chains = self.outputs.iter().map(|output| &output.chain).chain([&*self.chain]);
+        self.span.in_scope(|| chains.for_each(Chain::warn_of_unused_plugins));
         halt.error().map_or(ending, Err)
     }
 

@@ -54,7 +54,7 @@ fn objects_and_messages_that_fail_for_good_are_stored_and_replay_once_they_are_m
     let simulator = filled(2, 2);
     simulator.bucket("logs", |bucket| bucket.objects.remove("1.gz"));
     simulator.announce("cut", [gzip(ndjson(4..6)), gzip(ndjson(6..8))[..12].to_vec()].concat());
-    simulator.announce("numbers.csv", "1,2\n");
+    simulator.announce("doubtful.csv", "pending,5\n7,6\n");
     simulator.put("extra", ndjson(8..9));
     simulator.send("fetch extra");
     let workspace = simulator.workspace();
@@ -77,7 +77,9 @@ fn objects_and_messages_that_fail_for_good_are_stored_and_replay_once_they_are_m
     let classifier = scripted(r#"{"bucket":"logs"}"#);
     let mut lines =
         workspace.run(&format!("{REPLAY} {classifier} --csv-header no")).exits(0).lines();
-    lines.retain(|line| line != r#"{"_1":"1","_2":"2"}"#);
+    lines.retain(|line| {
+        ![r#"{"_1":"pending","_2":"5"}"#, r#"{"_1":"7","_2":"6"}"#].contains(&&**line)
+    });
     assert_eq!(sorted(ids(&lines)), [2, 3, 4, 5, 6, 7, 8]);
 }
 

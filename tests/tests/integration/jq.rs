@@ -85,6 +85,16 @@ fn where_it_differs_from_jq_it_does_as_the_manual_says() {
             r#"pick(.a.c), (" a " | trim), (-1 | abs), add(1, 2)"#,
             r#"[{"a":{"c":2}},"a",1,3]"#,
         ),
+        (
+            r#"" a ""#,
+            r#"ltrim, rtrim, ("true" | toboolean), if . == 1 then 2 end"#,
+            r#"["a "," a",true," a "]"#,
+        ),
+        (r#""abc""#, "@base32 | ., @base32d", r#"["MFRGG===","abc"]"#),
+        ("0", r#"localtime == gmtime, strflocaltime("%H")"#, r#"[true,"00"]"#),
+        (r#""03:04""#, r#"try strptime("%H:%M") catch "fails""#, r#"["fails"]"#),
+        (r#""a""#, r#"try test("a"; "l") catch "refused""#, r#"["refused"]"#),
+        ("1", "error(null)", r#"{"error":null}"#),
     ]);
 }
 
@@ -95,6 +105,18 @@ fn it_has_what_logs_need() {
             r#""level=warn msg=\"a \\\"b\\\" c\" url=/a?x=1 empty= cached tag=a tag=b""#,
             "parse_kv",
             r#"[{"level":"warn","msg":"a \"b\" c","url":"/a?x=1","empty":"","cached":true,"tag":["a","b"]}]"#,
+        ),
+        (r#"["Starting on port 80","a = 1"]"#, ".[] | parse_kv? // 0", "[0,0]"),
+        (r#"["not a url","example.com:443"]"#, ".[] | parse_url? // 0", "[0,0]"),
+        (
+            r#"["a.example:80 10.0.0.1 - -","a.example:80 ::1 - al","10.0.0.1, 10.0.0.2 - -"]"#,
+            r#".[] + " [02/Jan/2026:03:04:05 +0000] \"-\" 408 0" | parse_access_log? // 0"#,
+            "[0,0,0]",
+        ),
+        (
+            r#""<165>1 2026-01-02T03:04:05Z h a - - [e a=\"1\" a=\"2\"] m""#,
+            "parse_syslog | .structured_data",
+            r#"[{"e":{"a":["1","2"]}}]"#,
         ),
         (r#""a: 1; b: 'x; y'""#, r#"parse_kv(";"; ":")"#, r#"[{"a":"1","b":"x; y"}]"#),
         (
@@ -244,12 +266,35 @@ fn a_program_that_does_not_compile_stops_the_run_before_anything_is_read() {
         (format!("{DRAIN} --jq-file missing.jq"), "missing.jq can't be read"),
         (format!("{DRAIN} --jq [inputs]"), "one record at a time"),
         (format!("{DRAIN} --jq 'import \"a\" as $a; .'"), "can't read files"),
+        (format!("{DRAIN} --jq '. as [$a] ?// $a | $a'"), "line 1, column"),
+        (format!("{DRAIN} --jq $__loc__"), "is not defined"),
+        (format!("{DRAIN} --jq builtins"), "is not defined"),
+        (format!("{DRAIN} --jq 'format(\"csv\")'"), "is not defined"),
         ("run --config penstock.toml".into(), "line 2, column 12"),
         ("check penstock.toml".into(), "line 2, column 12"),
     ] {
         assert!(!workspace.run(&command).exits(2).says(&[words]).stderr.contains("hush"));
     }
     assert!(simulator.calls("ReceiveMessage").is_empty());
+}
+
+#[test]
+fn a_common_slip_is_told_its_cure() {
+    let workspace = Workspace::offline();
+    workspace.write("a.json", "{}");
+    for (program, cure) in [
+        ("select(.s == '500')", "double quotes"),
+        (".a && .b", "`and`"),
+        (".user-agent", r#"`."user-agent"`"#),
+        (r#"test("\w")"#, "each backslash"),
+        (r#"gsub("a", "b")"#, "takes 2 or 3 arguments"),
+        ("short.jq", "`--jq-file`"),
+        ("selct(.a)", "`select`"),
+        ("$sorce", "`$source`"),
+    ] {
+        workspace.write("a.jq", program);
+        workspace.run("run --from a.json --jq-file a.jq").exits(2).says(&[cure]);
+    }
 }
 
 #[test]

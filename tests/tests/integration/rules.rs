@@ -28,6 +28,21 @@ fn a_plugin_sees_only_the_keys_that_it_is_given() {
 }
 
 #[test]
+fn a_plugin_that_would_hide_nothing_is_warned_of() {
+    let run =
+        |flags: &str| mixed().workspace().run(&format!("{DRAIN} --plugin redact {flags}")).exits(0);
+    run(r#"--plugin-config '{"fields":["ip"]}' --plugin-only apps/*"#)
+        .says(&["`redact` has seen no record"]);
+    run(r#"--plugin-config '{"fields":[".ip"]}' --plugin-only app/*"#)
+        .says(&["`.ip` matches only"]);
+    assert!(
+        !run(r#"--plugin-config '{"fields":["items.ip"]}' --plugin-only app/*"#)
+            .stderr
+            .contains("`redact`")
+    );
+}
+
+#[test]
 fn each_kind_of_file_has_its_own_reading_and_plugins_also_in_a_replay() {
     let simulator = mixed();
     simulator.announce("app/export", "Al;red\nBo;blue;extra\nCy;green\n");

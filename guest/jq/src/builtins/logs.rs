@@ -68,10 +68,21 @@ fn quoted(text: &str) -> Option<(String, &str)> {
     }
 }
 
-/// A word without a value is `true`, and a key that comes again gets an array of its values.
+/// A key that comes again gets an array of its values.
+fn add(pairs: &mut Map, key: &str, value: Value) {
+    match pairs.get_mut(key) {
+        Some(Value::Array(earlier)) => earlier.to_mut().push(value),
+        Some(earlier) => *earlier = vec![std::mem::take(earlier), value].into(),
+        None => drop(pairs.insert(key.into(), value)),
+    }
+}
+
+/// A word without a value is `true`.
 fn key_values(text: &str, between: &str, equals: &str) -> Result<Map> {
     if between.is_empty() || equals.is_empty() {
         return Err(Error::str("the separators of `parse_kv` must not be empty"));
+    } else if !text.contains(equals) {
+        return Err(Error::str(format_args!("the line has no `key{equals}value`")));
     }
     let (mut pairs, mut rest) = (Map::default(), text.trim_start());
     while !rest.is_empty() {
@@ -87,11 +98,12 @@ fn key_values(text: &str, between: &str, equals: &str) -> Result<Map> {
                 })
             }
         };
-        match pairs.get_mut(key.trim()) {
-            _ if pair.trim().is_empty() => {}
-            Some(Value::Array(earlier)) => earlier.to_mut().push(value),
-            Some(earlier) => *earlier = vec![std::mem::take(earlier), value].into(),
-            None => drop(pairs.insert(key.trim().into(), value)),
+        if key.trim().is_empty() && !pair.trim().is_empty() {
+            return Err(Error::str(format_args!(
+                "the line has a `{equals}` with no key before it"
+            )));
+        } else if !key.trim().is_empty() {
+            add(&mut pairs, key.trim(), value);
         }
         rest = after.trim_start();
     }
@@ -109,7 +121,9 @@ fn syslog(line: &str) -> Option<Value> {
         syslog_loose::parse_message_with_year_exact_tz(line, year_of, Some(Utc), Variant::Either)
             .ok()?;
     let elements = message.structured_data.iter().map(|element| {
-        (element.id, Value::object(element.params().map(|(name, value)| (*name, value.into()))))
+        let mut pairs = Map::default();
+        element.params().for_each(|(name, value)| add(&mut pairs, name, value.into()));
+        (element.id, pairs.into())
     });
     Some(Value::object([
         ("time", message.timestamp.map(|time| rfc3339(time.to_utc())).into()),

@@ -83,13 +83,14 @@ def parse_query:
 def parse_url:
   capture("^(?:(?:(?<scheme>[A-Za-z][A-Za-z0-9+.-]*):)?//(?:(?<user>[^:/?#@]*)(?::[^/?#]*)?@)?"
     + "(?<host>\\[[^\\]]*\\]|[^:/?#]*)(?::(?<port>[0-9]+)?)?)?(?<path>[^?#]*)(?:\\?(?<query>[^#]*))?(?:#(?<fragment>.*))?$"; "m")
+  | if .host == null and (.path | startswith("/") | not) then error("the text has neither a host nor a path that starts with `/`") end
   | (.scheme, .host | strings) |= ascii_downcase
   | (.port | strings) |= tonumber
   | .query |= (. // "" | parse_query);
 
 def parse_access_log:
   def quoted($name): "\"(?<" + $name + ">(?:[^\"\\\\]|\\\\.)*)\"";
-  (capture("^(?<client>\\S+) (?<ident>\\S+) (?<user>.+?) \\[(?<time>[^\\]]+)\\] " + quoted("request")
+  (capture("^(?<client>\\S*[^\\s,]) (?<ident>-|[^\\s.:]+) (?<user>-|[^-].*?) \\[(?<time>[^\\]]+)\\] " + quoted("request")
     + " (?<status>[0-9]{3}|-) (?<bytes>[0-9]+|-)(?: " + quoted("referer") + " " + quoted("user_agent") + ")?(?: (?<extra>.+))?$")
     // error("the line is not in the common or combined log format"))
   | map_values(if . == "-" then null end)

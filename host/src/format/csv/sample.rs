@@ -85,8 +85,7 @@ impl<'a> Sample<'a> {
         let width = most_common.map_or(1, |(width, _)| width);
         let mut sample =
             Self { text: head.bytes, dialect, rows, broken, width, first: 0, may_be_title: false };
-        sample.first =
-            (0..sample.rows.len().min(MAX_TITLES)).find(|&at| !sample.is_title(at)).unwrap_or(0);
+        sample.first = sample.count_titles();
         // Some words and empty cells are a header as likely as a title, unless the next row shows itself as one.
         if let Some((above, _)) = sample.first.checked_sub(1).map(|position| &sample.rows[position])
             && above.len() == width
@@ -98,6 +97,43 @@ impl<'a> Sample<'a> {
             sample.may_be_title = !sample.has_contrast(sample.first);
         }
         sample
+    }
+
+    fn count_titles(&self) -> usize {
+        let positions = || 0..self.rows.len().min(MAX_TITLES);
+        let Some(first) = positions().find(|&at| !self.is_title(at)) else { return 0 };
+        // A remark can be as wide as the table, so only a plain header below shows that it is one.
+        let first = positions()
+            .find(|&at| !self.is_title(at) && !self.is_remark(at))
+            .filter(|&at| at > first && self.is_plain_header(at))
+            .unwrap_or(first);
+        // Some of the same names start an earlier table, whose rows are no titles.
+        let names = &self.rows[first].0;
+        let starts_a_table = |&at: &usize| {
+            let (row, next) = (&self.rows[at].0, &self.rows[at + 1].0);
+            let is_among = |cell: &String| cell.is_empty() || names.contains(cell);
+            filled(row) > 1 && filled(next) > 1 && row.iter().all(is_among)
+        };
+        (0..first.saturating_sub(1)).find(starts_a_table).unwrap_or(first)
+    }
+
+    /// As `# by a, b` or `Account:,Checking` is, or a phrase with a comma that is set apart.
+    fn is_remark(&self, position: usize) -> bool {
+        let [(row, place), (next, next_place), ..] = &self.rows[position..] else { return false };
+        let has_phrase = |row: &[String]| row[1..].iter().any(|cell| cell.starts_with(' '));
+        let lines = memchr::memchr_iter(b'\n', &self.text[place.start..next_place.start]).count();
+        row[0].starts_with("# ")
+            || row[0].ends_with(':') && !row[1..].iter().any(|cell| cell.ends_with(':'))
+            || has_phrase(row) && !has_phrase(next) && lines > 1
+    }
+
+    fn is_plain_header(&self, position: usize) -> bool {
+        let row = &self.rows[position].0;
+        let evidence = Evidence::of(row, self.below(position));
+        row.iter().all(|cell| is_name(cell))
+            && evidence.contrasts > 0
+            && evidence.odd == 0
+            && evidence.verdict() == Verdict::Header
     }
 
     fn is_title(&self, position: usize) -> bool {

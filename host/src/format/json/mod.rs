@@ -23,6 +23,8 @@ use super::{DecodeError, DecodeOptions, Format};
 const LOOKAHEAD_BYTES: usize = 4 << 10;
 /// Bounds the search for a newline, which would else be quadratic for values that have none between.
 const PLAIN_LINE_BYTES: usize = 2 << 10;
+/// The largest value without the array that is kept, so that it can be rejected alone.
+const PASSED_BYTES: usize = 16 << 10;
 
 pub(super) struct Json {
     shape: Shape,
@@ -37,6 +39,10 @@ pub(super) struct Json {
     is_outer_array_empty: bool,
     in_array: bool,
     has_found_array: bool,
+    /// Whether an earlier value has shown that the path is right.
+    is_path_right: bool,
+    /// The value so far, until its array is found.
+    passed: Vec<u8>,
     /// Set within a value that is passed over.
     skipping: Option<Nesting>,
     /// Set within a batch of log events, which stays at the start of the input until its last.
@@ -76,6 +82,8 @@ impl Json {
             is_outer_array_empty: false,
             in_array: false,
             has_found_array: false,
+            is_path_right: false,
+            passed: Vec::new(),
             skipping: None,
             events: None,
             broken: Waste::default(),
@@ -84,7 +92,11 @@ impl Json {
     }
 
     fn is_at_top(&self) -> bool {
-        self.level == 0 && !self.in_array && self.outer_arrays[0] == 0
+        !self.is_on_path() && !self.in_array
+    }
+
+    fn is_on_path(&self) -> bool {
+        self.level > 0 || self.outer_arrays[0] > 0
     }
 
     /// Takes the short, plain lines that most input consists of, as `next_move` would but quicker.
@@ -178,15 +190,31 @@ impl Json {
     }
 
     fn no_array(&self) -> DecodeError {
-        DecodeError(format!(
-            "it has no array at `{}`; correct the path of `--format`",
-            self.shape.path.join(".")
-        ))
+        let path = self.shape.path.join(".");
+        DecodeError(match self.is_path_right {
+            true => format!(
+                "a later value has no array at `{path}`; use `--format ndjson`, and open the arrays with `--jq`"
+            ),
+            false => format!("it has no array at `{path}`; correct the path of `--format`"),
+        })
     }
 
-    /// After the bracket that closes an object or an array on the way.
-    fn closed(&self) -> Result<Move, DecodeError> {
-        if self.is_at_top() && !self.has_found_array { Err(self.no_array()) } else { Ok(Some(1)) }
+    /// After a move that took `bytes` of a value in which the path is followed.
+    fn pass(&mut self, bytes: &[u8], output: &mut Decoded) -> Result<(), DecodeError> {
+        if self.has_found_array {
+            self.is_path_right = true;
+            self.passed.clear();
+            return Ok(());
+        }
+        self.passed.extend(bytes.iter().take(PASSED_BYTES + 1 - self.passed.len()));
+        if !self.is_on_path() {
+            if !self.is_path_right || self.passed.len() > PASSED_BYTES {
+                return Err(self.no_array());
+            }
+            let reason = format!("it has no array at `{}`", self.shape.path.join("."));
+            output.reject(reason, &std::mem::take(&mut self.passed));
+        }
+        Ok(())
     }
 
     /// Within an array on the way, in each of whose objects the path goes on.
@@ -198,7 +226,6 @@ impl Json {
             b']' => {
                 self.outer_arrays[self.level] -= 1;
                 self.has_found_array |= was_empty;
-                return self.closed();
             }
             b'n' => self.skipping = Some(Nesting::default()),
             _ => return Err(self.no_array()),
@@ -210,7 +237,7 @@ impl Json {
     fn member(&mut self, input: &[u8]) -> Result<Move, DecodeError> {
         if input[0] == b'}' {
             self.level -= 1;
-            return self.closed();
+            return Ok(Some(1));
         }
         let near = &input[..input.len().min(LOOKAHEAD_BYTES)];
         let (key, value) = match scan(near) {
@@ -400,11 +427,15 @@ impl Framer for Json {
     ) -> Result<usize, DecodeError> {
         let mut start = 0;
         while start < input.len() && !output.is_full() {
+            let was_on_path = self.is_on_path();
             let taken = match self.plain_lines(&input[start..], output) {
                 0 => self.next_move(&input[start..], is_last, output)?,
                 taken => Some(taken),
             };
             let Some(taken) = taken else { break };
+            if was_on_path || self.is_on_path() {
+                self.pass(&input[start..start + taken], output)?;
+            }
             start += taken;
             self.broken.taken += taken;
             self.oversized.taken += taken;

@@ -116,8 +116,18 @@ pub(super) fn zip() -> Vec<Case> {
             case("a.zip", zip(&[]), "").read_as("csv"),
             case(
                 "a.zip",
-                zip(&[("a.log", b"one"), ("b.pdf", b"%PDF-1.7")]),
-                "one\n!!`b.pdf` in it can't be read: it is a PDF",
+                zip(&[
+                    ("a.log", b"one"),
+                    ("b.pdf", b"%PDF-1.7"),
+                    ("c", b"PAR1\x15\0"),
+                    ("d.log", b"two"),
+                ]),
+                "one\n!(not kept)\n!(not kept)\ntwo",
+            ),
+            case(
+                "a.zip",
+                zip(&[("a.log", b"one"), ("b.csv", b"pending,5\n7,6")]),
+                "one\n!!`b.csv` in it can't be read",
             ),
             case("a.xlsx", zip(&[("[Content_Types].xml", b"<?xml ")]), "!!Office file"),
         ]);

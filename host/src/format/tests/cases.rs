@@ -131,6 +131,12 @@ pub(super) fn json() -> Vec<Case> {
         case("an array at the top", r#"[{"b":[{"a":1}]},{"b":[{"b":2}]}] []"#, TWO)
             .read_as("json:b"),
         case("nothing on the way", r#"{"a":[ ]}"#, "").read_as("json:a.b"),
+        case(
+            "one without",
+            "{\"a\":[1]}\n{\"error\": [2]}\n{\"a\":[3]}",
+            "1\n!{\"error\": [2]}\n3",
+        )
+        .read_as("json:a"),
         case("a typo", r#"{"a":[{"b":[1]}]}"#, "!!no array at `a.c`").read_as("json:a.c"),
         case("not an array", r#"{"a":[{"b":[1]},{"b":{"c":2}}]}"#, "1\n!!no array at `a.b`")
             .read_as("json:a.b"),
@@ -277,9 +283,9 @@ pub(super) fn limits() -> Vec<Case> {
         ),
     ];
     for long in ["x".repeat(41), "x".repeat(9000)] {
-        let around = TWO.replace('\n', "\n!(too large)\n");
+        let around = TWO.replace('\n', "\n!(not kept)\n");
         cases.extend([
-            case("text", format!("a\n{long}\nb"), "a\n!(too large)\nb").with(small),
+            case("text", format!("a\n{long}\nb"), "a\n!(not kept)\nb").with(small),
             case("lines", format!("{{\"a\":1}}\n{{\"x\":\"{long}\"}}\n{{\"b\":2}}\n"), &around)
                 .with(small),
             case("array", format!("[{{\"a\":1}},{{\"x\":[\"]{long}\"]}},{{\"b\":2}}]"), &around)
@@ -287,7 +293,7 @@ pub(super) fn limits() -> Vec<Case> {
             case(
                 "a.csv",
                 format!("id,name\n1,{long}\n007,Zoë\n8,Al\n"),
-                &format!("!(too large)\n{PEOPLE}"),
+                &format!("!(not kept)\n{PEOPLE}"),
             )
             .with(small),
         ]);

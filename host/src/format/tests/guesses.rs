@@ -11,10 +11,10 @@ use crate::format::{CsvHeader, DecodeOptions, Decoder, Format, SkippedLines, Ste
 
 /// Rows of cells between `|`, as records with these keys, or with `_1`, `_2` if there are none.
 fn records(names: &str, rows: &[&str]) -> String {
+    let names: Vec<_> = names.split_whitespace().collect();
     let record = |row: &&str| {
         let members = row.split('|').enumerate().map(|(at, cell)| {
-            let name =
-                names.split_whitespace().nth(at).map_or(format!("_{}", at + 1), String::from);
+            let name = names.get(at).map_or(format!("_{}", at + 1), ToString::to_string);
             format!("{}:{}", Value::from(name), Value::from(cell))
         });
         format!("{{{}}}", members.collect::<Vec<_>>().join(","))
@@ -26,6 +26,9 @@ pub(super) fn tables() -> Vec<Case> {
     let table = |text: &str, names: &str, rows: &[&str]| case("a.csv", text, &records(names, rows));
     let numbered =
         |text: &str| table(text, "", &text.replace(',', "|").lines().collect::<Vec<_>>());
+    let titled = |title: &str| {
+        table(&format!("{title}name,amt\nbo,41\nal,22\n"), "name amt", &["bo|41", "al|22"])
+    };
     let doubtful = |text: &str| case("a.csv", text, "!!--csv-header");
     let columns = |options: &mut DecodeOptions| {
         options.csv_columns = Some(["id", "name"].map(String::from).into())
@@ -50,6 +53,13 @@ pub(super) fn tables() -> Vec<Case> {
         numbered("media,5120,2026-01-02\n"),
         numbered("D,plays,9\nI,songs,7,first,en,x\nU,users,3,ana\n"),
         table("1,5;2,5\n3,5;4,5\n", "", &["1,5|2,5", "3,5|4,5"]),
+        titled("Sales report, January\n\n"),
+        titled("Account:,Checking\nPeriod:,January\n\n"),
+        titled("# exported\n# by x, y\n"),
+        titled("# made by tool v1, 2026-01-02\n"),
+        case("a.csv", "# name,amt\nbo,41\n", r##"{"# name":"bo","amt":"41"}"##),
+        table("name,amt\n\nal,none\nbo,41\n", "name amt", &["al|none", "bo|41"]),
+        doubtful("user,role\nal,admin\n\nuser,role,team,age\nc,x,a,1\nd,y,b,2\ne,z,c,3\n"),
         doubtful("pending,5\n7,6\n"),
         doubtful("Al,-\nBo,5\n"),
         doubtful("user-1,red\nuser-2,blue\n"),
@@ -140,7 +150,7 @@ pub(super) fn logs() -> Vec<Case> {
         entries("before\n1: a\r\n\tat b\n\n\tat c\n\n2: d", "before\n1: a⏎\tat b⏎⏎\tat c\n2: d"),
         entries(
             &format!("1: a\n{}2: b\n3: {}\nmore\n4: c\n", "more\n".repeat(9), "x".repeat(99)),
-            "!(too large)\n2: b\n!(too large)\n4: c",
+            "!(not kept)\n2: b\n!(not kept)\n4: c",
         ),
     ]
 }

@@ -24,7 +24,7 @@ fn describe(decoded: &Decoded, lines: &mut Vec<String>) {
     let records = decoded.batch.indexes.iter().zip(decoded.batch.records.iter());
     let records = records.map(|(index, record)| (*index, String::from_utf8_lossy(record).into()));
     let rejects = decoded.rejects.iter().map(|reject| {
-        let original = reject.original.as_deref().unwrap_or(b"(too large)");
+        let original = reject.original.as_deref().unwrap_or(b"(not kept)");
         (reject.index, format!("!{}", String::from_utf8_lossy(original).replace('\n', "\\n")))
     });
     let mut both: Vec<(u64, String)> = records.chain(rejects).collect();
