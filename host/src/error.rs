@@ -7,6 +7,9 @@ pub(crate) enum Error {
     Config(String),
     #[error("{0}")]
     Failed(String),
+    /// An object must be restored before it can be read. A query skips it.
+    #[error("{0}")]
+    Archived(String),
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

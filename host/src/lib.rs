@@ -52,6 +52,8 @@ mod table;
 mod catalog;
 mod objects;
 
+mod schema;
+
 mod aws;
 mod batch;
 mod format;
@@ -68,6 +70,7 @@ mod retry;
 mod stats;
 
 mod stall;
+mod tls;
 
 mod stdio;
 mod sync;

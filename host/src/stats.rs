@@ -7,8 +7,14 @@ use std::time::SystemTime;
 
 use penstock_guest::FailureClass;
 
+use crate::error::printable;
 use crate::stall::Stalls;
 use crate::sync::lock;
+
+/// Records choose these names, and each becomes a series of the metrics.
+const MAX_DROPPED_NAMES: usize = 100;
+const MAX_NAME_BYTES: usize = 200;
+const OTHER_NAMES: &str = "(others)";
 
 /// By name.
 pub(crate) type Counters = BTreeMap<String, u64>;
@@ -68,15 +74,24 @@ pub(crate) struct Stats {
     /// Not read, since the ledger has them.
     pub objects_repeated: Counter,
     pub objects_failed: Counter,
+    /// Skipped by a query, since they must be restored first.
+    pub objects_archived: Counter,
     pub bytes_read: Counter,
     pub bytes_written: Counter,
     pub records_read: Counter,
     /// Summed over the outputs.
     pub records_written: Counter,
+    /// Those among them that an index had already.
+    pub records_already_stored: Counter,
     pub records_dropped: Counter,
     pub records_rejected: Counter,
     /// Wanted by no output.
     pub records_unrouted: Counter,
+    /// Left out of Parquet files, which have no column for them.
+    pub fields_dropped: Counter,
+    /// The same, by their names.
+    #[serde(skip)]
+    dropped_fields: Mutex<Counters>,
     /// Above a table's header.
     pub title_lines_skipped: Counter,
     /// Repeats of that header.
@@ -175,6 +190,26 @@ impl Stats {
             .iter()
             .map(|(name, stats)| (name.clone(), lock(&stats.health).clone()))
             .collect()
+    }
+
+    pub fn count_dropped_fields(&self, dropped: Counters) {
+        for (name, count) in dropped {
+            self.fields_dropped.add(count as usize);
+            let (mut all, mut name) = (lock(&self.dropped_fields), printable(&name));
+            name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
+            if name.is_empty() || !all.contains_key(&name) && all.len() >= MAX_DROPPED_NAMES {
+                name = OTHER_NAMES.into();
+            } else if !all.contains_key(&name) {
+                tracing::warn!(
+                    "the field `{name}` is left out, since no column is free for it; it is counted in `fields_dropped`"
+                );
+            }
+            *all.entry(name).or_default() += count;
+        }
+    }
+
+    pub fn dropped_fields(&self) -> Counters {
+        lock(&self.dropped_fields).clone()
     }
 
     pub fn count_retry(&self, class: FailureClass) {

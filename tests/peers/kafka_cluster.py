@@ -1,12 +1,19 @@
 """Serves librdkafka's mock cluster, and prints its brokers. Its input names topics; at its end it
 prints what librdkafka's consumer reads, each with the partition that murmur2 gives the key.
 
-`moving` moves the leaders all the time, and takes brokers down. A SASL mechanism puts each broker
-behind TLS and a sign-in, which the mock lacks, and leaves the authority in `ca.pem`.
+`moving` moves the leaders all the time, and `failing` also takes brokers down. The other modes put
+a front before each broker, for what the mock lacks:
+
+- A SASL mechanism demands TLS and a sign-in, and leaves the authority in `ca.pem`. `mutual`
+  demands the certificate in `client.pem` instead.
+- `strict` refuses large batches, and stores a batch once if it comes with sequence numbers.
+  `throttling` also asks for pauses and loses replies, as a broker over its quota may.
 """
 
+import base64
 import contextlib
 import ctypes
+import datetime
 import itertools
 import json
 import socket
@@ -14,19 +21,29 @@ import ssl
 import struct
 import sys
 import threading
+import time
+import urllib.parse
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock as patching
+
+
 
 import confluent_kafka
 import scramp
 import trustme
+from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
+from botocore.credentials import Credentials
+
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 BROKERS, PARTITIONS = (1, 2, 3), 4
 UNKNOWN_TOPIC = 3
 USER, PASSWORD = "writer", "hush, = é"
-HANDSHAKE, API_VERSIONS, AUTHENTICATE = 17, 18, 36
+PRODUCE, HANDSHAKE, API_VERSIONS, AUTHENTICATE = 0, 17, 18, 36
+MESSAGE_TOO_LARGE, MAX_BATCH_BYTES, PAUSE_MS = 10, 50_000, 100
 UNSUPPORTED_MECHANISM, AUTHENTICATION_FAILED = 33, 58
+CLOCK = threading.Lock()
 
 
 class Mock:
@@ -51,12 +68,12 @@ class Mock:
         return ",".join(f"127.0.0.1:{port}" for port in ports)
 
 
-def move_leaders(mock: Mock, done: threading.Event) -> None:
+def move_leaders(mock: Mock, done: threading.Event, fails: bool) -> None:
     for turn, broker in enumerate(itertools.cycle(BROKERS)):
         others = [other for other in BROKERS if other != broker]
         for partition in range(PARTITIONS):
             mock.do("partition_set_leader", b"out", partition, others[(turn + partition) % 2])
-        if turn % 2:
+        if fails and turn % 2:
             mock.do("broker_set_down", broker)
         is_done = done.wait(0.15)
         mock.do("broker_set_up", broker)
@@ -87,10 +104,27 @@ def with_sasl(reply: bytes) -> bytes:
     return reply if error else reply[:6] + added + reply[10:]
 
 
+def check_msk_token(token: str) -> None:
+    """It must be what AWS's own signer makes at the same second."""
+
+    def parts(token: str) -> tuple[str, dict[str, str]]:
+        url, query = base64.urlsafe_b64decode(token + "==").decode().split("?")
+        return url, dict(urllib.parse.parse_qsl(query)) | {"User-Agent": ""}
+
+    signed_at = datetime.datetime.strptime(parts(token)[1]["X-Amz-Date"], "%Y%m%dT%H%M%S%z")
+    keys = patching.Mock(load=lambda: Credentials("dummy-access-key", "dummy-secret-key"))
+    with CLOCK, patching.patch("botocore.auth.get_current_datetime", lambda: signed_at):
+        right, _ = MSKAuthTokenProvider.generate_auth_token_from_credentials_provider(
+            "us-east-1", keys
+        )
+    if parts(token) != parts(right):
+        raise PermissionError
+
+
 class SignIn:
     def __init__(self, mechanism: str) -> None:
-        self.mechanism, self.is_done, self.has_begun = mechanism, False, False
-        if mechanism != "PLAIN":
+        self.mechanism, self.is_done, self.has_begun = mechanism, mechanism == "mutual", False
+        if mechanism.startswith("SCRAM"):
             scram = scramp.ScramMechanism(mechanism)
             self.scram = scram.make_server({USER: scram.make_auth_info(PASSWORD)}.__getitem__)
 
@@ -105,6 +139,10 @@ class SignIn:
             return struct.pack(">hhi", AUTHENTICATION_FAILED, -1, 0)
 
     def step(self, message: str) -> str:
+        if self.mechanism == "OAUTHBEARER":
+            check_msk_token(message.split("auth=Bearer ")[1].split("\1")[0])
+            self.is_done = True
+            return ""
         if self.mechanism == "PLAIN":
             if message.split("\0")[1:] != [USER, PASSWORD]:
                 raise PermissionError
@@ -142,21 +180,83 @@ def guard(plain: socket.socket, tls: ssl.SSLContext, port: int, mechanism: str) 
             client.sendall(sized(reply))
 
 
+def past_number(data: bytes, at: int) -> int:
+    while data[at] & 0x80:
+        at += 1
+    return at + 1
+
+
+class Log:
+    """Stands before the brokers' logs, for Produce in its versions 9 and 10."""
+
+    def __init__(self, throttles: bool) -> None:
+        self.throttles, self.turns = throttles, itertools.count()
+        self.replies: dict[bytes, bytes] = {}
+
+    def produce(self, request: bytes, body_at: int, broker: socket.socket) -> bytes:
+        # The tags, an empty transaction, the acks, the timeout, and then one topic with one batch.
+        name_at = body_at + 9
+        partition_at = name_at + request[name_at] + 1
+        assert request[name_at - 1] == request[partition_at - 1] == 2
+        batch = request[past_number(request, partition_at + 4) :]
+        if len(batch) > MAX_BATCH_BYTES:
+            answer = struct.pack(">h3q", MESSAGE_TOO_LARGE, -1, -1, -1) + b"\1\0\0\0"
+            return b"\0" + request[name_at - 1 : partition_at + 4] + answer + bytes(5)
+        # The producer's id, its epoch and the first sequence number.
+        key = request[partition_at : partition_at + 4] + batch[43:57]
+        if batch[43:51] == b"\xff" * 8 or key not in self.replies:
+            broker.sendall(sized(request))
+            self.replies[key] = receive(broker)[4:]
+        if not self.throttles:
+            return self.replies[key]
+        if next(self.turns) % 7 == 3:
+            raise ConnectionResetError
+        time.sleep(PAUSE_MS / 1000)
+        return self.replies[key][:-5] + struct.pack(">ib", PAUSE_MS, 0)
+
+    def serve(self, client: socket.socket, port: int) -> None:
+        broker = socket.create_connection(("127.0.0.1", port))
+        with contextlib.suppress(OSError), client, broker:
+            while True:
+                request = receive(client)
+                call, _, _, name_bytes = struct.unpack_from(">hhih", request)
+                if call == PRODUCE:
+                    reply = request[4:8] + self.produce(request, 10 + name_bytes, broker)
+                else:
+                    broker.sendall(sized(request))
+                    reply = receive(broker)
+                client.sendall(sized(reply))
+
+
 def spawn(work: Callable[..., None], *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=work, args=arguments, daemon=True)
     thread.start()
     return thread
 
 
-def guarded(ports: list[int], mechanism: str) -> list[int]:
+def tls_for(mode: str) -> ssl.SSLContext:
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     authority.cert_pem.write_to_path("ca.pem")
     trustme.CA().cert_pem.write_to_path("other.pem")
+    if mode == "mutual":
+        authority.configure_trust(tls)
+        tls.verify_mode = ssl.CERT_REQUIRED
+        client = authority.issue_cert("writer.example")
+        client.cert_chain_pems[0].write_to_path("client.pem")
+        client.private_key_pem.write_to_path("client.key")
+    return tls
+
+
+def fronted(ports: list[int], mode: str) -> list[int]:
+    log, tls = Log(mode == "throttling"), tls_for(mode)
 
     def accept(listener: socket.socket, port: int) -> None:
         while True:
-            spawn(guard, listener.accept()[0], tls, port, mechanism)
+            if mode in ("strict", "throttling"):
+                spawn(log.serve, listener.accept()[0], port)
+            else:
+                spawn(guard, listener.accept()[0], tls, port, mode)
 
     listeners = [socket.create_server(("127.0.0.1", 0)) for _ in ports]
     for listener, port in zip(listeners, ports, strict=True):
@@ -196,20 +296,15 @@ def main(mode: str) -> None:
     mock, done = Mock(), threading.Event()
     mock.do("topic_create", b"out", PARTITIONS, len(BROKERS))
     mock.do("topic_set_error", b"missing", UNKNOWN_TOPIC)
-    is_guarded = mode not in ("plain", "moving")
-    brokers = mock.advertise(guarded(mock.ports, mode) if is_guarded else mock.ports)
-    mover = spawn(move_leaders, mock, done) if mode == "moving" else None
+    moves = mode in ("moving", "failing")
+    brokers = mock.advertise(mock.ports if moves or mode == "plain" else fronted(mock.ports, mode))
+    mover = spawn(move_leaders, mock, done, mode == "failing") if moves else None
     print(brokers, flush=True)
     topics = sys.stdin.read().split()
     done.set()
     if mover:
         mover.join()
-    settings: dict[str, object] = {"bootstrap.servers": brokers, "log_level": 0}
-    if is_guarded:
-        # librdkafka signs in too, which checks the guard.
-        settings |= {"security.protocol": "sasl_ssl", "ssl.ca.location": "ca.pem"}
-        settings |= {"sasl.mechanism": mode, "sasl.username": USER, "sasl.password": PASSWORD}
-    consume(settings, topics)
+    consume({"bootstrap.servers": mock.advertise(mock.ports), "log_level": 0}, topics)
 
 
 if __name__ == "__main__":

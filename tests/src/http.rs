@@ -12,10 +12,42 @@ use hyper_util::rt::TokioIo;
 
 #[derive(Clone)]
 pub struct Received {
+    /// The path and the query.
+    pub target: String,
     pub headers: HeaderMap,
     pub body: Bytes,
     pub arrived: Instant,
     pub status: u16,
+}
+
+impl Received {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The body, without its gzip.
+    pub fn content(&self) -> Vec<u8> {
+        if self.header("content-encoding") != Some("gzip") {
+            return self.body.to_vec();
+        }
+        let mut content = Vec::new();
+        io::copy(&mut flate2::read::GzDecoder::new(&*self.body), &mut content).unwrap();
+        content
+    }
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub headers: Vec<(&'static str, &'static str)>,
+    pub body: Bytes,
+    /// How long it takes to come.
+    pub stall: Duration,
+}
+
+impl Reply {
+    pub fn new(status: u16, body: impl Into<Bytes>) -> Self {
+        Self { status, headers: Vec::new(), body: body.into(), stall: Duration::ZERO }
+    }
 }
 
 /// A status, and how long to stall before it.
@@ -41,6 +73,19 @@ impl HttpServer {
         content: Bytes,
         answer: impl Fn(usize, &[u8]) -> Answer + Send + Sync + 'static,
     ) -> Self {
+        Self::serving(move |number, request| {
+            let (status, stall) = answer(number, &request.body);
+            let wait = match status {
+                429 => "1",
+                529 => "100",
+                _ => "0",
+            };
+            Reply { status, headers: vec![("retry-after", wait)], body: content.clone(), stall }
+        })
+    }
+
+    /// `answer` gets each request with its number.
+    pub fn serving(answer: impl Fn(usize, &Received) -> Reply + Send + Sync + 'static) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
@@ -53,32 +98,23 @@ impl HttpServer {
         );
         let (log, answer) = (received.clone(), Arc::new(answer));
         let serve = move |request: Request<Incoming>| {
-            let (log, answer, content) = (log.clone(), answer.clone(), content.clone());
+            let (log, answer) = (log.clone(), answer.clone());
             async move {
                 let (head, body) = request.into_parts();
                 let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
-                let (status, stall) = {
+                let (target, arrived) = (head.uri.to_string(), Instant::now());
+                let request = Received { target, headers: head.headers, body, arrived, status: 0 };
+                let reply = {
                     let mut log = log.lock().unwrap();
-                    let (status, stall) = answer(log.len(), &body);
-                    log.push(Received {
-                        headers: head.headers,
-                        body,
-                        arrived: Instant::now(),
-                        status,
-                    });
-                    (status, stall)
+                    let reply = answer(log.len(), &request);
+                    log.push(Received { status: reply.status, ..request });
+                    reply
                 };
-                tokio::time::sleep(stall).await;
-                let wait = match status {
-                    429 => "1",
-                    529 => "100",
-                    _ => "0",
-                };
-                Response::builder()
-                    .status(status)
-                    .header("retry-after", wait)
-                    .body(Full::new(content))
-                    .map_err(io::Error::other)
+                tokio::time::sleep(reply.stall).await;
+                let response = Response::builder().status(reply.status);
+                let response = (reply.headers.into_iter())
+                    .fold(response, |response, (name, value)| response.header(name, value));
+                response.body(Full::new(reply.body)).map_err(io::Error::other)
             }
         };
         runtime.spawn(async move {
@@ -104,10 +140,19 @@ impl HttpServer {
     }
 }
 
-/// The status and the body, or `None` if nothing listens.
 pub fn get(port: u16, path: &str) -> Option<(u16, String)> {
+    request(port, "GET", path, "")
+}
+
+/// The status and the body, or `None` if nothing listens.
+pub fn request(port: u16, method: &str, path: &str, json: &str) -> Option<(u16, String)> {
     let mut stream = std::net::TcpStream::connect(("127.0.0.1", port)).ok()?;
-    io::Write::write_all(&mut stream, format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+    let headers = format!("content-type: application/json\r\ncontent-length: {}", json.len());
+    io::Write::write_all(
+        &mut stream,
+        format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{json}").as_bytes(),
+    )
+    .ok()?;
     let reply = io::read_to_string(stream).ok()?;
     Some((reply.split(' ').nth(1)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.into()))
 }

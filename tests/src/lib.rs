@@ -2,10 +2,14 @@
 
 pub mod chaos;
 pub mod data;
+pub mod front;
 pub mod hostile;
 pub mod http;
 pub mod kafka;
 pub mod kit;
+pub mod outputs;
 pub mod process;
 pub mod servers;
+pub mod services;
 pub mod simulator;
+pub mod syncs;

@@ -1,7 +1,9 @@
 //! Servers that others wrote, started on free loopback ports, and SDK clients for them.
 
+use std::fs;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -13,6 +15,7 @@ use crate::process::{ACCESS_KEY, REGION, SECRET_KEY, Workspace, in_target, wait_
 
 pub struct Server {
     pub endpoint: String,
+    pub port: u16,
     child: Child,
     _data: TempDir,
 }
@@ -77,8 +80,62 @@ impl Server {
         Some(Self::start(&mut command, port))
     }
 
+    /// It sends the logs that it gets on to `next`, by OTLP too.
+    pub fn rotel(next: &str) -> Option<Self> {
+        let package = python(&Workspace::offline(), "import rotel; print(rotel.__path__[0])")?;
+        let (mut command, port) =
+            (Command::new(format!("{}/rotel-agent", package.trim())), free_port());
+        command.args(["start", "--otlp-grpc-endpoint", "127.0.0.1:0"]);
+        command.args(["--otlp-http-endpoint", &format!("127.0.0.1:{port}")]);
+        command.args([
+            "--exporter",
+            "otlp",
+            "--otlp-exporter-protocol",
+            "http",
+            "--otlp-exporter-endpoint",
+            next,
+        ]);
+        Some(Self::start(&mut command, port))
+    }
+
+    pub fn opensearch() -> Option<Self> {
+        let (prefix, port, data) = (tool("opensearch")?, free_port(), TempDir::new().unwrap());
+        let (home, folder) = (prefix.join("libexec/opensearch"), data.path());
+        let settings = format!(
+            "discovery.type: single-node\nnetwork.host: 127.0.0.1\nhttp.port: {port}\ntransport.port: 0\n\
+             cluster.routing.allocation.disk.threshold_enabled: false\npath.data: {0}/data\npath.logs: {0}/logs\n",
+            folder.display()
+        );
+        // Its own options would write logs into its home.
+        let options = fs::read_to_string(home.join("config/jvm.options")).unwrap();
+        let options: Vec<_> = options.lines().filter(|line| !line.contains("logs/")).collect();
+        fs::write(folder.join("opensearch.yml"), settings).unwrap();
+        fs::write(folder.join("jvm.options"), options.join("\n")).unwrap();
+        fs::copy(home.join("config/log4j2.properties"), folder.join("log4j2.properties")).unwrap();
+        fs::set_permissions(folder, fs::Permissions::from_mode(0o777)).unwrap();
+        let mut command = Command::new("env");
+        if rustix::process::geteuid().is_root() {
+            // It refuses to run as root. Another user must still reach its files, wherever they lie.
+            command.args(["setpriv", "--reuid=nobody", "--securebits=+no_setuid_fixup"]);
+            command.args(["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]);
+        }
+        (command.arg(home.join("bin/opensearch")).env("OPENSEARCH_PATH_CONF", folder))
+            .env("OPENSEARCH_TMPDIR", folder)
+            .env("OPENSEARCH_JAVA_HOME", prefix.join("lib/jvm"))
+            .env("OPENSEARCH_JAVA_OPTS", "-Xms512m -Xmx512m -XX:TieredStopAtLevel=1");
+        let server = Self::start_in(data, &mut command, port);
+        wait_until("OpenSearch is ready", || {
+            crate::http::get(port, "/_cluster/health?wait_for_status=green")
+                .is_some_and(|(status, _)| status == 200)
+        });
+        Some(server)
+    }
+
     fn start(command: &mut Command, port: u16) -> Self {
-        let data = TempDir::new().unwrap();
+        Self::start_in(TempDir::new().unwrap(), command, port)
+    }
+
+    fn start_in(data: TempDir, command: &mut Command, port: u16) -> Self {
         command
             .current_dir(data.path())
             .env("HOME", data.path())
@@ -89,7 +146,8 @@ impl Server {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let mut server = Self { endpoint: format!("http://127.0.0.1:{port}"), child, _data: data };
+        let mut server =
+            Self { endpoint: format!("http://127.0.0.1:{port}"), port, child, _data: data };
         wait_until("the server listens", || {
             assert!(server.child.try_wait().unwrap().is_none(), "{command:?} has exited");
             TcpStream::connect(("127.0.0.1", port)).is_ok()

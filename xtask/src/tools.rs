@@ -9,6 +9,11 @@ const PYTHON_PACKAGES: &[&str] = &[
     "moto[server]>=5,<6",
     "pyarrow",
     "duckdb",
+    // The last that fails on the new order of float columns, so it shows that we avoid that.
+    "polars>=1.42,<1.43",
+    "rotel==0.0.1a15",
+    "opentelemetry-proto",
+    "aws-msk-iam-sasl-signer-python",
     "confluent-kafka",
     "scramp",
     "trustme",
@@ -25,7 +30,7 @@ const NODE_PACKAGES: &[&str] = &[
     "@aws-sdk/client-s3@3",
     "@aws-sdk/client-sqs@3",
 ];
-const PYTHON_PEERS: &[&str] = &["orjson", "polars", "chdb"];
+const PYTHON_PEERS: &[&str] = &["orjson", "polars>=2", "chdb", "duckdb", "boto3", "numpy"];
 
 pub fn add_rust_target(name: &str) -> Result {
     let libraries =
@@ -48,9 +53,10 @@ pub fn install_peers() -> Result {
 /// Outside CI a server that can't be installed only skips its tests, which then say so.
 pub fn install_servers() -> Result {
     for (name, result) in [
-        ("the Python packages", install_python("tools", PYTHON_PACKAGES)),
+        ("the Python packages", install_python("python", PYTHON_PACKAGES)),
         ("the npm packages", install_node("tools", NODE_PACKAGES)),
         ("MinIO", install_minio()),
+        ("OpenSearch", install_opensearch()),
     ] {
         match result {
             Err(error) if std::env::var("CI").is_ok_and(|ci| ci == "true") => return Err(error),
@@ -74,9 +80,10 @@ fn once(folder: &Path, set: &str, packages: &[&str], install: impl FnOnce() -> R
     Ok(std::fs::write(stamp, wanted)?)
 }
 
-fn install_python(set: &str, packages: &[&str]) -> Result {
-    let folder = target().join("tools/python");
-    once(&folder, set, packages, || {
+/// Into an environment of that name. The tests and the benchmarks want different versions.
+fn install_python(name: &str, packages: &[&str]) -> Result {
+    let folder = target().join("tools").join(name);
+    once(&folder, "tools", packages, || {
         run(Command::new("python3").args(["-m", "venv"]).arg(&folder))?;
         run(Command::new(folder.join("bin/python"))
             .args(["-m", "pip", "install", "--quiet"])
@@ -106,9 +113,25 @@ fn install_minio() -> Result {
         std::fs::create_dir_all(folder.join("bin"))?;
         return Ok(std::os::unix::fs::symlink(installed, folder.join("bin/minio"))?);
     }
+    from_conda_forge(&folder, "minio-server")
+        .map_err(|error| format!("{error}; put `minio` or `micromamba` on the PATH").into())
+}
+
+fn install_opensearch() -> Result {
+    let folder = target().join("tools/opensearch");
+    // It does not start without this folder, which its package lacks.
+    let plugins = folder.join("libexec/opensearch/plugins");
+    if !plugins.exists() {
+        from_conda_forge(&folder, "opensearch=3.5")
+            .map_err(|error| format!("{error}; put `micromamba` on the PATH"))?;
+        std::fs::create_dir_all(plugins)?;
+    }
+    Ok(())
+}
+
+fn from_conda_forge(folder: &Path, package: &str) -> Result {
     run(Command::new("micromamba")
         .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
         .arg(folder)
-        .arg("minio-server"))
-    .map_err(|error| format!("{error}; put `minio` or `micromamba` on the PATH").into())
+        .arg(package))
 }

@@ -1,5 +1,5 @@
 //! Stands between cargo and the compiler for the workspace's own crates. Linting and fuzzing can
-//! then use the dependencies that were built for the tests, which saves each about ten minutes.
+//! then use the dependencies that were built for the tests, and need not build their own.
 
 use std::ffi::OsString;
 use std::fs;

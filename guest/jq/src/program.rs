@@ -16,26 +16,33 @@ pub struct Program {
     environment: Value,
 }
 
-/// The part of the program that is wrong, and why.
-type Fault<'a> = (&'a str, String);
+#[derive(Default)]
+struct Fault<'a> {
+    /// The program from the place that is wrong.
+    part: &'a str,
+    what: String,
+    /// For a name that is not defined: what may be meant.
+    suggestion: Option<String>,
+}
 
 impl Program {
     pub fn compile(code: &str) -> Result<Self, String> {
         compile(code).map(|filter| Self { filter, environment: Map::default().into() }).map_err(
-            |(part, what)| {
+            |Fault { part, what, suggestion }| {
                 let before = code.get(..part.as_ptr().addr().wrapping_sub(code.as_ptr().addr()));
                 let before = before.unwrap_or(code);
                 let column =
                     before.chars().rev().take_while(|&character| character != '\n').count() + 1;
                 let line = before.matches('\n').count() + 1;
                 let place = format!("line {line}, column {column}");
-                match hints::for_place(before, &code[before.len()..]) {
-                    // It is likelier than a guess at a name.
-                    Some(hint) => {
-                        format!("{place}: {}; {hint}", what.split(';').next().unwrap_or_default())
-                    }
-                    None => format!("{place}: {what}"),
-                }
+                // A hint for the place is surer than a suggestion for a name.
+                let hint = hints::for_place(before, &code[before.len()..])
+                    .map(String::from)
+                    .or(suggestion);
+                format!(
+                    "{place}: {what}{}",
+                    hint.map(|hint| format!("; {hint}")).unwrap_or_default()
+                )
             },
         )
     }
@@ -70,19 +77,20 @@ fn compile(code: &str) -> Result<Filter<Kind>, Fault<'_>> {
         .and_then(|modules| load::import(&modules, |_| Err(String::new())).map(|()| modules))
         .map_err(|errors| {
             let faults = errors.into_iter().flat_map(|(_, error)| syntax_faults(error));
-            let faults = faults.map(|(part, what)| (own(part), what));
-            faults.min_by_key(|(part, _)| part.as_ptr()).unwrap_or_default()
+            let faults =
+                faults.map(|(part, what)| Fault { part: own(part), what, suggestion: None });
+            faults.min_by_key(|fault| fault.part.as_ptr()).unwrap_or_default()
         })?;
     let compiler = Compiler::default().with_funs(natives).with_global_vars(VARIABLES);
     compiler.compile(modules).map_err(|errors| {
         let names = errors.into_iter().flat_map(|(_, names)| names);
         let first = names.min_by_key(|(name, _)| own(name).as_ptr());
-        first.map(|(name, kind)| (own(name), undefined(name, &kind))).unwrap_or_default()
+        first.map(|(name, kind)| undefined(own(name), name, &kind)).unwrap_or_default()
     })
 }
 
 /// None quotes the program, which may hold a secret.
-fn syntax_faults(error: load::Error<&str>) -> Vec<Fault<'_>> {
+fn syntax_faults(error: load::Error<&str>) -> Vec<(&str, String)> {
     match error {
         load::Error::Io(imports) => {
             let what = "a program can't read files, so it can't import any";
@@ -107,15 +115,17 @@ fn expected(what: &str) -> String {
     }
 }
 
-fn undefined(name: &str, kind: &Undefined) -> String {
-    let (what, hint) = match kind {
+fn undefined<'a>(part: &'a str, name: &str, kind: &Undefined) -> Fault<'a> {
+    let (what, suggestion) = match kind {
         Undefined::Filter(0) if ["input", "inputs", "input_line_number"].contains(&name) => {
-            return format!("`{name}` is not available, since a program sees one record at a time");
+            let what =
+                format!("`{name}` is not available, since a program sees one record at a time");
+            return Fault { part, what, suggestion: None };
         }
         Undefined::Filter(arity) => (format!("{name}/{arity}"), hints::for_function(name)),
         _ => (name.into(), hints::nearest(name, VARIABLES)),
     };
-    format!("{what} is not defined{}", hint.map(|hint| format!("; {hint}")).unwrap_or_default())
+    Fault { part, what: format!("{what} is not defined"), suggestion }
 }
 
 /// `None` after `halt`, which ends the record's outputs without an error.

@@ -6,6 +6,8 @@ use penstock_guest::{Failure, attribute};
 
 /// Credentials are refreshed in the background, so an expired token may cure itself.
 const EXPIRED_TOKEN_TRIES: u32 = 3;
+/// The AWS client learns the service's clock from a refusal, and signs the next try by it.
+const CLOCK_SKEW_TRIES: u32 = 3;
 const UNKNOWN_TOPIC_TRIES: u32 = 7;
 
 pub(crate) fn classify(failure: &Failure) -> FailureClass {
@@ -56,6 +58,7 @@ fn by_code(failure: &Failure, code: &str) -> Option<FailureClass> {
         | "IncompleteBody"
         | "BadDigest"
         | "ConditionalRequestConflict"
+        | "ConcurrentModification"
         | "ResourceNotReady"
         | "FederationSourceRetryable"
         | "KmsKMSInternal" => Retry,
@@ -70,6 +73,7 @@ fn by_code(failure: &Failure, code: &str) -> Option<FailureClass> {
         "TopicAuthorizationFailed"
         | "ClusterAuthorizationFailed"
         | "SaslFailed"
+        | "TlsFailed"
         | "InvalidTopic"
         | "InvalidRequiredAcks"
         | "UnsupportedVersion"
@@ -79,6 +83,16 @@ fn by_code(failure: &Failure, code: &str) -> Option<FailureClass> {
         "ExpiredToken" | "RequestExpired" | "TokenRefreshRequired" => {
             if failure.attempt < EXPIRED_TOKEN_TRIES { Retry } else { Fatal }
         }
+        "RequestTimeTooSkewed" | "SignatureDoesNotMatch" | "InvalidSignature" => {
+            if failure.attempt < CLOCK_SKEW_TRIES { Retry } else { Fatal }
+        }
+        // The operator can lift these, and the records are not at fault.
+        "cluster_block_exception" | "index_closed_exception" if failure.status != Some(429) => {
+            Retry
+        }
+        "invalid_index_name_exception" => Fatal,
+        // Another try would repeat the items that were taken.
+        "BulkErrors" => Reject,
         "ReceiptHandleIsInvalid" | "MessageNotInflight" | "InvalidMessageContents" => Reject,
         "NoSuchKey" | "NoSuchVersion" | "NoSuchBucket" | "InvalidObjectState" | "AccessDenied"
         | "AllAccessDisabled" | "PreconditionFailed" | "KmsAccessDenied" | "KmsDisabled"
@@ -92,11 +106,10 @@ fn by_code(failure: &Failure, code: &str) -> Option<FailureClass> {
         | "InvalidClientTokenId"
         | "UnrecognizedClient"
         | "InvalidAccessKeyId"
-        | "SignatureDoesNotMatch"
-        | "InvalidSignature"
         | "InvalidToken"
         | "MissingAuthenticationToken"
-        | "RequestTimeTooSkewed"
+        | "IncorrectIndex"
+        | "CollectorRefusal"
         | "InvalidParameterValue"
         | "MissingParameter"
         | "MalformedQueryString"
@@ -118,6 +131,7 @@ fn by_circumstance(failure: &Failure) -> FailureClass {
         Some(_) => return Retry,
         None => {}
     }
+    let is_http = matches!(failure.service.as_str(), "http" | "opensearch" | "otlp" | "splunk");
     match (failure.transport.as_deref(), failure.status) {
         (Some("credentials"), _) => Fatal,
         (Some("request"), _) | (None, None) => refusal(failure),
@@ -125,8 +139,10 @@ fn by_circumstance(failure: &Failure) -> FailureClass {
         (None, Some(429)) => Throttled,
         (None, Some(408 | 200..=299 | 500..)) => Retry,
         // 409 is the answer to an idempotency key whose first request is still running.
-        (None, Some(409 | 425)) if failure.service == "http" => Retry,
-        (None, Some(400 | 422)) if failure.service == "http" => Reject,
+        (None, Some(409 | 425)) if is_http => Retry,
+        // An item of a bulk request fails in this way only if its index is at fault.
+        (None, Some(400)) if failure.operation == "Create" => Retry,
+        (None, Some(400 | 422)) if is_http => Reject,
         (None, Some(_)) => refusal(failure),
     }
 }

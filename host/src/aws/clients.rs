@@ -5,7 +5,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use aws_config::ecs::EcsCredentialsProvider;
 use aws_config::environment::EnvironmentVariableCredentialsProvider;
+use aws_config::imds::credentials::ImdsCredentialsProvider;
+use aws_config::meta::credentials::CredentialsProviderChain;
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
 use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
 use aws_config::sts::AssumeRoleProvider;
@@ -13,14 +18,17 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
+use aws_smithy_http_client::{Builder, Connector};
 use aws_types::sdk_config::SharedHttpClient;
 use tokio::sync::OnceCell;
 
-use super::{Glue, ObjectAccess, S3};
-use crate::error::{Error, Result, Secret};
+use super::{Glue, ObjectAccess, Profiles, S3, Signer, region_in};
+use crate::error::{Error, Result, Secret, printable};
 use crate::sync::lock;
+use crate::tls::Tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -96,6 +104,16 @@ impl Aws {
         self.s3.get_or_init(load).await.clone()
     }
 
+    /// For a `service` at `host`, whose name tells its region if it is one of AWS's own.
+    pub async fn signer(&self, service: &'static str, host: &str) -> Result<Signer> {
+        let config = self.config().await;
+        let region = match region_in(host) {
+            Some(region) => region.into(),
+            None => required_region(config)?.to_string(),
+        };
+        Ok(Signer::new(config.credentials_provider(), region, service))
+    }
+
     async fn config(&self) -> &SdkConfig {
         self.config.get_or_init(|| Box::pin(self.load())).await
     }
@@ -105,6 +123,11 @@ impl Aws {
             &self.identity;
         let (version, region) = (BehaviorVersion::v2026_12_14(), region.clone().map(Region::new));
         let mut loader = aws_config::defaults(version);
+        let http_client =
+            config.is_none().then(|| trusting_http_client(profile.as_deref())).flatten();
+        if let Some(client) = &http_client {
+            loader = loader.http_client(client.clone());
+        }
         // They come first in the default chain, whose other links take long to build.
         let from_environment = EnvironmentVariableCredentialsProvider::new();
         if from_environment.provide_credentials().await.is_ok() {
@@ -112,9 +135,13 @@ impl Aws {
         }
         let loaded = match (config, profile, &region) {
             (Some(config), ..) => config.clone(),
-            (None, Some(profile), None) => loader.profile_name(profile).load().await,
-            (None, Some(profile), Some(region)) => {
-                loader.profile_name(profile).region(region.clone()).load().await
+            (None, Some(profile), _) => {
+                if let Some(region) = &region {
+                    loader = loader.region(region.clone());
+                }
+                let loaded = loader.profile_name(profile).load().await;
+                let credentials = profile_credentials(profile, &loaded, http_client);
+                loaded.into_builder().credentials_provider(credentials).build()
             }
             // Without a region of its own, the loader would ask the instance for one.
             (None, None, Some(region)) if !self.base.initialized() => {
@@ -154,6 +181,53 @@ impl Aws {
     }
 }
 
+/// As for the AWS CLI, a profile that is asked for by name beats the environment's keys, and only
+/// the machine's own role comes after it.
+fn profile_credentials(
+    name: &str,
+    loaded: &SdkConfig,
+    http_client: Option<SharedHttpClient>,
+) -> SharedCredentialsProvider {
+    let mut config = (ProviderConfig::without_region().with_region(loaded.region().cloned()))
+        .with_behavior_version(loaded.behavior_version())
+        .with_use_fips(loaded.use_fips())
+        .with_use_dual_stack(loaded.use_dual_stack());
+    if let Some(client) = http_client {
+        config = config.with_http_client(client);
+    }
+    let profile = ProfileFileCredentialsProvider::builder().configure(&config).profile_name(name);
+    let chain = CredentialsProviderChain::first_try("Profile", profile.build())
+        .or_else("EcsContainer", EcsCredentialsProvider::builder().configure(&config).build())
+        .or_else(
+            "Ec2InstanceMetadata",
+            ImdsCredentialsProvider::builder().configure(&config).build(),
+        );
+    SharedCredentialsProvider::new(chain)
+}
+
+/// A client that also trusts `AWS_CA_BUNDLE`, which the SDK does not read. `None` if none is named.
+fn trusting_http_client(profile: Option<&str>) -> Option<SharedHttpClient> {
+    let path = Profiles::read(profile).setting(&["AWS_CA_BUNDLE"], "ca_bundle")?;
+    // The SDK would panic at a certificate that it can't parse.
+    let bundle = (std::fs::read(&path).map_err(|error| error.to_string()))
+        .map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+        .and_then(|bundle| Tls::trusting(bundle.clone()).check().map(|()| bundle))
+        .inspect_err(|why| {
+            let path = printable(&path);
+            tracing::error!("the CA bundle {path} is not used: {why}; correct `AWS_CA_BUNDLE`, or the profile's `ca_bundle`");
+        });
+    let store = TrustStore::default().with_pem_certificate(bundle.ok()?);
+    let context = TlsContext::builder().with_trust_store(store).build().ok()?;
+    Some(Builder::new().build_with_connector_fn(move |settings, components| {
+        let connector = Connector::builder().tls_provider(Provider::Rustls(CryptoMode::AwsLc));
+        let mut connector =
+            connector.tls_context(context.clone()).proxy_config(ProxyConfig::from_env());
+        connector.set_connector_settings(settings.cloned());
+        connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
+        connector.build()
+    }))
+}
+
 fn required_region(config: &SdkConfig) -> Result<Region> {
     let missing = || {
         Error::Config(
@@ -170,8 +244,7 @@ fn plain_http_client() -> Option<SharedHttpClient> {
     let names = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
     let context = TlsContext::builder().with_trust_store(TrustStore::empty()).build().ok();
     let context = context.filter(|_| names.iter().all(|name| std::env::var_os(name).is_none()))?;
-    let builder =
-        aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::AwsLc));
+    let builder = Builder::new().tls_provider(Provider::Rustls(CryptoMode::AwsLc));
     Some(builder.tls_context(context).build_https())
 }
 

@@ -33,7 +33,10 @@ pub(crate) struct FailedCall {
 
 impl From<FailedCall> for crate::error::Error {
     fn from(failed_call: FailedCall) -> Self {
-        Self::Failed(failed_call.to_string())
+        match failed_call.error.has_code(&["InvalidObjectState"]) {
+            true => Self::Archived(failed_call.to_string()),
+            false => Self::Failed(failed_call.to_string()),
+        }
     }
 }
 

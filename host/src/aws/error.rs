@@ -184,6 +184,12 @@ impl CallError {
         self
     }
 
+    /// An empty code is none.
+    pub fn with_code(mut self, code: &str) -> Self {
+        self.0.code = Some(code.to_owned()).filter(|code| !code.is_empty());
+        self
+    }
+
     pub fn without_reply(&self) -> Self {
         self.clone().with_reply("")
     }
@@ -209,33 +215,61 @@ impl CallError {
         self.transport == Some("connect")
     }
 
+    fn http_cure(&self) -> Option<String> {
+        let (service, says) =
+            (self.call.service, |text| self.message.to_lowercase().contains(text));
+        let cure = match (self.code.as_deref(), self.status, self.transport) {
+            _ if says("certificaterequired") || says("unknownca") => "check `--http-cert`",
+            _ if says("certificate") => {
+                "check the host's name, and give its authority with `--http-ca`"
+            }
+            _ if says("corrupt message") && service != "http" => {
+                "if the server has no TLS, add `+http` to the scheme"
+            }
+            (_, _, Some("connect" | "timeout")) => "check the address and the network",
+            (Some("cluster_block_exception"), ..) => "free disk space, or lift the block",
+            (Some("index_closed_exception"), ..) => "open the index",
+            (Some("index_not_found_exception"), ..) => "create the index",
+            (Some("IncorrectIndex"), ..) => "create the index, and allow it for the token",
+            (_, Some(401 | 403), _) => match service {
+                "opensearch" => {
+                    "check `--http-user`, the API key or `--sigv4`, and allow writing to the index"
+                }
+                "splunk" => "check the token",
+                _ => "check the credentials of `--http-header-env` or `--http-user`",
+            },
+            (_, Some(300..=399 | 404 | 405), _) => "check the URL; redirects are not followed",
+            _ => return None,
+        };
+        Some(cure.into())
+    }
+
     fn cure(&self) -> Option<String> {
         let Call { action, service, .. } = self.call;
         let code = self.code.as_deref().unwrap_or_default();
         let has = |parts: &[&str]| parts.iter().any(|part| code.contains(part));
         Some(match self.transport {
-            Some(_) if service == "kafka" && self.message.contains("certificate") => "check the brokers' names, and give their authority with `--kafka-ca`".into(),
-            Some("connect" | "timeout") if matches!(service, "http" | "kafka") => "check the address and the network".into(),
-            _ if service == "http" => match self.status? {
-                401 | 403 => "check the credentials of `--http-header-env`".into(),
-                300..=399 | 404 | 405 => "check the URL; redirects are not followed".into(),
-                _ => return None,
-            },
+            Some("credentials") => "set `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or `AWS_PROFILE`, or attach a role".into(),
+            _ if service == "kafka" && self.message.contains("certificate") => "check the brokers' names, and the files of `--kafka-ca` and `--kafka-cert`".into(),
+            Some("connect" | "timeout") if service == "kafka" => "check the address and the network".into(),
+            _ if matches!(service, "http" | "opensearch" | "otlp" | "splunk") => return self.http_cure(),
+            _ if has(&["ClusterAuthorization", "UnsupportedFeature"]) && service == "kafka" => "allow idempotent writes on the cluster, or give `--no-kafka-idempotence`".into(),
             _ if has(&["UnknownTopic"]) => "create the topic".into(),
             _ if has(&["Sasl", "Authorization"]) && service == "kafka" => "check the SASL settings, and allow writing to the topic".into(),
-            Some("credentials") => "set `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or `AWS_PROFILE`, or attach a role".into(),
             Some("connect" | "timeout") => "check the network, the region and `AWS_ENDPOINT_URL`".into(),
             _ if has(&["Throttl", "SlowDown"]) => "lower `--parallelism` or `--concurrency`".into(),
-            _ if has(&["KMS", "Kms"]) => "check that the KMS key is enabled, and allow `kms:Decrypt` (`kms:GenerateDataKey` to write) on it".into(),
+            _ if has(&["KMS", "Kms"]) => "check that the KMS key is enabled, and allow `kms:Decrypt` on it, and `kms:GenerateDataKey` too to write".into(),
             _ if has(&["NonExistentQueue", "QueueDoesNotExist"]) => "check the queue's name, region and account, or create it".into(),
             _ if has(&["EntityNotFound"]) => "check the database, the table's name, the region and the account".into(),
             _ if has(&["NoSuchBucket"]) => "check the bucket's name, or create it".into(),
             _ if has(&["InvalidObjectState"]) => "the object is archived, so restore it first".into(),
+            _ if has(&["Skewed", "RequestExpired"]) => "set this machine's clock right".into(),
             _ if has(&["Token", "Signature", "InvalidAccessKeyId", "UnrecognizedClient", "InvalidSecurity"]) => "check the AWS credentials and the clock".into(),
             _ if has(&["StorageFull", "QuotaExceeded"]) => "free some space".into(),
             _ if self.message.contains("Too many open files") => "raise the limit on open files (`ulimit -n`), or lower `--concurrency`".into(),
             _ if has(&["BrokenPipe"]) => "the reader has closed the pipe".into(),
             _ if has(&["PermissionDenied", "ReadOnly"]) && service == "file" => "check the permissions".into(),
+            _ if self.status == Some(403) && action == "s3:PutObject" => "allow `s3:PutObject` on it, and give the `--sse-kms-key`, `--acl` or `--storage-class` that the bucket's policy may demand".into(),
             _ if has(&["AccessDenied"]) || self.status == Some(403) && !has(&["OverLimit"]) => format!("allow `{action}` on it"),
             _ => return None,
         })
@@ -247,6 +281,9 @@ impl fmt::Display for CallError {
         write!(formatter, "{} failed for {}", self.call.operation, printable(&self.call.resource))?;
         match (&self.code, self.status) {
             _ if self.call.service == "file" => {}
+            (Some(code), Some(status)) if self.call.service == "opensearch" => {
+                write!(formatter, ": {status} {}", printable(code))?
+            }
             (Some(code), _) => write!(formatter, ": {}", printable(code))?,
             (None, Some(status)) => write!(formatter, ": HTTP {status}")?,
             (None, None) => {}

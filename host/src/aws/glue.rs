@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use aws_sdk_glue::Client;
-use aws_sdk_glue::types::{Partition, PartitionInput, Segment, Table};
+use aws_sdk_glue::types::{Partition, PartitionInput, Segment, Table, TableInput};
 
 use super::{Call, CallError};
 
@@ -94,6 +94,36 @@ impl Glue {
             Err(error) if error.code.as_deref() == Some("EntityNotFoundException") => Ok(None),
             reply => Ok(reply?.partition),
         }
+    }
+
+    /// It fails if the table is no longer at `version`.
+    pub async fn update_table(
+        &self,
+        name: &TableName,
+        table: TableInput,
+        version: Option<String>,
+    ) -> Result<(), CallError> {
+        let request = (self.0.update_table().set_catalog_id(name.catalog.clone()))
+            .database_name(&name.database)
+            .table_input(table)
+            .set_version_id(version);
+        name.call("UpdateTable", "glue:UpdateTable").send(TIMEOUT, request.send()).await.map(drop)
+    }
+
+    pub async fn update_partition(
+        &self,
+        name: &TableName,
+        partition: PartitionInput,
+    ) -> Result<(), CallError> {
+        let request = (self.0.update_partition().set_catalog_id(name.catalog.clone()))
+            .database_name(&name.database)
+            .table_name(&name.table)
+            .set_partition_value_list(partition.values.clone())
+            .partition_input(partition);
+        name.call("UpdatePartition", "glue:UpdatePartition")
+            .send(TIMEOUT, request.send())
+            .await
+            .map(drop)
     }
 
     /// One that another writer has just made is no failure.

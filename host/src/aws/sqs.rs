@@ -98,6 +98,11 @@ impl Sqs {
         url.host_str().and_then(region_of).is_some()
     }
 
+    /// Of a queue that is named by its URL in AWS itself.
+    pub fn region_of(queue: &str) -> Option<String> {
+        region_of(url::Url::parse(queue).ok()?.host_str()?).map(String::from)
+    }
+
     /// `queue` is a name or a URL.
     pub fn name_of(queue: &str) -> &str {
         queue.trim_end_matches('/').rsplit('/').next().unwrap_or(queue)

@@ -14,22 +14,16 @@ use base64::prelude::BASE64_STANDARD;
 use chrono::DateTime;
 
 use super::java_time::JavaPattern;
+use crate::schema::{BATCH_CELLS, MAX_ITEM_CELLS, name_of};
 
 /// As seconds this is the year 5138, and as milliseconds 1973.
 const EPOCH_MILLISECONDS_FROM: f64 = 1e11;
-/// A row has a cell for each column and each member of a struct, also where it has no value. So a
-/// batch is cut by its cells, and not by its text.
-pub(crate) const BATCH_CELLS: usize = 1 << 18;
-/// In the lists and maps of one row.
-pub(super) const MAX_ITEM_CELLS: usize = 4_000_000;
 
 /// A value that is not of its column's type. The value is left out, since it may be private.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Misfit {
     #[error("`{field}` does not hold {wanted}")]
     Type { field: String, wanted: String },
-    #[error("`{0}` is not in the table's schema (`--drop-unknown-fields` leaves it out)")]
-    Unknown(String),
     #[error("a record's arrays and maps have more than {MAX_ITEM_CELLS} values, nulls included")]
     TooManyItems,
 }
@@ -100,7 +94,7 @@ impl Column {
         let wanted = match self.field.data_type() {
             DataType::List(_) => "an array".into(),
             DataType::Map(..) | DataType::Struct(_) => "an object".into(),
-            other => format!("a value of the type {}", super::types::name_of(other)),
+            other => format!("a value of the type {}", name_of(other)),
         };
         Misfit::Type { field: self.path.clone(), wanted }
     }

@@ -6,9 +6,10 @@ use arrow::datatypes::FieldRef;
 use penstock_json::keys::{Cursor, Keys};
 use penstock_json::scan;
 
-use super::column::{Column, MAX_ITEM_CELLS, Misfit, Values, fill};
-use super::types::has_twin;
+use super::column::{Column, Misfit, Values, fill};
+
 use crate::format::{each_element, unquoted};
+use crate::schema::{MAX_ITEM_CELLS, has_twin};
 
 /// How a JSON SerDe finds a column's key.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,8 +19,6 @@ pub(crate) struct JsonKeys {
     /// Whether a dot in a key stands for an underscore.
     pub has_dots: bool,
     pub is_case_sensitive: bool,
-    /// Whether a key without a column is a misfit.
-    pub refuses_unknown: bool,
 }
 
 /// `None` if it is no object.
@@ -70,17 +69,6 @@ impl JsonKeys {
         exact.or_else(|| alike().filter(|_| !self.is_case_sensitive))
     }
 
-    /// Adds row number `row`, and returns the cells of its lists and maps. `None` if it is no object.
-    pub fn push_row(
-        &self,
-        columns: &mut [Column],
-        row: usize,
-        object: &str,
-    ) -> Option<Result<usize, Misfit>> {
-        let mut items = 0;
-        Some(self.push_members(columns, row, object, &mut items)?.map(|()| items))
-    }
-
     fn push_members(
         &self,
         columns: &mut [Column],
@@ -93,7 +81,7 @@ impl JsonKeys {
                 Some(position) if columns[position].len() == row => {
                     self.push(&mut columns[position], value, items)
                 }
-                None if self.refuses_unknown && value != "null" => Err(Misfit::Unknown(key.into())),
+
                 _ => Ok(()),
             }
         })?;
@@ -101,8 +89,8 @@ impl JsonKeys {
         Some(result)
     }
 
-    /// As [`push_row`](Self::push_row) for one row after another, and quicker where they repeat
-    /// their keys. It passes over every key without a column.
+    /// Gives a function that adds one row after another, each with its number. That returns the
+    /// cells of the row's lists and maps, or `None` if the text is no object.
     pub fn row_pusher(
         &self,
         columns: &mut [Column],

@@ -2,6 +2,7 @@
 //! It needs no SQL engine.
 
 mod column;
+mod evolve;
 mod hive_text;
 mod java_time;
 mod json_rows;
@@ -9,16 +10,14 @@ mod partitions;
 mod projection;
 mod serialization;
 mod table;
-mod types;
 
-pub(crate) use column::{BATCH_CELLS, Column, Misfit, Parsing, rows_at_once};
+pub(crate) use column::{Column, Misfit, Parsing, rows_at_once};
 pub(crate) use hive_text::{Delimited, OpenCsv};
 pub(crate) use json_rows::JsonKeys;
 pub(crate) use partitions::{NULL_PARTITION, Partition, escape_value, unescape_value};
 pub(crate) use projection::{Projected, Projection};
 pub(crate) use serialization::{Layout, Serialization};
 pub(crate) use table::Table;
-pub(crate) use types::{as_twin, has_twin, list_of, map_of};
 
 type Parameters = std::collections::HashMap<String, String>;
 

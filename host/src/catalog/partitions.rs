@@ -111,12 +111,31 @@ impl Table {
     }
 
     /// Looks a partition up, and makes it if there is none. Each call is one try.
+    ///
+    /// A partition has a list of columns of its own, and some engines read only those. With
+    /// `updates_columns` it is given the table's.
     pub async fn ensure_partition(
         &self,
         glue: &Glue,
         values: &[String],
+        updates_columns: bool,
     ) -> Result<Partition, CallError> {
         if let Some(found) = glue.partition(&self.name, values).await? {
+            let is_behind = |storage: &StorageDescriptor| {
+                let (own, all) = (storage.columns(), self.storage.columns());
+                !own.is_empty()
+                    && own != all
+                    && own.iter().all(|own| all.iter().any(|column| column.name == own.name))
+            };
+            if let Some(mut storage) =
+                found.storage_descriptor.clone().filter(|it| updates_columns && is_behind(it))
+            {
+                storage.columns.clone_from(&self.storage.columns);
+                let input = (PartitionInput::builder().set_values(found.values.clone()))
+                    .set_parameters(found.parameters.clone())
+                    .storage_descriptor(storage);
+                glue.update_partition(&self.name, input.build()).await?;
+            }
             return Ok(self.partition(found));
         }
         let location = self.usual_location(values);

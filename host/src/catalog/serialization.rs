@@ -129,7 +129,7 @@ fn json(parameters: &Parameters) -> Layout {
     mappings.sort();
     let keys = JsonKeys {
         mappings,
-        refuses_unknown: false,
+
         has_dots: is_set(parameters, "dots.in.keys"),
         is_case_sensitive: parameter(parameters, "case.insensitive").is_some()
             && !is_set(parameters, "case.insensitive"),

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Fields};
 use aws_sdk_glue::types::{self as glue, StorageDescriptor};
 
-use super::{Parameters, Projection, Serialization, is_set, parameter, types};
+use super::{Parameters, Projection, Serialization, is_set, parameter};
 use crate::aws::{AwsContext, Glue, S3Path, TableName};
 use crate::error::{Error, Result, printable};
 use crate::pool::Lane;
+use crate::schema::parse_type;
 
 const MAX_LINKS: usize = 4;
 
@@ -23,6 +24,8 @@ pub(crate) struct Table {
     pub projection: Option<Projection>,
     pub(super) parameters: Parameters,
     pub(super) storage: StorageDescriptor,
+    /// The rest of what Glue has said of it, which an update must repeat.
+    pub(super) described: glue::Table,
 }
 
 pub(super) fn unreadable(name: &TableName, why: &str) -> Error {
@@ -49,13 +52,14 @@ impl Table {
         Err(unreadable(&name, "its links lead in a circle"))
     }
 
-    fn new(name: TableName, table: glue::Table) -> Result<Self, String> {
+    /// The error says why it can't be used.
+    pub fn new(name: TableName, mut table: glue::Table) -> Result<Self, String> {
         let parameters = table.parameters.clone().unwrap_or_default();
         if let Some(kind) = special_kind(&table, &parameters) {
             return Err(format!("it is {kind}"));
         }
         let keys = fields(table.partition_keys())?;
-        let storage = table.storage_descriptor.ok_or("it has no storage")?;
+        let storage = table.storage_descriptor.take().ok_or("it has no storage")?;
         let serialization = Arc::new(Serialization::of(&storage, &parameters)?);
         // Some writers list the keys among the columns too.
         let columns = fields(storage.columns())?;
@@ -76,7 +80,13 @@ impl Table {
             projection: projection.transpose()?,
             parameters,
             storage,
+            described: table,
         })
+    }
+
+    pub fn is_bucketed(&self) -> bool {
+        !self.storage.bucket_columns().is_empty()
+            || parameter(&self.parameters, "spark.sql.sources.schema.numBuckets").is_some()
     }
 }
 
@@ -90,7 +100,7 @@ pub(super) fn location(storage: &StorageDescriptor) -> Result<S3Path, String> {
 fn fields(columns: &[glue::Column]) -> Result<Fields, String> {
     let field = |column: &glue::Column| {
         let (name, kind) = (column.name(), column.r#type().unwrap_or_default());
-        let data_type = types::parse(kind)
+        let data_type = parse_type(&kind.to_lowercase())
             .ok_or_else(|| format!("its column `{name}` has the type `{kind}`"))?;
         Ok(Field::new(name.to_lowercase(), data_type, true))
     };

@@ -51,12 +51,12 @@ pub(super) async fn run(args: CheckArgs) -> Result<u8> {
         args.file.display(),
         if count == 1 { "" } else { "s" }
     ));
+    say(
+        "note: a bucket or a queue with a KMS key of its own also needs `kms:Decrypt` on that key, and `kms:GenerateDataKey` too for writing",
+    );
     for (role, needs) in needs {
         needs.notes.iter().for_each(|note| say(format_args!("note: {note}")));
-        say(format_args!(
-            "the policy for {}, to which SSE-KMS adds its key:",
-            role.as_deref().unwrap_or("penstock itself")
-        ));
+        say(format_args!("the policy for {}:", role.as_deref().unwrap_or("penstock itself")));
         super::print(format!("{:#}\n", needs.policy()))?;
     }
     Ok(0)

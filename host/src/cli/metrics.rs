@@ -129,6 +129,19 @@ impl Snapshot {
         Ok(())
     }
 
+    fn encode_dropped_fields(&self, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let help = "Values that were left out, by their field";
+        let mut family =
+            encoder.encode_descriptor("dropped_field", help, None, MetricType::Counter)?;
+        for tenant in &self.0 {
+            for (name, count) in tenant.stats().dropped_fields() {
+                let labels = [label(tenant), ("field", escaped(&name))];
+                ConstCounter::new(count).encode(family.encode_family(&labels)?)?;
+            }
+        }
+        Ok(())
+    }
+
     fn encode_health(&self, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let of_tenant = |tenant: &Arc<Tenant>| {
             let (pipeline, outputs) = (label(tenant), tenant.stats().output_health().into_iter());
@@ -189,6 +202,7 @@ impl Collector for Snapshot {
             }
         }
         self.encode_outputs(&mut encoder)?;
+        self.encode_dropped_fields(&mut encoder)?;
         self.encode_health(&mut encoder)?;
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64;
         ConstGauge::new(tasks).encode(encoder.encode_descriptor(

@@ -96,7 +96,7 @@ pub fn main() -> ExitCode {
         report::fail(&error);
         match error {
             Error::Config(_) => WRONG_USAGE,
-            Error::Failed(_) => FAILED,
+            Error::Failed(_) | Error::Archived(_) => FAILED,
         }
     }))
 }

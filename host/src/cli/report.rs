@@ -53,6 +53,7 @@ const ROWS: [(&str, &[(&str, &str)]); 5] = [
         &[
             ("records_read", "read"),
             ("records_written", "written"),
+            ("records_already_stored", "of those already there"),
             ("records_dropped", "dropped"),
             ("records_unrouted", "wanted by no output"),
             ("records_rejected", "rejected"),
@@ -65,6 +66,7 @@ const ROWS: [(&str, &[(&str, &str)]); 5] = [
             ("header_lines_skipped", "repeated headers"),
             ("comment_lines_skipped", "comment lines"),
             ("blank_lines_skipped", "blank lines"),
+            ("fields_dropped", "fields with no column"),
         ],
     ),
     ("rejects", &[("dead_letters", "dead-lettered")]),
@@ -278,10 +280,12 @@ impl Report {
             (reason(result).into(), self.seconds().into());
         for tenant in tenants.iter().filter(|_| !names_each) {
             summary["outputs"] = json!(tenant.stats().output_counters());
+            summary["dropped_fields"] = json!(tenant.stats().dropped_fields());
         }
         for tenant in tenants.iter().filter(|_| names_each) {
             let mut own: Value = json!(tenant.stats().counters());
             own["outputs"] = json!(tenant.stats().output_counters());
+            own["dropped_fields"] = json!(tenant.stats().dropped_fields());
             own["stop_reason"] = match &*tenant.status.borrow() {
                 Status::Ended(result) => reason(result).into(),
                 _ => "failed".into(),

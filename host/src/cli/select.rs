@@ -20,7 +20,7 @@ use crate::config::{
 };
 use crate::error::{Error, Result};
 use crate::runtime::{Host, Tenant};
-use crate::sink::Destination;
+use crate::sink::{Destination, FileFormat};
 use crate::source::rows::{self, Encoding};
 use crate::source::{Address, Ending};
 use crate::table::{Engine, Raw, Subject, TableOptions, Tables};
@@ -146,6 +146,12 @@ pub(super) async fn run(args: SelectArgs, matches: &ArgMatches) -> Result<u8> {
         ByteSize(stats.bytes_read.get()),
         report.seconds()
     ));
+    if let archived @ 1.. = stats.objects_archived.get() {
+        say(format_args!(
+            "{} archived objects were skipped; restore them to query their rows",
+            HumanCount(archived)
+        ));
+    }
     Ok(if is_complete { 0 } else { INCOMPLETE })
 }
 
@@ -193,7 +199,9 @@ impl QueryArgs {
         if output == Output::Table && !is_plain
             || output == Output::Csv
                 && !(config.plugins.is_empty()
-                    && config.outputs.iter().all(|output| output.to.has_files()))
+                    && config.outputs.iter().all(|output| {
+                        output.to.has_files() && output.sink.files.format != FileFormat::Parquet
+                    }))
         {
             return Err(Error::Config("plugins and this destination take only `--output ndjson`, and a table only goes to standard output".into()));
         }
@@ -223,6 +231,14 @@ impl QueryArgs {
             };
             let names: Vec<_> =
                 answer.schema.fields().iter().map(|field| field.name().clone()).collect();
+            // Its types are known, unless a plugin changes the rows.
+            for output in config
+                .outputs
+                .iter_mut()
+                .filter(|output| config.plugins.is_empty() && output.plugins.is_empty())
+            {
+                output.sink.files.schema.get_or_insert_with(|| answer.schema.fields().clone());
+            }
             let feed = Encoding::new(&store.context.share, config.reading.decode.max_record_bytes)
                 .answer(answer.batches);
             match output {

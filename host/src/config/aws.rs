@@ -1,11 +1,14 @@
 //! Who a pipeline is to AWS, and what goes with its object calls.
 
+use std::path::PathBuf;
+
 use clap::Args;
 use serde::Deserialize;
 
-use super::values::{self, needs, secret};
-use crate::aws::{CustomerKey, Identity, ObjectAccess};
-use crate::error::{Error, Result, Secret};
+use super::secrets::secret;
+use super::values::{self, needs};
+use crate::aws::{CustomerKey, Identity, ObjectAccess, Profiles};
+use crate::error::{Error, Result, Secret, printable};
 
 #[derive(Args, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -14,7 +17,7 @@ pub(crate) struct AwsSettings {
     /// [default: as the AWS CLI finds it]
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
-    /// A profile of the AWS configuration files
+    /// A profile of the AWS configuration files. Keys in the environment are then not used
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
     /// A role to assume
@@ -26,9 +29,18 @@ pub(crate) struct AwsSettings {
     /// The environment variable that holds an access key's id
     #[arg(long, value_name = "NAME")]
     access_key_env: Option<String>,
+    /// The file that holds it
+    #[arg(long, value_name = "FILE")]
+    access_key_file: Option<PathBuf>,
     /// The environment variable that holds its secret
     #[arg(long, value_name = "NAME")]
     secret_key_env: Option<String>,
+    /// The file that holds it
+    #[arg(long, value_name = "FILE")]
+    secret_key_file: Option<PathBuf>,
+    /// Read from S3 with no credentials, for public buckets. Writes are still signed
+    #[arg(long)]
+    no_sign_request: bool,
     /// In place of AWS's own, for every service
     #[arg(long, value_name = "URL")]
     endpoint_url: Option<String>,
@@ -44,13 +56,22 @@ pub(crate) struct AwsSettings {
     /// The environment variable that holds an SSE-C key in base64
     #[arg(long, value_name = "NAME")]
     sse_c_key_env: Option<String>,
+    /// The file that holds it
+    #[arg(long, value_name = "FILE")]
+    sse_c_key_file: Option<PathBuf>,
 }
 
 impl AwsSettings {
     pub fn identity(&self) -> Result<Identity> {
         let (id, key) = (
-            ("access-key-env", self.access_key_env.is_some()),
-            ("secret-key-env", self.secret_key_env.is_some()),
+            (
+                "access-key-env` or `--access-key-file",
+                self.access_key_env.is_some() || self.access_key_file.is_some(),
+            ),
+            (
+                "secret-key-env` or `--secret-key-file",
+                self.secret_key_env.is_some() || self.secret_key_file.is_some(),
+            ),
         );
         needs(id, key).and(needs(key, id))?;
         needs(("external-id", self.external_id.is_some()), ("role-arn", self.role_arn.is_some()))?;
@@ -67,35 +88,40 @@ impl AwsSettings {
                 "`--role-arn` must look like `arn:aws:iam::111122223333:role/NAME`".into(),
             ));
         }
-        let keys = self.access_key_env.as_ref().zip(self.secret_key_env.as_ref());
-        let keys = keys.map(|(id, key)| {
-            Result::<_>::Ok((secret("--access-key-env", id)?, secret("--secret-key-env", key)?))
-        });
+        if let Some(name) =
+            self.profile.as_ref().filter(|name| !Profiles::read(Some(name)).has_selected())
+        {
+            return Err(Error::Config(printable(&format!(
+                "the AWS configuration files have no profile `{name}`; correct `--profile`, or `AWS_CONFIG_FILE`"
+            ))));
+        }
+        let id = secret("access-key", &self.access_key_env, &self.access_key_file)?;
+        let key = secret("secret-key", &self.secret_key_env, &self.secret_key_file)?;
         Ok(Identity {
             config: None,
             profile: self.profile.clone(),
             region: self.region.clone(),
             endpoint: self.endpoint_url.clone().map(Secret),
-            keys: keys.transpose()?,
+            keys: id.zip(key),
             role: self.role_arn.clone(),
             external_id: self.external_id.clone().map(Secret),
         })
     }
 
     pub fn access(&self) -> Result<ObjectAccess> {
-        let key = |name: &String| {
-            CustomerKey::from_base64(&secret("--sse-c-key-env", name)?.0).ok_or_else(|| {
-                Error::Config(
-                    "the variable of `--sse-c-key-env` must hold a 256-bit key in base64".into(),
-                )
+        let key = secret("sse-c-key", &self.sse_c_key_env, &self.sse_c_key_file)?.map(|key| {
+            CustomerKey::from_base64(&key.0).ok_or_else(|| {
+                Error::Config("the secret of `--sse-c-key-env` or `--sse-c-key-file` must be a 256-bit key in base64".into())
             })
-        };
+        });
         let allowed = values::glob_set("--allow-buckets", &self.allow_buckets)?;
         Ok(ObjectAccess {
             expected_owner: self.expected_bucket_owner.clone(),
             requester_pays: self.requester_pays,
-            customer_key: self.sse_c_key_env.as_ref().map(key).transpose()?,
+            customer_key: key.transpose()?,
+            reads_unsigned: self.no_sign_request,
             allowed_buckets: allowed.map(|allowed| (self.allow_buckets.clone(), allowed)),
+            ..ObjectAccess::default()
         })
     }
 }

@@ -33,6 +33,9 @@ pub(super) fn check(config: &PipelineConfig) -> Result<()> {
         _ if matches!(letters, Some(Destination::Glue(_))) => {
             "dead letters have no table's schema; give a folder, `s3://…` or a queue"
         }
+        _ if matches!(letters, Some(Destination::Service(_))) => {
+            "dead letters can't be replayed from a log service; give a folder, `s3://…` or a queue"
+        }
         Address::Queue(_) if outputs().any(|to| is_source(to, from)) => {
             "`--from` and `--to` are the same queue; choose another"
         }

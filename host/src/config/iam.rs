@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::pipeline::PipelineConfig;
-use crate::aws::{S3Path, TableName};
-use crate::sink::Destination;
+use crate::aws::{
+    Profiles, S3Path, Sqs, TableName, WriteOptions, is_serverless_opensearch, region_in,
+};
+use crate::schema::UnknownFields;
+use crate::sink::{Destination, SinkOptions};
 use crate::source::Address;
 
 const CONSUME: &[&str] = &[
@@ -16,6 +19,16 @@ const CONSUME: &[&str] = &[
     "sqs:ReceiveMessage",
 ];
 const WRITE: &[&str] = &["s3:AbortMultipartUpload", "s3:PutObject"];
+/// The start of a region's name, and the partition that its ARNs name.
+const PARTITIONS: [(&str, &str); 7] = [
+    ("cn-", "aws-cn"),
+    ("us-gov-", "aws-us-gov"),
+    ("us-iso-", "aws-iso"),
+    ("us-isob-", "aws-iso-b"),
+    ("eu-isoe-", "aws-iso-e"),
+    ("us-isof-", "aws-iso-f"),
+    ("eusc-", "aws-eusc"),
+];
 
 #[derive(Default)]
 pub(crate) struct Needs {
@@ -23,6 +36,31 @@ pub(crate) struct Needs {
     resources: BTreeMap<&'static str, BTreeSet<String>>,
     /// What the settings leave open.
     pub notes: BTreeSet<String>,
+}
+
+/// Adds the needs of one pipeline.
+struct Grants<'a> {
+    needs: &'a mut Needs,
+    config: &'a PipelineConfig,
+    partition: &'a str,
+    /// `*` unless the pipeline names one, since the same file may run in several.
+    region: &'a str,
+}
+
+/// Asks no service.
+fn partition_of(config: &PipelineConfig) -> &str {
+    let of_role = config.identity.role.as_ref().and_then(|arn| arn.split(':').nth(1));
+    let of_queue = match &config.from {
+        Address::Queue(queue) => Sqs::region_of(queue),
+        _ => None,
+    };
+    let region = config.identity.region.clone().or(of_queue).or_else(|| {
+        Profiles::read(config.identity.profile.as_deref())
+            .setting(&["AWS_REGION", "AWS_DEFAULT_REGION"], "region")
+    });
+    let region = region.unwrap_or_default();
+    let of_region = PARTITIONS.into_iter().find(|(start, _)| region.starts_with(start));
+    of_role.or(of_region.map(|(_, partition)| partition)).unwrap_or("aws")
 }
 
 impl Needs {
@@ -38,98 +76,16 @@ impl Needs {
 
     pub fn add(&mut self, config: &PipelineConfig) {
         let region = config.identity.region.as_deref().unwrap_or("*");
-        match &config.from {
-            Address::Queue(queue) => self.allow_queue(CONSUME, queue, region),
-            Address::Queues(prefix) => {
-                self.allow(CONSUME, format!("arn:aws:sqs:{region}:*:{prefix}*"));
-                self.allow(&["sqs:ListQueues"], format!("arn:aws:sqs:{region}:*:*"));
-            }
-            Address::Prefix(path) => {
-                self.allow(&["s3:ListBucket"], format!("arn:aws:s3:::{}", path.bucket));
-                self.allow(&["s3:GetObject"], objects(path) + "*");
-            }
-            #[cfg(feature = "sql")]
-            Address::Table(name) => {
-                self.allow_table(&["glue:GetPartitions", "glue:GetTable"], name, region);
-                self.allow_reading(config, &["s3:GetObject"]);
-            }
-            Address::Path(_) | Address::Stdin | Address::Custom(_) => {}
-        }
-        if config.from.is_queue() && !config.bodies || config.reading.replay.is_some() {
-            self.allow_reading(config, &["s3:GetObject", "s3:GetObjectVersion"]);
-        }
-        for path in config.all_plugins().filter_map(|plugin| S3Path::parse(&plugin.source)) {
-            self.allow(&["s3:GetObject"], objects(&path));
+        let mut grants = Grants { needs: self, config, partition: partition_of(config), region };
+        grants.add_source();
+        let outputs = config.outputs.iter().map(|output| (&output.to, &output.sink));
+        for (to, options) in outputs.chain(config.dead_letter.iter().map(|it| (&it.to, &it.sink))) {
+            grants.add_destination(to, options);
         }
         if let Some(Destination::S3(path)) = &config.checkpoint {
-            self.allow(
-                &["s3:DeleteObject", "s3:GetObject", "s3:PutObject"],
-                objects(&path.as_folder()) + "*",
-            );
-            self.allow(&["s3:ListBucket"], format!("arn:aws:s3:::{}", path.bucket));
-        }
-        for to in config.destinations() {
-            match to {
-                Destination::S3(path) => self.allow(WRITE, objects(&path.as_folder()) + "*"),
-                Destination::Queue(queue) => {
-                    self.allow_queue(&["sqs:GetQueueAttributes", "sqs:SendMessage"], queue, region)
-                }
-                Destination::Glue(name) => {
-                    self.allow_table(
-                        &["glue:CreatePartition", "glue:GetPartition", "glue:GetTable"],
-                        name,
-                        region,
-                    );
-                    self.allow(WRITE, "arn:aws:s3:::TABLE-LOCATION/*".into());
-                    self.notes.insert(format!(
-                        "put the location of {name} in the place of TABLE-LOCATION"
-                    ));
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// Without the right to list, S3 reports a missing object as denied, and it is never dead-lettered.
-    fn allow_reading(&mut self, config: &PipelineConfig, actions: &[&'static str]) {
-        let any = vec!["*".to_owned()];
-        let buckets = config.access.allowed_buckets.as_ref().map_or(&any, |(buckets, _)| buckets);
-        if *buckets == any {
-            self.notes.insert(format!(
-                "pipeline `{}` may read any bucket; narrow that with `allow_buckets`",
-                config.name
-            ));
-        }
-        for bucket in buckets {
-            self.allow(actions, format!("arn:aws:s3:::{bucket}/*"));
-            self.allow(&["s3:ListBucket"], format!("arn:aws:s3:::{bucket}"));
-        }
-    }
-
-    fn allow_queue(&mut self, actions: &[&'static str], queue: &str, region: &str) {
-        let mut parts = queue.trim_end_matches('/').rsplit('/');
-        let (name, account) = (parts.next().unwrap_or_default(), parts.next());
-        let resource = format!(
-            "arn:aws:sqs:{}:{}:{name}",
-            if account.is_some() { "*" } else { region },
-            account.unwrap_or("*")
-        );
-        if account.is_none() {
-            self.allow(&["sqs:GetQueueUrl"], resource.clone());
-        }
-        self.allow(actions, resource);
-    }
-
-    fn allow_table(
-        &mut self,
-        actions: &[&'static str],
-        TableName { database, table, .. }: &TableName,
-        region: &str,
-    ) {
-        for resource in
-            ["catalog".into(), format!("database/{database}"), format!("table/{database}/{table}")]
-        {
-            self.allow(actions, format!("arn:aws:glue:{region}:*:{resource}"));
+            let actions = ["s3:DeleteObject", "s3:GetObject", "s3:PutObject"];
+            grants.allow_writing(&actions, &path.as_folder(), &config.access.own_writes);
+            grants.allow_listing(path);
         }
     }
 
@@ -143,6 +99,183 @@ impl Needs {
     }
 }
 
-fn objects(path: &S3Path) -> String {
-    format!("arn:aws:s3:::{}/{}", path.bucket, path.key)
+impl Grants<'_> {
+    /// `rest` is what follows the partition in the resource's ARN.
+    fn allow(&mut self, actions: &[&'static str], rest: String) {
+        self.needs.allow(actions, format!("arn:{}:{rest}", self.partition));
+    }
+
+    fn note(&mut self, note: String) {
+        self.needs.notes.insert(note);
+    }
+
+    fn add_source(&mut self) {
+        let Self { config, region, .. } = *self;
+        match &config.from {
+            Address::Queue(queue) => self.allow_queue(CONSUME, queue),
+            Address::Queues(prefix) => {
+                self.allow(CONSUME, format!("sqs:{region}:*:{prefix}*"));
+                self.allow(&["sqs:ListQueues"], format!("sqs:{region}:*:*"));
+            }
+            Address::Prefix(path) if self.signs_reads_of(&path.bucket) => {
+                self.allow_listing(path);
+                self.allow_objects(&["s3:GetObject"], path, "*");
+            }
+            #[cfg(feature = "sql")]
+            Address::Table(name) => {
+                self.allow_table(&["glue:GetPartitions", "glue:GetTable"], name);
+                self.allow_reading(&["s3:GetObject"]);
+            }
+            Address::Prefix(_) | Address::Path(_) | Address::Stdin | Address::Custom(_) => {}
+        }
+        if config.from.is_queue() && !config.bodies || config.reading.replay.is_some() {
+            self.allow_reading(&["s3:GetObject", "s3:GetObjectVersion"]);
+        }
+        for path in config.all_plugins().filter_map(|plugin| S3Path::parse(&plugin.source)) {
+            self.allow_objects(&["s3:GetObject"], &path, "");
+        }
+    }
+
+    fn add_destination(&mut self, to: &Destination, options: &SinkOptions) {
+        match to {
+            Destination::S3(path) => {
+                self.allow_writing(WRITE, &path.as_folder(), &options.files.writes)
+            }
+            Destination::Queue(queue) => {
+                self.allow_queue(&["sqs:GetQueueAttributes", "sqs:SendMessage"], queue);
+            }
+            Destination::Glue(name) => {
+                self.allow_table(
+                    &["glue:CreatePartition", "glue:GetPartition", "glue:GetTable"],
+                    name,
+                );
+                if options.files.unknown_fields == UnknownFields::Add {
+                    self.allow_table(&["glue:UpdatePartition", "glue:UpdateTable"], name);
+                }
+                let location = S3Path { bucket: "TABLE-LOCATION".into(), key: String::new() };
+                self.allow_writing(WRITE, &location, &options.files.writes);
+                self.note(format!("put the location of {name} in the place of TABLE-LOCATION"));
+            }
+            Destination::Service(service) if options.http.uses_sigv4 => {
+                let host = service.url.host_str().unwrap_or_default();
+                let region = region_in(host).unwrap_or(self.region);
+                if is_serverless_opensearch(host) {
+                    let id = host.split('.').next().unwrap_or_default();
+                    self.allow(&["aoss:APIAccessAll"], format!("aoss:{region}:*:collection/{id}"));
+                    self.note(format!("the data access policy of {to} must allow `aoss:WriteDocument` and `aoss:CreateIndex`"));
+                } else {
+                    let index = if options.allowed_routes.is_some() { "*" } else { &service.index };
+                    self.allow(
+                        &["es:ESHttpPost"],
+                        format!("es:{region}:*:domain/DOMAIN-NAME/{index}/_bulk"),
+                    );
+                    self.note(format!("put the domain's name of {to} in the place of DOMAIN-NAME"));
+                }
+            }
+            #[cfg(feature = "kafka")]
+            Destination::Kafka { brokers, topic }
+                if options.kafka.sasl == Some(crate::sink::Sasl::AwsMskIam) =>
+            {
+                let region = region_in(&brokers[0]).unwrap_or(self.region);
+                let topic = if options.allowed_routes.is_some() { "*" } else { topic };
+                let connect = ["kafka-cluster:Connect", "kafka-cluster:WriteDataIdempotently"];
+                self.allow(&connect, format!("kafka:{region}:*:cluster/CLUSTER-NAME/*"));
+                let write = ["kafka-cluster:DescribeTopic", "kafka-cluster:WriteData"];
+                self.allow(&write, format!("kafka:{region}:*:topic/CLUSTER-NAME/*/{topic}"));
+                self.note(format!("put the cluster's name of {to} in the place of CLUSTER-NAME"));
+            }
+            _ => {}
+        }
+    }
+
+    fn signs_reads_of(&self, bucket: &str) -> bool {
+        let access = &self.config.access;
+        !access.reads_unsigned || access.own_buckets.iter().any(|own| own == bucket)
+    }
+
+    /// `wildcard` follows the key. A directory bucket has one right for all that is done in it.
+    fn allow_objects(&mut self, actions: &[&'static str], path: &S3Path, wildcard: &str) {
+        let S3Path { bucket, key } = path;
+        if path.is_in_directory_bucket() {
+            self.allow(
+                &["s3express:CreateSession"],
+                format!("s3express:{}:*:bucket/{bucket}", self.region),
+            );
+        } else if path.is_in_access_point() {
+            self.needs.allow(actions, format!("{bucket}/object/{key}{wildcard}"));
+            self.note(format!(
+                "the bucket behind {bucket} must leave access control to its access points"
+            ));
+        } else {
+            self.allow(actions, format!("s3:::{bucket}/{key}{wildcard}"));
+        }
+    }
+
+    fn allow_listing(&mut self, path: &S3Path) {
+        if path.is_in_access_point() {
+            self.needs.allow(&["s3:ListBucket"], path.bucket.clone());
+        } else if !path.is_in_directory_bucket() {
+            self.allow(&["s3:ListBucket"], format!("s3:::{}", path.bucket));
+        }
+    }
+
+    fn allow_writing(&mut self, actions: &[&'static str], folder: &S3Path, options: &WriteOptions) {
+        self.allow_objects(actions, folder, "*");
+        if options.acl.is_some() {
+            self.allow_objects(&["s3:PutObjectAcl"], folder, "*");
+        }
+        // A multipart upload decrypts its parts to join them.
+        let actions = ["kms:Decrypt", "kms:GenerateDataKey"];
+        match options.kms_key.as_deref() {
+            Some(alias) if alias.starts_with("alias/") || alias.contains(":alias/") => {
+                self.allow(&actions, format!("kms:{}:*:key/KEY-ID", self.region));
+                self.note(format!("put the id of the key `{alias}` in the place of KEY-ID"));
+            }
+            Some(arn) if arn.starts_with("arn:") => self.needs.allow(&actions, arn.into()),
+            Some(id) => self.allow(&actions, format!("kms:{}:*:key/{id}", self.region)),
+            None => {}
+        }
+    }
+
+    /// Without the right to list, S3 reports a missing object as denied, and it is never dead-lettered.
+    fn allow_reading(&mut self, actions: &[&'static str]) {
+        let (config, any) = (self.config, vec!["*".to_owned()]);
+        let buckets = config.access.allowed_buckets.as_ref().map_or(&any, |(buckets, _)| buckets);
+        if *buckets == any && self.signs_reads_of("*") {
+            self.note(format!(
+                "pipeline `{}` may read any bucket; narrow that with `allow_buckets`",
+                config.name
+            ));
+        }
+        for bucket in buckets {
+            if self.signs_reads_of(bucket) {
+                let path = S3Path { bucket: bucket.clone(), key: String::new() };
+                self.allow_objects(actions, &path, "*");
+                self.allow_listing(&path);
+            }
+        }
+    }
+
+    fn allow_queue(&mut self, actions: &[&'static str], queue: &str) {
+        let mut parts = queue.trim_end_matches('/').rsplit('/');
+        let (name, account) = (parts.next().unwrap_or_default(), parts.next());
+        let region = if account.is_some() { "*" } else { self.region };
+        let resource = format!("sqs:{region}:{}:{name}", account.unwrap_or("*"));
+        if account.is_none() {
+            self.allow(&["sqs:GetQueueUrl"], resource.clone());
+        }
+        self.allow(actions, resource);
+    }
+
+    fn allow_table(
+        &mut self,
+        actions: &[&'static str],
+        TableName { database, table, .. }: &TableName,
+    ) {
+        for resource in
+            ["catalog".into(), format!("database/{database}"), format!("table/{database}/{table}")]
+        {
+            self.allow(actions, format!("glue:{}:*:{resource}", self.region));
+        }
+    }
 }

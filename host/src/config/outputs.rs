@@ -2,21 +2,28 @@
 
 use clap::Args;
 use serde::Deserialize;
+use url::Url;
 
 use super::delivery::DeliverySettings;
+use super::files::WRITE_FLAGS;
 use super::pipeline::{LetterConfig, OutputConfig};
 use super::plugins::{LimitSettings, PluginEntry};
 use super::values::{glob_set, needs};
+use crate::aws::WriteOptions;
 use crate::error::{Error, Result, hex};
 use crate::ledger::UnitId;
-use crate::sink::{Custom, Destination, SendOptions, SinkOptions};
+use crate::sink::{
+    Custom, Destination, FileOptions, HttpOptions, KafkaOptions, SendOptions, SinkOptions,
+};
 
 #[derive(Args, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 #[command(next_help_heading = "Delivery")]
 pub(crate) struct DestinationSettings {
     /// `-` for standard output, a folder, `s3://bucket/prefix/`, `glue://db/table`, `https://…`,
-    /// `sqs://NAME` or `kafka://host:port/topic`. Give several to send every record to each [default: -]
+    /// `sqs://NAME`, `kafka://host:port/topic`, `opensearch://host:port/index`, `elasticsearch://…`,
+    /// `otlp://host:port` or `splunk://host:port`. The last four use TLS, or none as `otlp+http://…`.
+    /// Give several to send every record to each [default: -]
     #[arg(long, value_name = "DEST", help_heading = None)]
     pub to: Vec<String>,
     /// Where rejects go, as they were before any plugin. Without it their messages stay on the queue
@@ -27,7 +34,7 @@ pub(crate) struct DestinationSettings {
     pub dead_letter_origins_only: bool,
     #[command(flatten)]
     #[serde(flatten)]
-    delivery: DeliverySettings,
+    pub(super) delivery: DeliverySettings,
     /// Those that have settings of their own. They follow those of `to`.
     #[arg(skip)]
     #[serde(skip)]
@@ -68,45 +75,52 @@ pub(super) fn destination(flag: &str, text: &str) -> Result<Destination> {
 fn misfit(flag: &str, places: &str) -> Error {
     Error::Config(match flag {
         "compress" => format!("{places} can't take that `--compress`; see `--help`"),
+        "schema" => format!(
+            "`--schema` has no effect on {places}; it needs a folder or S3 with `--to-format parquet`"
+        ),
+        "evolve-schema" | "drop-unknown-fields" => format!(
+            "`--{flag}` has no effect on {places}; it needs a Glue table, or `--to-format parquet` and `--schema`"
+        ),
         _ => format!("`--{flag}` has no effect on {places}; remove it, or correct `--to`"),
     })
 }
 
 impl OutputSettings {
+    /// With those of the pipeline's delivery flags that have no effect on it.
     pub(super) fn config(
         &self,
         pipeline: &DestinationSettings,
         limits: &LimitSettings,
-    ) -> Result<OutputConfig> {
+    ) -> Result<(OutputConfig, Vec<&'static str>)> {
         let to = match (&self.sink, &self.to) {
             (Some(sink), _) => Destination::Custom(sink.clone()),
             (None, Some(text)) => destination("--to", text)?,
             (None, None) => return Err(Error::Config("an output needs a `to`".into())),
         };
-        if let Some(flag) = self.delivery.misfits(&to).first() {
-            return Err(misfit(flag, &to.to_string()));
-        }
         let (delivery, mut routes) =
             (self.delivery.or(&pipeline.delivery, &to, &self.turned_off), self.routes.clone());
+        if let Some(flag) = self.delivery.misfits(&to, &delivery).first() {
+            return Err(misfit(flag, &to.to_string()));
+        }
+        let misfits = pipeline.delivery.misfits(&to, &delivery);
         routes.sort();
         // A query may choose an index, or hold a token that changes. A name can stand in for it.
         let detail = match &to {
-            Destination::Http(url) => {
-                url.query().map(|query| self.name.as_deref().unwrap_or(query))
-            }
             Destination::Custom(_) => self.name.as_deref(),
-            _ => None,
+            _ => to.url().and_then(Url::query).map(|query| self.name.as_deref().unwrap_or(query)),
         };
-        Ok(OutputConfig {
+        let id_salt = serde_json::json!([routes, self.name]).to_string();
+        let config = OutputConfig {
             name: self.name.clone().unwrap_or_else(|| to.to_string()),
             is_named: self.name.is_some(),
             identity: serde_json::json!([to.identity(), routes, detail]).to_string(),
             routes: glob_set("routes", &routes)?,
             plugins: limits.configs(&self.plugins)?,
             send: delivery.send_options(),
-            sink: delivery.sink_options()?,
+            sink: SinkOptions { id_salt, ..delivery.sink_options(&to)? },
             to,
-        })
+        };
+        Ok((config, misfits))
     }
 }
 
@@ -117,12 +131,13 @@ impl DestinationSettings {
         let all = plain
             .map(|to| OutputSettings { to: Some(to), ..OutputSettings::default() })
             .chain(self.outputs.clone());
-        let mut outputs =
-            all.map(|output| output.config(self, limits)).collect::<Result<Vec<_>>>()?;
-        let fits_none = |flag: &&str| {
-            outputs.iter().all(|output| self.delivery.misfits(&output.to).contains(flag))
+        let (mut outputs, misfits): (Vec<_>, Vec<_>) =
+            all.map(|output| output.config(self, limits)).collect::<Result<_>>()?;
+        // Those for S3 also serve the dead letters and the checkpoint.
+        let fits_none = |flag: &&&str| {
+            !WRITE_FLAGS.contains(flag) && misfits.iter().all(|misfits| misfits.contains(flag))
         };
-        if let Some(flag) = self.delivery.misfits(&outputs[0].to).into_iter().find(fits_none) {
+        if let Some(flag) = misfits[0].iter().find(fits_none) {
             let places: Vec<_> = outputs.iter().map(|output| output.to.to_string()).collect();
             return Err(misfit(flag, &places.join(" or ")));
         }
@@ -161,7 +176,8 @@ impl DestinationSettings {
         Ok(outputs)
     }
 
-    pub(super) fn dead_letters(&self) -> Result<Option<LetterConfig>> {
+    /// `writes` are for those that go to S3.
+    pub(super) fn dead_letters(&self, writes: &WriteOptions) -> Result<Option<LetterConfig>> {
         needs(
             ("dead-letter-origins-only", self.dead_letter_origins_only),
             ("dead-letter", self.dead_letter.is_some()),
@@ -175,9 +191,10 @@ impl DestinationSettings {
             // The outputs' headers and passwords are not for another place.
             sink: SinkOptions {
                 is_private: true,
-                request_timeout: self.delivery.request_timeout(),
-                http_lanes: 1,
-                ..SinkOptions::default()
+                files: FileOptions { writes: writes.clone(), ..FileOptions::default() },
+                http: HttpOptions { lanes: 1, ..HttpOptions::default() },
+                kafka: KafkaOptions { is_idempotent: true, ..KafkaOptions::default() },
+                ..self.delivery.timeouts()
             },
         }))
     }

@@ -70,6 +70,15 @@ impl PipelineConfig {
         self.plugins.iter().chain(self.outputs.iter().flat_map(|output| &output.plugins))
     }
 
+    /// Whether the secrets, certificates and schemas that their settings name were the same when
+    /// each was made.
+    pub fn has_same_files(&self, other: &Self) -> bool {
+        let mut outputs = self.outputs.iter().zip(&other.outputs);
+        (&self.identity.keys, &self.access.customer_key)
+            == (&other.identity.keys, &other.access.customer_key)
+            && outputs.all(|(own, other)| own.sink.has_same_files(&other.sink))
+    }
+
     pub fn purpose(&self) -> Purpose {
         let outputs = self.outputs.iter().map(|output| output.identity.clone()).collect();
         Purpose { source: self.from.identity().unwrap_or_default(), outputs }

@@ -14,6 +14,7 @@ use super::plugins::{LimitSettings, PluginEntry};
 use super::queue::QueueSettings;
 use super::reading::{DecodeSettings, KeySettings, RuleSettings};
 use super::values::{Count, Size, Time, glob_set, needs, parsed};
+use crate::aws::WriteOptions;
 use crate::error::{Error, Result};
 use crate::plugin::PluginConfig;
 use crate::pool::Quota;
@@ -118,7 +119,9 @@ impl PipelineSettings {
         let queue = self.queue.options(self.dry_run);
         let interval = follow_interval
             .map_or(Duration::from_secs(30), |time| time.0.max(Duration::from_millis(100)));
-        let config = PipelineConfig {
+        let (writes, mut access) = (self.destinations.delivery.files.writes()?, self.aws.access()?);
+        access.own_writes = writes.for_reading_back(access.customer_key.is_some());
+        let mut config = PipelineConfig {
             name: name.into(),
             from,
             outputs: self.destinations.outputs(&self.limits)?,
@@ -126,11 +129,11 @@ impl PipelineSettings {
             queue,
             bodies: self.queue.bodies,
             reading: self.keys.reading(&self.decode, &self.rules)?,
-            dead_letter: self.destinations.dead_letters()?,
+            dead_letter: self.destinations.dead_letters(&access.own_writes)?,
             checkpoint: place.as_deref().map(checkpoint).transpose()?,
             follow_interval: (*follow && !queue.drain.until_drained).then_some(interval),
             is_dry_run: self.dry_run,
-            access: self.aws.access()?,
+            access,
             identity: self.aws.identity()?,
             quota: Quota {
                 weight: quota.weight.map_or(1, |count| count.0 as u16),
@@ -138,6 +141,21 @@ impl PipelineSettings {
                 max_bytes: quota.max_memory.map(|size| size.0),
             },
         };
+        let places = || config.destinations().chain(&config.checkpoint);
+        if writes != WriteOptions::default()
+            && !places().any(|to| matches!(to, Destination::S3(_) | Destination::Glue(_)))
+        {
+            return Err(Error::Config(
+                "`--sse`, `--sse-kms-key`, `--acl` and `--storage-class` have no effect, since nothing is written to S3; remove them, or correct `--to`".into(),
+            ));
+        }
+        // The pipeline reads these back, and they are not public.
+        let own = config.dead_letter.iter().map(|letters| &letters.to).chain(&config.checkpoint);
+        config.access.own_buckets = own
+            .filter_map(|to| {
+                if let Destination::S3(path) = to { Some(path.bucket.clone()) } else { None }
+            })
+            .collect();
         check(&config).map(|()| config)
     }
 

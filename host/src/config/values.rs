@@ -10,7 +10,7 @@ use globset::{Glob, GlobSet};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use crate::error::{Error, Result, Secret, printable};
+use crate::error::{Error, Result, printable};
 use crate::format::{LARGEST_RECORD_BYTES, text_of};
 
 /// Stands for the key in an error, until the caller has put it in.
@@ -112,10 +112,14 @@ impl<'de, const MIN: u64, const MAX: u64> Deserialize<'de> for Count<MIN, MAX> {
 pub(super) fn read_text(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path)
         .map_err(|error| Error::Config(format!("{} can't be read: {error}", path.display())))?;
-    Ok(match encoding_rs::Encoding::for_bom(&bytes) {
-        Some((encoding, _)) => encoding.decode(&bytes).0.into(),
-        None => text_of(&bytes).into(),
-    })
+    Ok(text_of_file(&bytes))
+}
+
+pub(super) fn text_of_file(bytes: &[u8]) -> String {
+    match encoding_rs::Encoding::for_bom(bytes) {
+        Some((encoding, _)) => encoding.decode(bytes).0.into(),
+        None => text_of(bytes).into(),
+    }
 }
 
 /// Fails if the first flag is given without the second. Each comes with whether it is given.
@@ -165,14 +169,4 @@ pub(crate) fn glob_set(flag: &str, patterns: &[String]) -> Result<Option<GlobSet
         .collect::<Result<Vec<_>, _>>()
         .map_err(invalid)?;
     (!globs.is_empty()).then(|| GlobSet::new(globs)).transpose().map_err(invalid)
-}
-
-/// The name is left out of the error, in case the secret itself was given.
-pub(super) fn secret(flag: &str, variable: &str) -> Result<Secret> {
-    let value = std::env::var_os(variable)
-        .and_then(|value| value.into_string().ok())
-        .filter(|value| !value.is_empty());
-    value.map(Secret).ok_or_else(|| {
-        Error::Config(format!("`{flag}` must name an environment variable that is set"))
-    })
 }

@@ -39,7 +39,7 @@ impl DeadLetters {
         for content in with_content.into_iter().chain(can_be_read_again.then_some(None)) {
             let mut batch = Batch::default();
             batch.push(&letter.clone().into_line(&self.pipeline, content), 0, None, None);
-            match self.sender.sink().screen(&mut batch, &self.pipeline).pop() {
+            match self.sender.sink().screen(&mut batch, &self.pipeline).await.pop() {
                 None => {
                     self.sender
                         .send(
@@ -106,7 +106,7 @@ impl DeadLetters {
                 let Some(((letter, _), receipt)) = letter.zip(receipt) else { continue };
                 let (pipeline, mut batch) = (letter.pipeline.clone(), Batch::default());
                 batch.push(&letter.into_line(&pipeline, None), 0, None, None);
-                again.sink().screen(&mut batch, &pipeline);
+                again.sink().screen(&mut batch, &pipeline).await;
                 again.send(batch, &Self::provenance(false), receipt).await;
             }
             again.flush();

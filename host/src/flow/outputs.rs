@@ -1,15 +1,17 @@
 //! The open outputs of a run, and its dead letters.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use globset::GlobSet;
 
 use super::parts::Growth;
 use crate::aws::AwsContext;
 use crate::deadletter::DeadLetters;
+use crate::error::printable;
 use crate::ledger::Spans;
 use crate::plugin::Chain;
+use crate::record::Batch;
 use crate::setup_check::SetupCheck;
 use crate::sink::Sender;
 use crate::stats::OutputStats;
@@ -23,6 +25,7 @@ pub(crate) struct OutputState {
     pub transforms: SetupCheck,
     /// Whether the destination has taken any.
     pub writes: Arc<SetupCheck>,
+    has_warned_of_routes: AtomicBool,
 }
 
 pub(crate) struct Output {
@@ -43,6 +46,22 @@ pub(crate) struct Outputs {
     pub are_named: bool,
     pub dead_letters: Option<Arc<DeadLetters>>,
     pub growth: Growth,
+}
+
+impl Output {
+    /// Only a plugin's answer shows whether it sets a route, so this comes with the first records.
+    pub(super) fn warn_of_an_ignored_route(&self, batch: &Batch) {
+        if let Some(cure) = self.sender.sink().profile().ignored_route_cure
+            && self.routes.is_none()
+            && batch.routes.picks.iter().any(|pick| *pick > 0)
+            && !self.state.has_warned_of_routes.swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!(
+                "a plugin sets a route, which the output `{}` ignores; {cure}",
+                printable(&self.name)
+            );
+        }
+    }
 }
 
 impl Outputs {

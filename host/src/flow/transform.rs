@@ -90,9 +90,7 @@ pub(super) async fn prepare(
         match output.state.chain.transform_within(&later_origin, own, allowance).await {
             Ok(Ok(share)) => {
                 made_bytes = made_bytes.max(share.made_bytes);
-                shares.push(
-                    screen(outputs, output, share, original.clone(), &origin, default_key).await,
-                );
+                shares.push(screen(output, share, original.clone(), &origin, default_key).await);
             }
             Ok(Err(Unfinished { source, outgrown_by: plugin })) => {
                 let unchanged = if takes_all { source } else { batch };
@@ -121,7 +119,6 @@ pub(super) async fn prepare(
 
 /// Lets an output's sink screen what has come through that output's own plugins.
 async fn screen(
-    outputs: &Outputs,
     output: &Output,
     mut share: Transformed,
     original: Option<Arc<Batch>>,
@@ -138,16 +135,12 @@ async fn screen(
     if let Some(key) = default_key {
         share.batch.keys.fill(share.batch.len(), key);
     }
-    if output.sender.sink().profile().screens && !share.batch.is_empty() {
-        let (sink, source) = (output.sender.sink().clone(), origin.source.clone());
-        let screen = move || {
-            let faults = sink.screen(&mut share.batch, &source).into_iter();
-            let faults =
-                faults.map(|(at, reason)| (share.batch.indexes[at], "sink".into(), reason));
-            share.reject(faults.collect::<Vec<_>>());
-            share
-        };
-        share = outputs.context.share.cpu.run(screen).await;
+    if !share.batch.is_empty() {
+        output.warn_of_an_ignored_route(&share.batch);
+        let faults =
+            output.sender.sink().screen(&mut share.batch, &origin.source).await.into_iter();
+        let faults = faults.map(|(at, reason)| (share.batch.indexes[at], "sink".into(), reason));
+        share.reject(faults.collect::<Vec<_>>());
     }
     share.rejects.sort_by_key(|reject| reject.index);
     share

@@ -289,7 +289,8 @@ impl Decoder {
                 (layer, Stage::LineEndings)
             }
             Stage::LineEndings => {
-                match (binary::kind(head).filter(|_| self.format != Format::Text), &entry) {
+                let kind = if self.format == Format::Text { None } else { binary::kind(head) };
+                match (kind, &entry) {
                     (Some(kind), Some(entry)) => {
                         (None, Stage::Records(Box::new(Unread::new(entry, kind))))
                     }

@@ -107,8 +107,15 @@ type Page = (Vec<Listed>, Paging);
 async fn page(store: &ObjectStore, prefix: &S3Path, mut paging: Paging) -> Result<Page> {
     let s3 = store.aws.s3().await;
     loop {
-        let (keys, token) =
-            store.context.call(Lane::Intake, || s3.list(prefix, paging.token())).await?;
+        let listed = store.context.call(Lane::Intake, || s3.list(prefix, paging.token())).await;
+        let (keys, token) = match listed {
+            // One object can be read without the right to list its bucket.
+            Err(denial) if denial.error.status == Some(403) && *prefix != prefix.as_folder() => {
+                let found = store.context.call(Lane::Intake, || s3.look_up(prefix)).await;
+                (vec![found.map_err(|_| denial)?], None)
+            }
+            listed => listed?,
+        };
         paging.turn(prefix, keys.first().map(|listed| &listed.key), token)?;
         // S3 may give an empty page before the end.
         if !keys.is_empty() || !paging.has_more() {
@@ -126,6 +133,14 @@ pub(crate) async fn list_prefix(
 ) -> Result<BoxStream<'static, Result<ObjectRef>>> {
     let (mut prefix, folder) = (path.clone(), path.as_folder());
     let mut first = page(store, path, Paging::default()).await?;
+    // A directory bucket lists its keys in no order, so the object itself may come late.
+    if path.is_in_directory_bucket() && folder != *path {
+        let s3 = store.aws.s3().await;
+        if let Ok(object) = store.context.call(Lane::Intake, || s3.look_up(path)).await {
+            first.0.retain(|other| other.key != object.key);
+            first.0.insert(0, object);
+        }
+    }
     match first.0.first() {
         Some(object) if folder != *path && object.key == path.key && object.size > 0 => {
             first = (vec![object.clone()], Paging::default());

@@ -11,7 +11,21 @@ use bytes::Bytes;
 use crate::aws::{Listed, S3Path};
 use crate::record::matches_path;
 
-const SCHEMES: [&str; 9] = ["s3", "s3a", "s3n", "sqs", "glue", "kafka", "http", "https", "file"];
+const SCHEMES: [&str; 13] = [
+    "s3",
+    "s3a",
+    "s3n",
+    "sqs",
+    "glue",
+    "kafka",
+    "http",
+    "https",
+    "file",
+    "opensearch",
+    "elasticsearch",
+    "otlp",
+    "splunk",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Location {
@@ -32,6 +46,8 @@ pub(crate) struct ObjectRef {
     pub etag: Option<String>,
     pub modified: Option<i64>,
     pub region: Option<String>,
+    /// Whether a listing has said that it must be restored before it can be read.
+    pub is_archived: bool,
 }
 
 /// What is really being read.
@@ -68,14 +84,31 @@ impl Location {
 }
 
 impl ObjectRef {
-    pub fn listed(prefix: &S3Path, Listed { key, size, etag, modified }: Listed) -> Self {
-        Self { size: Some(size), etag, modified, ..Location::S3(prefix.with_key(key)).into() }
+    pub fn listed(
+        prefix: &S3Path,
+        Listed { key, size, etag, modified, is_archived }: Listed,
+    ) -> Self {
+        Self {
+            size: Some(size),
+            etag,
+            modified,
+            is_archived,
+            ..Location::S3(prefix.with_key(key)).into()
+        }
     }
 }
 
 impl From<Location> for ObjectRef {
     fn from(location: Location) -> Self {
-        Self { location, version: None, size: None, etag: None, modified: None, region: None }
+        Self {
+            location,
+            version: None,
+            size: None,
+            etag: None,
+            modified: None,
+            region: None,
+            is_archived: false,
+        }
     }
 }
 
@@ -103,8 +136,11 @@ pub(crate) fn refuse_mistyped_url(text: &str) -> Result<(), String> {
     if port.parse::<u16>().is_ok() && (host == "localhost" || host.contains('.')) {
         return Err("a URL starts with its scheme, such as `https://`; for a local path of that name, put `./` before it".into());
     }
+    if text.starts_with("arn:aws") {
+        return Err("give a URL, such as `s3://BUCKET/prefix/` or `s3://ARN-OF-AN-ACCESS-POINT/prefix/`, and not an ARN alone".into());
+    }
     let is_meant = |scheme: &&str| {
-        let rest = text.strip_prefix(scheme).unwrap_or_default();
+        let rest = text.strip_prefix(scheme).unwrap_or_default().trim_start_matches("+http");
         rest.starts_with([':', ';']) || rest.starts_with("//")
     };
     SCHEMES.into_iter().find(is_meant).map_or(Ok(()), |scheme| {

@@ -298,6 +298,7 @@ async fn call(
         indexes: lent.indexes,
         routes: Labels { values: take_back(lent.routes.values), picks: lent.routes.picks },
         keys: Labels { values: take_back(lent.keys.values), picks: lent.keys.picks },
+        rows: Packed::default(),
     };
     let outgrown = || Fault::Outgrown(plugin.blueprint.name.clone());
     let applied = match reply {

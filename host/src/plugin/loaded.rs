@@ -23,8 +23,8 @@ const HOOKS: [&str; 5] =
 pub(crate) struct Plugin {
     pub(super) blueprint: Arc<Blueprint>,
     scope: Scope,
-    /// Whether it has been passed by, and whether it has been given a record.
-    was_asked: [AtomicBool; 2],
+    was_passed_by: AtomicBool,
+    has_seen_a_record: AtomicBool,
     idle: Mutex<Vec<Instance>>,
     turns: Semaphore,
     cpu: Cpu,
@@ -87,7 +87,8 @@ impl Plugin {
         let plugin = Self {
             blueprint,
             scope: config.scope.clone(),
-            was_asked: Default::default(),
+            was_passed_by: false.into(),
+            has_seen_a_record: false.into(),
             idle: Mutex::default(),
             turns: Semaphore::new(cpu.cores() + 1),
             cpu,
@@ -101,13 +102,16 @@ impl Plugin {
 
     pub(super) fn applies_to(&self, source: &str) -> bool {
         let applies = self.scope.has(source);
-        self.was_asked[usize::from(applies)].store(true, Ordering::Relaxed);
+        let flag = if applies { &self.has_seen_a_record } else { &self.was_passed_by };
+        flag.store(true, Ordering::Relaxed);
         applies
     }
 
     /// A slip in a glob would else turn off a plugin such as `redact` in silence.
     pub(super) fn warn_if_passed_by(&self) {
-        if self.was_asked.each_ref().map(|flag| flag.load(Ordering::Relaxed)) == [true, false] {
+        if self.was_passed_by.load(Ordering::Relaxed)
+            && !self.has_seen_a_record.load(Ordering::Relaxed)
+        {
             tracing::warn!(
                 "plugin `{}` has seen no record, since no key has matched its `--plugin-only` or its rule",
                 self.blueprint.name

@@ -75,7 +75,7 @@ impl Reply {
             let (indexes, routes, keys) =
                 (input.indexes.clone(), input.routes.clone(), input.keys.clone());
             return Applied {
-                output: Some(Batch { records, indexes, routes, keys }),
+                output: Some(Batch { records, indexes, routes, keys, ..Batch::default() }),
                 rejects,
                 dropped,
             };
@@ -109,7 +109,11 @@ impl Reply {
             }
         }
         let (routes, keys) = (routes.finish(records.len()), keys.finish(records.len()));
-        Applied { output: Some(Batch { records, indexes, routes, keys }), rejects, dropped }
+        Applied {
+            output: Some(Batch { records, indexes, routes, keys, ..Batch::default() }),
+            rejects,
+            dropped,
+        }
     }
 }
 

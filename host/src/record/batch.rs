@@ -9,6 +9,8 @@ pub(crate) struct Batch {
     pub indexes: Vec<u64>,
     pub routes: Labels,
     pub keys: Labels,
+    /// Each record as its sink has parsed it. Empty for a sink that does not.
+    pub rows: Packed,
 }
 
 impl Batch {
@@ -30,6 +32,24 @@ impl Batch {
     pub fn push_from(&mut self, other: &Self, position: usize) {
         let (route, key) = (other.routes.get(position), other.keys.get(position));
         self.push(other.records.get(position), other.indexes[position], route, key);
+        self.push_row_from(other, position);
+    }
+
+    pub fn push_row_from(&mut self, other: &Self, position: usize) {
+        if !other.rows.is_empty() {
+            self.rows.push(other.rows.get(position));
+        }
+    }
+
+    /// The records with this route, or an empty one, then have none.
+    pub fn clear_route(&mut self, route: &str) {
+        let Labels { values, picks } = &mut self.routes;
+        let is_it = |value: &[u8]| value.is_empty() || value == route.as_bytes();
+        for pick in picks.iter_mut().filter(|pick| **pick > 0) {
+            if is_it(values.get(*pick as usize - 1)) {
+                *pick = 0;
+            }
+        }
     }
 
     /// Keeps the records whose index is wanted.
@@ -70,6 +90,9 @@ impl Batch {
     pub fn shrink(&mut self) -> usize {
         let labels = [&mut self.routes, &mut self.keys]
             .map(|labels| labels.values.shrink() + labels.picks.capacity() * 4);
-        self.records.shrink() + self.indexes.capacity() * 8 + labels.iter().sum::<usize>()
+        self.records.shrink()
+            + self.rows.shrink()
+            + self.indexes.capacity() * 8
+            + labels.iter().sum::<usize>()
     }
 }

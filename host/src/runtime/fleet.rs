@@ -155,7 +155,9 @@ impl Fleet {
         let keeps_running = lock(&self.settings)
             .get(&config.name)
             .is_some_and(|old| old.differ_only_in_plugins(&settings));
-        if let Some(old) = old.as_ref().filter(|_| keeps_running) {
+        if let Some(old) =
+            old.as_ref().filter(|old| keeps_running && old.config.has_same_files(&config))
+        {
             return old.load_plugins(&config).await;
         }
         let stats = old.as_ref().map(|old| old.store.context.stats.clone());

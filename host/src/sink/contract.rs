@@ -21,8 +21,10 @@ pub(crate) struct Profile {
     pub has_routes: bool,
     /// Whether a write takes a slot of the pool.
     pub is_pooled: bool,
-    /// Whether [`Sink::screen`] does anything.
-    pub screens: bool,
+    /// For a sink at which users may expect a route to count, though it does not: what to do instead.
+    pub ignored_route_cure: Option<&'static str>,
+    /// Whether a parsed row waits beside each record.
+    pub keeps_rows: bool,
 }
 
 impl Profile {
@@ -33,9 +35,30 @@ impl Profile {
         writes_in_flight: 4,
         has_routes: true,
         is_pooled: true,
-        screens: false,
+        ignored_route_cure: None,
+        keeps_rows: false,
     };
+
+    pub const PARQUET: Self = Self {
+        batch_bytes: 64 << 20,
+        linger: Duration::from_secs(30),
+        keeps_rows: true,
+        ..Self::FILES
+    };
+
+    /// For a sink whose route is an index, if the user allows any.
+    pub fn with_indexes(are_allowed: bool) -> Self {
+        let cure = "give `--allow-indexes` to let it choose the index";
+        Self {
+            has_routes: are_allowed,
+            ignored_route_cure: (!are_allowed).then_some(cure),
+            ..Self::FILES
+        }
+    }
 }
+
+/// The records that a sink can never take: each one's position in its batch, and the reason.
+pub(crate) type Faults = Vec<(usize, String)>;
 
 /// The answer to a write. The default says that every record was taken.
 #[derive(Default)]
@@ -66,10 +89,9 @@ pub(crate) enum Blame {
 pub(crate) trait Sink: Send + Sync {
     fn profile(&self) -> Profile;
 
-    /// Sees records while their originals are still at hand, and may set their routes and keys.
-    /// Returns the position of each that it can never take, with the reason. It may be heavy.
-    fn screen(&self, _batch: &mut Batch, _source: &str) -> Vec<(usize, String)> {
-        Vec::new()
+    /// Sees records while their originals are still at hand, and may set their routes, keys and rows.
+    async fn screen(&self, _batch: &mut Batch, _source: &str) -> Faults {
+        Faults::new()
     }
 
     /// What [`partitions`](Self::partitions) has lately said.
@@ -100,10 +122,7 @@ pub(crate) trait Sink: Send + Sync {
 }
 
 /// For a sink that judges each record alone.
-pub(super) fn screen_each(
-    batch: &Batch,
-    fault: impl Fn(usize, &[u8]) -> Option<String>,
-) -> Vec<(usize, String)> {
+pub(super) fn screen_each(batch: &Batch, fault: impl Fn(usize, &[u8]) -> Option<String>) -> Faults {
     let records = batch.records.iter().enumerate();
     records.filter_map(|(position, record)| Some((position, fault(position, record)?))).collect()
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::batch::PartitionKey;
+use crate::error::hex;
 use crate::format::{Format, Numbering};
 use crate::ledger::{Receipt, Spans, UnitId};
 use crate::record::{Batch, Origin};
@@ -52,11 +53,34 @@ pub(crate) struct Delivery {
     pub(super) parts: Vec<(Arc<Piece>, Range<usize>)>,
 }
 
+impl Provenance {
+    /// Names the input by what it is, whichever message, listing or dead letter has led to it.
+    /// Indexes hold it in their documents' ids, so the way that it is made can never change.
+    pub fn input_id(&self, salt: &str) -> UnitId {
+        let Origin { source, version, etag, message_id, .. } = &self.origin;
+        match (&self.read_as, etag, message_id.as_ref().filter(|id| !id.is_empty())) {
+            (Some(read_as), Some(etag), _) => {
+                let modified = read_as.modified.map(|time| time.to_string()).unwrap_or_default();
+                let numbering = format!("{} {}", read_as.format, read_as.numbering.spelled());
+                let version = version.as_deref().unwrap_or_default();
+                UnitId::of(&[salt, "object", source, version, etag, &modified, &numbering])
+            }
+            (None, None, Some(id)) => UnitId::of(&[salt, "message", source, id]),
+            _ => UnitId::of(&[salt, "unit", &hex(&self.unit.0)]),
+        }
+    }
+}
+
 impl Piece {
     /// Fails its own records, and none of the others that share the receipt.
     pub fn give_up(&self, receipt: Receipt) {
         receipt.fail(&Spans::of(self.batch.indexes.iter().copied()));
         receipt.settle();
+    }
+
+    /// How many records that were made from the same source record precede it.
+    pub fn ordinal(&self, position: usize) -> u32 {
+        self.ordinals.get(position).copied().unwrap_or(0)
     }
 
     /// What the record at `position` was made from, if that is still known.

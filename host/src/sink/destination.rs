@@ -8,8 +8,10 @@ use std::sync::{Arc, Mutex};
 use url::Url;
 
 use super::contract::Sink;
+use super::http::{Api, Service};
 use super::lines::{Compression, Style};
-use super::options::SinkOptions;
+use super::options::{FileFormat, SinkOptions};
+use super::parquet_files::{FileStore, ParquetFiles};
 use super::preview::Preview;
 use super::uploads::Uploads;
 use super::{folder, glue, http, s3, sqs, stdout};
@@ -25,6 +27,7 @@ pub(crate) enum Destination {
     S3(S3Path),
     Glue(TableName),
     Http(Url),
+    Service(Service),
     /// By name or URL.
     Queue(String),
     Custom(Custom),
@@ -72,13 +75,25 @@ impl Destination {
         false
     }
 
-    pub fn takes(&self, compression: Compression) -> bool {
+    /// Of a destination that speaks HTTP.
+    pub fn url(&self) -> Option<&Url> {
+        match self {
+            Self::Http(url) | Self::Service(Service { url, .. }) => Some(url),
+            _ => None,
+        }
+    }
+
+    pub fn api(&self) -> Option<Api> {
+        if let Self::Service(service) = self { Some(service.api) } else { None }
+    }
+
+    pub fn takes(&self, compression: Compression, is_parquet: bool) -> bool {
         match (self, compression) {
-            (_, Compression::None) | (Self::Glue(_), Compression::Snappy) => true,
+            (_, Compression::None) => true,
             _ if self.is_kafka() => true,
-            (Self::Queue(_) | Self::Custom(_), _) | (_, Compression::Snappy | Compression::Lz4) => {
-                false
-            }
+            (Self::Queue(_) | Self::Custom(_), _) | (_, Compression::Lz4) => false,
+            (_, Compression::Snappy) => is_parquet,
+            (Self::Service(service), Compression::Zstd) => service.api == Api::Otlp,
             (_, Compression::Gzip | Compression::Zstd) => true,
         }
     }
@@ -91,6 +106,7 @@ impl Destination {
             Self::Folder(path) => format!("file://{}", resolve(path).display()),
             Self::S3(path) => path.as_folder().to_string(),
             Self::Http(url) => format!("{self}{}", url.path()),
+            Self::Service(service) => service.identity(),
             Self::Queue(queue) if queue.contains('/') => queue.trim_end_matches('/').into(),
             Self::Custom(_) => "custom".into(),
             _ => self.to_string(),
@@ -105,9 +121,14 @@ impl Destination {
         options: &SinkOptions,
         prefix: String,
     ) -> Result<Arc<dyn Sink>> {
-        // Opening these writes nothing, and they know which records they could never take.
-        let screens = matches!(self, Self::Glue(_) | Self::Queue(_)) || self.is_kafka();
-        let real = if screens { Some(self.open(aws, context, options).await?) } else { None };
+        // The real sink knows which records it could never take. Only opening a folder would write.
+        let real: Option<Arc<dyn Sink>> = match self {
+            Self::Folder(_) | Self::S3(_) if options.files.format == FileFormat::Parquet => {
+                Some(Arc::new(ParquetFiles::new(None, options, context)))
+            }
+            Self::Stdout | Self::Folder(_) | Self::S3(_) | Self::Custom(_) => None,
+            _ => Some(self.open(aws, context, options).await?),
+        };
         Ok(Arc::new(Preview::open(real, prefix)?))
     }
 
@@ -121,18 +142,36 @@ impl Destination {
             compression: options.compression.unwrap_or_default(),
             csv_header: options.csv_header.clone(),
         };
-        let cpu = context.share.cpu.clone();
+        let is_parquet = options.files.format == FileFormat::Parquet;
+        let files = |store: Box<dyn FileStore>| -> Arc<dyn Sink> {
+            if is_parquet {
+                Arc::new(ParquetFiles::new(Some(store), options, context))
+            } else {
+                Arc::from(store as Box<dyn Sink>)
+            }
+        };
         Ok(match self {
             Self::Stdout => Arc::new(stdout::Stdout::open(style)?),
-            Self::Folder(path) => Arc::new(folder::Folder::open(path, options.is_private, style)?),
-            Self::S3(path) => Arc::new(s3::Bucket {
-                uploads: Uploads::new(aws.s3().await),
+            Self::Folder(path) => {
+                let mut folder = folder::Folder::open(path, options.is_private, style)?;
+                if is_parquet {
+                    folder.extension = "parquet".into();
+                }
+                files(Box::new(folder))
+            }
+            Self::S3(path) => files(Box::new(s3::Bucket {
+                uploads: Uploads::new(aws.s3().await, options.files.writes.clone()),
                 prefix: path.as_folder(),
                 style,
-                cpu,
-            }),
+                cpu: context.share.cpu.clone(),
+            })),
             Self::Glue(name) => Arc::new(glue::GlueTable::open(name, aws, context, options).await?),
-            Self::Http(url) => Arc::new(http::Endpoint::open(url, options, cpu)?),
+            Self::Http(url) => Arc::new(http::Endpoint::open(url, options, context)?),
+            Self::Service(service) => match service.api {
+                Api::Bulk => Arc::new(http::Bulk::open(service, aws, context, options).await?),
+                Api::Otlp => Arc::new(http::Otlp::open(service, context, options)?),
+                Api::Splunk => Arc::new(http::Splunk::open(service, context, options)?),
+            },
             Self::Custom(custom) => lock(&custom.0)
                 .as_ref()
                 .ok_or_else(|| Error::Config("the sink has served another pipeline".into()))?(
@@ -141,7 +180,7 @@ impl Destination {
             Self::Queue(queue) => Arc::new(sqs::Queue::open(queue, aws, context).await?),
             #[cfg(feature = "kafka")]
             Self::Kafka { brokers, topic } => {
-                Arc::new(super::kafka::Cluster::new(brokers, topic, options)?)
+                Arc::new(super::kafka::Cluster::open(brokers, topic, aws, context, options).await?)
             }
         })
     }
@@ -157,6 +196,9 @@ impl FromStr for Destination {
             None => {
                 refuse_mistyped_url(text)?;
                 (!text.is_empty()).then(|| Self::Folder(text.into()))
+            }
+            Some((scheme, rest)) if let Some(service) = Service::parse(scheme, rest) => {
+                Some(Self::Service(service?))
             }
             Some(("file", path)) => Some(Self::Folder(path.into())),
             Some(("glue", _)) => TableName::parse(text).map(Self::Glue),
@@ -186,7 +228,7 @@ impl FromStr for Destination {
             Some(_) => S3Path::parse(text).map(Self::S3),
         };
         destination.ok_or_else(||
-            "give `-`, a folder, `s3://bucket/prefix/`, `glue://db/table`, `https://host/path`, `sqs://NAME` or `kafka://host:port/topic`".into(),
+            "give `-`, a folder, `s3://bucket/prefix/`, `glue://db/table`, `https://host/path`, `sqs://NAME`, `kafka://host:port/topic`, `opensearch://host:port/index`, `elasticsearch://host:port/index`, `otlp://host:port` or `splunk://host:port`".into(),
         )
     }
 }
@@ -200,6 +242,7 @@ impl fmt::Display for Destination {
             Self::Glue(name) => name.fmt(formatter),
             Self::Custom(_) => formatter.write_str("the program's sink"),
             Self::Http(url) => formatter.write_str(&url.origin().ascii_serialization()),
+            Self::Service(service) => service.fmt(formatter),
             Self::Queue(queue) => {
                 write!(formatter, "sqs://{}", Sqs::name_of(queue))
             }

@@ -2,18 +2,20 @@
 //! reader never sees a torn one.
 
 use std::fs::{self, DirBuilder, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 
 use super::contract::{Blame, Profile, Sink, Written};
 use super::delivery::Delivery;
 use super::direct::DirectWriter;
 use super::lines::Style;
+use super::parquet_files::FileStore;
 use crate::aws::{Call, CallError};
 use crate::error::{Error, Result};
 use crate::pool::Threads;
@@ -27,6 +29,8 @@ pub(super) struct Folder {
     /// Masks the modes of new files and folders.
     permissions: u32,
     style: Style,
+    /// Of its files' names.
+    pub extension: String,
     call: Call,
     writes: Arc<Threads>,
 }
@@ -44,6 +48,7 @@ impl Folder {
         let folder = Self {
             root,
             permissions: if is_private { 0o700 } else { 0o777 },
+            extension: style.extension(),
             style,
             call: call.clone(),
             writes: Threads::new(MAX_WRITES),
@@ -55,11 +60,17 @@ impl Folder {
     /// The hidden path of a delivery's file, and its own.
     fn paths(&self, delivery: &Delivery) -> (PathBuf, PathBuf) {
         let (folder, name) =
-            (self.root.join(delivery.folder()), delivery.file_name(&self.style.extension()));
+            (self.root.join(delivery.folder()), delivery.file_name(&self.extension));
         (folder.join(format!(".{name}.part")), folder.join(name))
     }
 
-    fn write_file(&self, delivery: &Delivery, hidden: &Path) -> io::Result<()> {
+    /// `content` stands in for the delivery's lines.
+    fn write_file(
+        &self,
+        delivery: &Delivery,
+        hidden: &Path,
+        content: Option<&[u8]>,
+    ) -> io::Result<()> {
         DirBuilder::new()
             .recursive(true)
             .mode(self.permissions)
@@ -70,7 +81,12 @@ impl Folder {
             .truncate(true)
             .mode(self.permissions & 0o666)
             .open(hidden)?;
-        self.style.write_file(delivery, DirectWriter::new(&file, delivery.bytes()))?;
+        let mut output =
+            DirectWriter::new(&file, content.map_or_else(|| delivery.bytes(), <[u8]>::len));
+        match content {
+            Some(content) => output.write_all(content).and_then(|()| output.flush())?,
+            None => self.style.write_file(delivery, output)?,
+        }
         file.sync_all()
     }
 
@@ -79,7 +95,7 @@ impl Folder {
         &self,
         rank: u64,
         delivery: &Arc<Delivery>,
-        step: fn(&Self, &Delivery, &Path, &Path) -> io::Result<()>,
+        step: impl FnOnce(&Self, &Delivery, &Path, &Path) -> io::Result<()> + Send + 'static,
     ) -> Result<(), CallError> {
         let (folder, delivery) = (self.clone(), delivery.clone());
         let run = move || {
@@ -106,14 +122,27 @@ pub(crate) fn sync_up_to(folder: &Path, top: &Path) -> io::Result<()> {
 }
 
 #[async_trait]
+impl FileStore for Folder {
+    async fn put(&self, delivery: &Arc<Delivery>, content: Bytes) -> Result<(), CallError> {
+        self.step(1, delivery, move |folder, delivery, hidden, _| {
+            folder.write_file(delivery, hidden, Some(&content))
+        })
+        .await?;
+        self.commit(delivery).await
+    }
+}
+
+#[async_trait]
 impl Sink for Folder {
     fn profile(&self) -> Profile {
         Profile { linger: Duration::from_secs(5), ..Profile::FILES }
     }
 
     async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
-        self.step(1, delivery, |folder, delivery, hidden, _| folder.write_file(delivery, hidden))
-            .await?;
+        self.step(1, delivery, |folder, delivery, hidden, _| {
+            folder.write_file(delivery, hidden, None)
+        })
+        .await?;
         Ok(Written::default())
     }
 

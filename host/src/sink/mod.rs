@@ -15,6 +15,8 @@ mod kafka;
 mod lines;
 mod names;
 mod options;
+mod parquet;
+mod parquet_files;
 mod plan;
 mod preview;
 mod s3;
@@ -30,9 +32,12 @@ pub(crate) use delivery::{Delivery, Originals, Provenance, ReadAs};
 pub(crate) use destination::{Custom, Destination};
 pub(crate) use driver::Refusals;
 pub(crate) use folder::{create_folder, sync_up_to};
+pub(crate) use http::Api;
 pub(crate) use lines::{Compression, as_line};
 pub(crate) use names::{RunId, is_delivery_name};
-pub(crate) use options::{KafkaOptions, Mechanism, Sasl, SinkOptions};
+pub(crate) use options::{
+    FileFormat, FileOptions, HttpBody, HttpOptions, KafkaOptions, Sasl, SinkOptions,
+};
 pub(crate) use plan::Refused;
 pub(crate) use sender::{SendOptions, Sender};
 pub(crate) use writer::{OnFailure, Role, Writer};

@@ -1,14 +1,17 @@
 //! The settings that go with a destination.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::datatypes::Fields;
 use globset::GlobSet;
 use reqwest::header::HeaderMap;
 
 use super::lines::Compression;
+use crate::aws::WriteOptions;
 use crate::error::Secret;
+use crate::schema::UnknownFields;
+use crate::tls::Tls;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SinkOptions {
@@ -17,34 +20,75 @@ pub(crate) struct SinkOptions {
     pub csv_header: Option<Arc<[u8]>>,
     /// Keeps files from other users.
     pub is_private: bool,
-    pub drops_unknown_fields: bool,
     pub request_timeout: Duration,
-    /// Marked as sensitive.
-    pub http_headers: HeaderMap,
-    pub http_lanes: u32,
+    pub delivery_deadline: Duration,
+    /// The topics or indexes that a route may choose.
+    pub allowed_routes: Option<GlobSet>,
+    /// Keeps the ids of one output's records apart from those of another in the same index.
+    pub id_salt: String,
+    pub files: FileOptions,
+    pub http: HttpOptions,
     pub kafka: KafkaOptions,
 }
 
-#[derive(Clone, Debug, Default)]
+impl SinkOptions {
+    /// Whether the files that their settings name held the same when each was made.
+    pub fn has_same_files(&self, other: &Self) -> bool {
+        (&self.files, &self.http, &self.kafka) == (&other.files, &other.http, &other.kafka)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct FileOptions {
+    pub format: FileFormat,
+    /// Without one, all columns are inferred.
+    pub schema: Option<Fields>,
+    pub unknown_fields: UnknownFields,
+    pub writes: WriteOptions,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub(crate) enum FileFormat {
+    #[default]
+    Ndjson,
+    Parquet,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct HttpOptions {
+    /// Marked as sensitive.
+    pub headers: HeaderMap,
+    /// How many requests may be in flight.
+    pub lanes: u32,
+    pub tls: Tls,
+    pub uses_sigv4: bool,
+    pub body: HttpBody,
+    pub failure_field: Option<String>,
+    pub time_field: Option<String>,
+    pub severity_field: Option<String>,
+    pub source_field: Option<String>,
+    pub service_name: Option<String>,
+    pub splunk_index: Option<String>,
+    pub splunk_sourcetype: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub(crate) enum HttpBody {
+    #[default]
+    Ndjson,
+    JsonArray,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct KafkaOptions {
-    pub allow_topics: Option<GlobSet>,
-    pub uses_tls: bool,
-    pub ca: Option<PathBuf>,
+    /// `None` for plain text.
+    pub tls: Option<Tls>,
     pub sasl: Option<Sasl>,
+    pub is_idempotent: bool,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Sasl {
-    pub mechanism: Mechanism,
-    pub user: String,
-    pub password: Secret,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub(crate) enum Mechanism {
-    Plain,
-    #[value(name = "scram-sha-256")]
-    ScramSha256,
-    #[value(name = "scram-sha-512")]
-    ScramSha512,
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Sasl {
+    Password { mechanism: &'static str, user: String, password: Secret },
+    AwsMskIam,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::contract::{Profile, Sink, Written};
+use super::contract::{Faults, Profile, Sink, Written};
 use super::delivery::Delivery;
 use super::lines::{Style, as_line};
 use super::stdout::Stdout;
@@ -28,11 +28,16 @@ impl Preview {
 #[async_trait]
 impl Sink for Preview {
     fn profile(&self) -> Profile {
-        Profile { screens: self.real.is_some(), ..self.stdout.profile() }
+        let ignored_route_cure =
+            self.real.as_ref().and_then(|real| real.profile().ignored_route_cure);
+        Profile { ignored_route_cure, ..self.stdout.profile() }
     }
 
-    fn screen(&self, batch: &mut Batch, source: &str) -> Vec<(usize, String)> {
-        self.real.as_ref().map(|real| real.screen(batch, source)).unwrap_or_default()
+    async fn screen(&self, batch: &mut Batch, source: &str) -> Faults {
+        match &self.real {
+            Some(real) => real.screen(batch, source).await,
+            None => Faults::new(),
+        }
     }
 
     async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {

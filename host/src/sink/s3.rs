@@ -10,6 +10,7 @@ use futures::{StreamExt, stream};
 use super::contract::{Blame, Profile, Sink, Written};
 use super::delivery::Delivery;
 use super::lines::{Compressor, Style};
+use super::parquet_files::FileStore;
 use super::uploads::{PART_BYTES, Uploads};
 use crate::aws::{CallError, S3Path};
 use crate::pool::Cpu;
@@ -54,6 +55,20 @@ impl Parts {
     }
 }
 
+impl Bucket {
+    fn path(&self, delivery: &Delivery, extension: &str) -> S3Path {
+        let (folder, name) = (delivery.folder(), delivery.file_name(extension));
+        self.prefix.with_key(format!("{}{folder}{name}", self.prefix.key))
+    }
+}
+
+#[async_trait]
+impl FileStore for Bucket {
+    async fn put(&self, delivery: &Arc<Delivery>, content: Bytes) -> Result<(), CallError> {
+        self.uploads.put_whole(delivery, &self.path(delivery, "parquet"), content).await
+    }
+}
+
 #[async_trait]
 impl Sink for Bucket {
     fn profile(&self) -> Profile {
@@ -62,8 +77,7 @@ impl Sink for Bucket {
 
     async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
         const IN_MEMORY: &str = "writing to memory can't fail";
-        let name = delivery.file_name(&self.style.extension());
-        let path = self.prefix.with_key(format!("{}{}{name}", self.prefix.key, delivery.folder()));
+        let path = self.path(delivery, &self.style.extension());
         let compressor = Some(self.style.begin(Vec::new()).expect(IN_MEMORY));
         let parts = Parts {
             delivery: delivery.clone(),

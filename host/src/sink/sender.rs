@@ -69,7 +69,7 @@ impl Sender {
         let bytes = options
             .batch_bytes
             .unwrap_or(profile.batch_bytes)
-            .min(writer.context.share.capacity(budget) / 2);
+            .min(writer.context.share.capacity(budget) / if profile.keeps_rows { 3 } else { 2 });
         let limit = Size { bytes, records: profile.batch_records };
         let batches = Accumulator::new(Rules {
             limit,

@@ -88,6 +88,7 @@ pub(super) fn split(
         if let Some(last) = pieces.last_mut() {
             // The route is the target's, and a copy for each piece would outweigh a small record.
             last.batch.push(record, batch.indexes[position], None, batch.keys.get(position));
+            last.batch.push_row_from(&batch, position);
             last.ordinals.extend(ordinals.get(position));
         }
     }

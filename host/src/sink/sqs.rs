@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 
-use super::contract::{Blame, Miss, Profile, Sink, Written, screen_each};
+use super::contract::{Blame, Faults, Miss, Profile, Sink, Written, screen_each};
 use super::delivery::{Delivery, Piece};
 use crate::aws::{Aws, AwsContext, CallError, Outgoing, Sqs};
 use crate::error::{Result, hex};
@@ -50,8 +50,7 @@ impl Queue {
         // It tells equal records apart where their origin can't.
         let unit = hex(&piece.provenance.unit.0);
         let content = origin.etag.as_ref().or(origin.message_id.as_ref()).unwrap_or(&unit);
-        let place =
-            format!("{} {}", batch.indexes[position], piece.ordinals.get(position).unwrap_or(&0));
+        let place = format!("{} {}", batch.indexes[position], piece.ordinal(position));
         let texts = [
             Some(&origin.source),
             origin.version.as_ref(),
@@ -113,12 +112,11 @@ impl Sink for Queue {
             linger: Duration::from_millis(50),
             writes_in_flight: if self.is_fifo { 1 } else { 64 },
             has_routes: false,
-            is_pooled: true,
-            screens: true,
+            ..Profile::FILES
         }
     }
 
-    fn screen(&self, batch: &mut Batch, source: &str) -> Vec<(usize, String)> {
+    async fn screen(&self, batch: &mut Batch, source: &str) -> Faults {
         if self.is_fifo {
             batch.keys.fill(batch.len(), source.as_bytes());
         }

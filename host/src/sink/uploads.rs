@@ -8,7 +8,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 
 use super::delivery::Delivery;
-use crate::aws::{CallError, S3, S3Path};
+use crate::aws::{CallError, S3, S3Path, WriteOptions};
 use crate::retry::call_delay;
 use crate::sync::lock;
 
@@ -18,13 +18,24 @@ const ABORT_TRIES: u32 = 4;
 
 pub(super) struct Uploads {
     s3: Arc<S3>,
+    options: WriteOptions,
     /// By their delivery's id: the key, and the upload's id.
     open: Mutex<HashMap<String, (S3Path, String)>>,
 }
 
 impl Uploads {
-    pub fn new(s3: Arc<S3>) -> Self {
-        Self { s3, open: Mutex::default() }
+    pub fn new(s3: Arc<S3>, options: WriteOptions) -> Self {
+        Self { s3, options, open: Mutex::default() }
+    }
+
+    pub async fn put_whole(
+        &self,
+        delivery: &Delivery,
+        path: &S3Path,
+        file: Bytes,
+    ) -> Result<(), CallError> {
+        let parts: Vec<_> = file.chunks(PART_BYTES).map(|part| file.slice_ref(part)).collect();
+        self.put(delivery, path, futures::stream::iter(parts).boxed()).await
     }
 
     /// Each part but the last has [`PART_BYTES`]. An upload that fails is aborted.
@@ -36,9 +47,9 @@ impl Uploads {
     ) -> Result<(), CallError> {
         let first = parts.next().await.unwrap_or_default();
         if first.len() < PART_BYTES {
-            return self.s3.put(path, first).await;
+            return self.s3.put(path, first, &self.options).await;
         }
-        let mut upload = self.s3.begin_upload(path).await?;
+        let mut upload = self.s3.begin_upload(path, &self.options).await?;
         lock(&self.open).insert(delivery.id.clone(), (path.clone(), upload.id.clone()));
         let send = async {
             upload.add(first).await?;

@@ -13,14 +13,13 @@ use super::shape::{MAX_FIELDS, Members, Tally, TooWide, type_of_text};
 use super::source::{Files, Part, Parts, Source};
 use super::text::LINE_COLUMN;
 use super::{Subject, Tables, failed, unread};
-use crate::catalog::{
-    Layout, NULL_PARTITION, Serialization, has_twin, list_of, map_of, unescape_value,
-};
+use crate::catalog::{Layout, NULL_PARTITION, Serialization, unescape_value};
 use crate::error::{Error, Result};
 use crate::format::{Decoded, Decoder};
 use crate::objects::{
     Listing, ObjectRef, ObjectStore, Reader, list_folder, list_prefix, read_range,
 };
+use crate::schema::{has_twin, list_of, map_of};
 
 /// For each object that may be sampled. Where there are fewer, those are read further.
 const SAMPLE_BYTES: usize = 128 << 10;
@@ -37,16 +36,26 @@ impl Tables {
                 "{name} holds nothing to read; empty files and names that start with `.` or `_` are skipped"
             )));
         }
-        let count = self.options.sample_objects.min(objects.len());
-        let picks =
-            (0..count).map(|pick| objects[pick * (objects.len() - 1) / (count - 1).max(1)].clone());
+        let readable: Vec<_> = objects.iter().filter(|object| !object.is_archived).collect();
+        if readable.is_empty() {
+            return Err(Error::Failed(format!(
+                "all of {name} is archived; restore some of it first"
+            )));
+        }
+        let count = self.options.sample_objects.min(readable.len());
+        let picks = (0..count)
+            .map(|pick| readable[pick * (readable.len() - 1) / (count - 1).max(1)].clone());
         let bytes_each = SAMPLE_BYTES.saturating_mul(self.options.sample_objects) / count.max(1);
         let samples = picks
             .map(|object| async move { self.sample(store, &object, bytes_each).await }.boxed());
         let mut samples = stream::iter(samples.collect::<Vec<_>>()).buffered(16);
         let (mut members, mut tally, mut is_parquet) =
             (Members::default(), Tally::default(), count > 0);
-        while let Some((more, is_plain_parquet)) = samples.try_next().await? {
+        while let Some(sample) = samples.next().await {
+            let (more, is_plain_parquet) = match sample {
+                Err(Error::Archived(_)) => continue,
+                sample => sample?,
+            };
             is_parquet &= is_plain_parquet;
             tally.makes_maps = !is_parquet;
             members.add(more, &mut tally);
@@ -96,7 +105,17 @@ impl Tables {
         let (name, mut objects) = match subject {
             Subject::Glue(name) => (name.to_string(), Vec::new()),
             Subject::Prefix(path) => {
-                let mut objects = self.all_objects(store, &Files::Under(path.as_folder())).await?;
+                let mut objects =
+                    match self.all_objects(store, &Files::Under(path.as_folder())).await {
+                        // It may be one object, which needs no right to list. Else the error comes again.
+                        Err(_)
+                            if *path != path.as_folder()
+                                && store.aws.s3().await.allows(&path.bucket) =>
+                        {
+                            Vec::new()
+                        }
+                        objects => objects?,
+                    };
                 if objects.is_empty() {
                     objects =
                         list_prefix(store, path, Listing::default()).await?.try_collect().await?;

@@ -22,7 +22,7 @@ use super::sql::Filter;
 use super::{Engine, Raw, Tables, failed};
 use crate::aws::Paging;
 use crate::catalog::{Layout, Serialization};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::objects::{ObjectRef, ObjectStore};
 use crate::sync::{joined, spawn};
 
@@ -101,6 +101,8 @@ pub(super) struct RowSender {
 enum Done {
     Listed(Arc<Kept>, Arc<Page>, Paging),
     Read(Task, Vec<Piece>),
+    /// An object was found to be archived.
+    Skipped,
 }
 
 type Rows = BoxStream<'static, Result<Scanned>>;
@@ -201,8 +203,15 @@ impl Scan {
                 reading += 1;
                 tasks.spawn(
                     async move {
-                        let pieces = task.read(&mut row_sender).await?;
-                        Ok(Done::Read(task, pieces))
+                        match task.read(&mut row_sender).await {
+                            // A listing does not show the archive tiers of Intelligent-Tiering.
+                            Err(Error::Archived(_))
+                                if matches!(task.piece, Piece::Whole) && row_sender.is_fresh() =>
+                            {
+                                Ok(Done::Skipped)
+                            }
+                            pieces => Ok(Done::Read(task, pieces?)),
+                        }
                     }
                     .in_current_span(),
                 );
@@ -211,17 +220,24 @@ impl Scan {
             match joined(done)? {
                 Done::Listed(part, page, paging) => {
                     listing -= 1;
-                    finished += usize::from(page.objects.is_empty());
+                    let readable = page.objects.iter().filter(|object| !object.is_archived);
+                    let count = readable.clone().count();
+                    self.count_archived(page.objects.len() - count);
+                    finished += usize::from(count == 0);
                     let task = |object: &ObjectRef| Task {
                         scan: self.clone(),
                         part: part.clone(),
                         object: Arc::new(object.clone()),
                         piece: Piece::Whole,
                     };
-                    unread.extend(page.objects.iter().map(task));
+                    unread.extend(readable.map(task));
                     if paging.has_more() {
                         unlisted.push_front((part, paging));
                     }
+                }
+                Done::Skipped => {
+                    (reading, finished) = (reading - 1, finished + 1);
+                    self.count_archived(1);
                 }
                 Done::Read(task, pieces) => {
                     (reading, finished) = (reading - 1, finished + 1);
@@ -237,6 +253,10 @@ impl Scan {
                 }
             }
         }
+    }
+
+    fn count_archived(&self, count: usize) {
+        self.store.context.stats.objects_archived.add(count);
     }
 
     /// How many objects to read at once.

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::{DataType, Field, Fields};
 
-use crate::catalog::{as_twin, list_of, map_of};
 use crate::format::{each_element, each_member};
+use crate::schema::{as_twin, list_of, map_of};
 
 /// Anything deeper stays JSON text.
 const MAX_DEPTH: usize = 16;

@@ -9,11 +9,12 @@ use arrow::array::RecordBatch;
 use super::files::Head;
 use super::scan::{Piece, RowSender, Task};
 use super::{failed, unread};
-use crate::catalog::{BATCH_CELLS, Column, JsonKeys, Layout, Misfit, rows_at_once};
+use crate::catalog::{Column, JsonKeys, Layout, Misfit, rows_at_once};
 use crate::error::{Error, Result};
 use crate::format::{DecodeOptions, Decoded, Decoder, Format, text_of, texts_of};
 use crate::objects::Reader;
 use crate::record::{Packed, Rejected};
+use crate::schema::BATCH_CELLS;
 
 /// The one column of plain text that no catalog describes.
 pub(super) const LINE_COLUMN: &str = "line";

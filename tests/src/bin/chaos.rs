@@ -11,7 +11,7 @@ fn main() -> ExitCode {
     let number = |position: usize, default| {
         args.get(position).map_or(Ok(default), |text| text.parse::<u64>())
     };
-    let (Ok(count), Ok(first)) = (number(0, 32), number(1, 0)) else {
+    let (Ok(count), Ok(first)) = (number(0, 48), number(1, 0)) else {
         eprintln!("usage: cargo xtask chaos [--release] [COUNT [FIRST_SEED]]");
         return ExitCode::from(2);
     };

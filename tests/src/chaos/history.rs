@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::outputs::Output;
-use super::syncs::durable_lines;
+use crate::outputs::Output;
 use crate::simulator::State;
+use crate::syncs::durable_lines;
 
 pub struct History {
     /// Of the workspace.

@@ -1,4 +1,4 @@
-//! One schedule. Its seed picks the source and the first output in turn, so that 32 seeds in a row
+//! One schedule. Its seed picks the source and the first output in turn, so that 48 seeds in a row
 //! meet every pair, and picks the rest by chance.
 
 use std::collections::{BTreeSet, HashMap};
@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::history::History;
-use super::outputs::{KINDS, Kind, Moods, Output};
-use super::syncs;
 use crate::data::{gzip, id_of, ndjson, record};
 use crate::kafka::Kafka;
+use crate::outputs::{KINDS, Kind, Moods, Output};
 use crate::process::{Running, Signal, Workspace};
 use crate::simulator::{Call, Fault, Simulator};
+use crate::syncs;
 
 /// Only a run that makes no progress gets near this.
 const DEADLOCK: Duration = Duration::from_secs(240);
@@ -125,7 +125,15 @@ impl Schedule {
         let kinds = [("first", Some(first)), ("second", second)].into_iter();
         let outputs: Vec<_> = kinds
             .filter_map(|(name, kind)| {
-                Some(Output::new(name, kind?, &simulator, brokers, &moods, random.usize(..all)))
+                Some(Output::new(
+                    name,
+                    kind?,
+                    &simulator,
+                    &workspace,
+                    brokers,
+                    &moods,
+                    random.usize(..all),
+                ))
             })
             .collect();
         let from = match source {
@@ -433,7 +441,11 @@ impl Schedule {
             kafka.consume("out").iter().filter_map(|message| id_of(message[0].as_str()?)).collect()
         });
         for (output, ids) in self.history.outputs.iter().zip(stored) {
-            let ids = BTreeSet::from_iter(ids.or_else(|| in_kafka.take()).unwrap_or_default());
+            let all = ids.or_else(|| in_kafka.take()).unwrap_or_default();
+            let ids = BTreeSet::from_iter(all.iter().copied());
+            if output.kind == Kind::OpenSearch && ids.len() < all.len() {
+                return Err("the index has a record twice".into());
+            }
             if let Some(id) = self.all_ids().find(|id| !ids.contains(id)) {
                 return Err(format!(
                     "after the replay, record {id} is not at the {} output",

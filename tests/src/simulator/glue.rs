@@ -1,4 +1,4 @@
-//! Glue's JSON protocol, for reading. Tables and partitions are kept as the API spells them.
+//! Glue's JSON protocol, for reading and for changing a table. Tables and partitions are kept as the API spells them.
 
 use bytes::Bytes;
 use hyper::Response;
@@ -10,9 +10,10 @@ pub(super) fn error(status: u16, code: &str) -> Response<Bytes> {
     Response::builder().status(status).body(json!({"__type": code}).to_string().into()).unwrap()
 }
 
-pub(super) fn answer(operation: &str, body: &[u8], state: &State) -> Response<Bytes> {
+pub(super) fn answer(operation: &str, body: &[u8], state: &mut State) -> Response<Bytes> {
     let input: Value = serde_json::from_slice(body).unwrap_or_default();
-    let name = input["TableName"].as_str().or(input["Name"].as_str()).unwrap_or_default();
+    let names = [&input["TableName"], &input["Name"], &input["TableInput"]["Name"]];
+    let name = names.into_iter().find_map(Value::as_str).unwrap_or_default();
     let Some((table, partitions)) =
         state.tables.get(name).filter(|_| input["DatabaseName"] == "default")
     else {
@@ -20,6 +21,13 @@ pub(super) fn answer(operation: &str, body: &[u8], state: &State) -> Response<By
     };
     let output = match operation {
         "GetTable" => json!({"Table": table}),
+        "UpdateTable" if input["VersionId"] != table["VersionId"] => {
+            return error(400, "ConcurrentModificationException");
+        }
+        "UpdateTable" => {
+            state.put_table(input["TableInput"].clone());
+            json!({})
+        }
         "GetPartitions" => {
             let number = |value: &Value, default| value.as_u64().unwrap_or(default) as usize;
             let (segment, segments) = (
@@ -54,6 +62,18 @@ pub fn partition(values: &[&str], location: &str) -> Value {
 impl Simulator {
     /// In the database `default`.
     pub fn add_table(&self, table: Value, partitions: Vec<Value>) {
-        self.state().tables.insert(table["Name"].as_str().unwrap().into(), (table, partitions));
+        *self.state().put_table(table) = partitions;
+    }
+}
+
+impl State {
+    /// Makes a table, or its next version. Returns its partitions.
+    pub fn put_table(&mut self, mut table: Value) -> &mut Vec<Value> {
+        let (old, partitions) =
+            self.tables.entry(table["Name"].as_str().unwrap().into()).or_default();
+        let version = old["VersionId"].as_str().map_or(0, |id| id.parse::<u64>().unwrap() + 1);
+        table["VersionId"] = version.to_string().into();
+        *old = table;
+        partitions
     }
 }

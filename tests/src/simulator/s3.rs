@@ -1,4 +1,4 @@
-//! S3's REST protocol, with path-style addresses.
+//! S3's REST protocol, with the bucket in the path, or in a host name of AWS's.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
@@ -16,6 +16,10 @@ const PAGE_KEYS: usize = 1_000;
 #[derive(Default)]
 pub struct Bucket {
     pub is_versioned: bool,
+    /// Whether it may be read without a signature.
+    pub is_public: bool,
+    /// The storage class of each key that must be restored first.
+    pub archived: HashMap<String, &'static str>,
     /// As some other stores do on a write.
     pub ignores_conditions: bool,
     /// If not the default one.
@@ -75,7 +79,9 @@ impl<'a> Request<'a> {
     pub fn new(head: &'a Parts, body: Bytes) -> Self {
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let path = &head.uri.path()[1..];
-        let (bucket, key) = path.split_once('/').unwrap_or((path, ""));
+        let host = head.headers.get("host").and_then(|host| host.to_str().ok()?.split_once(".s3"));
+        let (bucket, key) =
+            host.map(|(bucket, _)| (bucket, path)).or(path.split_once('/')).unwrap_or((path, ""));
         let pairs = head
             .uri
             .query()
@@ -94,6 +100,7 @@ impl<'a> Request<'a> {
     pub fn operation(&self) -> &'static str {
         match self.head.method {
             Method::GET if self.query.contains_key("list-type") => "ListObjectsV2",
+            Method::GET if self.query.contains_key("session") => "CreateSession",
             Method::GET => "GetObject",
             Method::PUT if self.query.contains_key("uploadId") => "UploadPart",
             Method::PUT => "PutObject",
@@ -119,16 +126,21 @@ impl<'a> Request<'a> {
             return error(404, "NoSuchBucket");
         };
         let region = bucket.region.unwrap_or(REGION);
-        if !self
-            .header("authorization")
-            .is_some_and(|signature| signature.contains(&format!("/{region}/s3/")))
-        {
+        let signature = self.header("authorization");
+        if signature.is_none() && !(bucket.is_public && self.head.method == Method::GET) {
+            return error(403, "AccessDenied");
+        } else if signature.is_some_and(|signature| !signature.contains(&format!("/{region}/s3"))) {
             let mut redirect = error(301, "PermanentRedirect");
             redirect.headers_mut().insert("x-amz-bucket-region", region.parse().unwrap());
             return redirect;
         }
         match self.operation() {
             "ListObjectsV2" => self.list(bucket),
+            "CreateSession" => Response::new(
+                "<CreateSessionResult><Credentials><SessionToken>t</SessionToken><SecretAccessKey>s</SecretAccessKey>\
+                 <AccessKeyId>a</AccessKeyId><Expiration>2099-01-01T00:00:00Z</Expiration></Credentials></CreateSessionResult>".into(),
+            ),
+            "GetObject" if bucket.archived.contains_key(&self.key) => error(403, "InvalidObjectState"),
             "GetObject" => self.get(bucket),
             "DeleteObject" => {
                 bucket.objects.remove(&self.key);
@@ -231,6 +243,9 @@ impl<'a> Request<'a> {
 
     fn list(&self, bucket: &Bucket) -> Response<Bytes> {
         let prefix = self.query.get("prefix").cloned().unwrap_or_default();
+        if self.bucket.ends_with("--x-s3") && !prefix.is_empty() && !prefix.ends_with('/') {
+            return error(400, "InvalidRequest");
+        }
         let after = self.query.get("continuation-token").map(|token| {
             percent_decode_str(&token.replace('+', " ")).decode_utf8_lossy().into_owned()
         });
@@ -247,10 +262,11 @@ impl<'a> Request<'a> {
         for (key, versions) in &page {
             let Stored { content, etag, sequence, .. } = versions.last().unwrap();
             xml += &format!(
-                "<Contents><Key>{}</Key><Size>{}</Size><ETag>&quot;{etag}&quot;</ETag><LastModified>2026-01-02T03:04:{:02}.123Z</LastModified></Contents>",
+                "<Contents><Key>{}</Key><Size>{}</Size><ETag>&quot;{etag}&quot;</ETag><LastModified>2026-01-02T03:04:{:02}.123Z</LastModified><StorageClass>{}</StorageClass></Contents>",
                 form_encode(key),
                 content.len(),
-                sequence % 60
+                sequence % 60,
+                bucket.archived.get(*key).unwrap_or(&"STANDARD")
             );
         }
         if let Some(((last, _), _)) = page.last().zip(matching.next()) {

@@ -56,7 +56,8 @@ fn arrive(
     let latency = state.latency.mul_f64((SIGMA * normal - SIGMA * SIGMA / 2.0).exp());
     // Copied, since the originals would pin the connection's buffer.
     let kept = headers.iter().filter(|(name, _)| {
-        *name == "range" || *name == "if-match" || name.as_str().starts_with("x-amz-")
+        matches!(name.as_str(), "range" | "if-match" | "authorization")
+            || name.as_str().starts_with("x-amz-")
     });
     let headers =
         kept.map(|(name, value)| (name.clone(), value.as_bytes().try_into().unwrap())).collect();
@@ -108,7 +109,7 @@ async fn answer(
         (Some(Fault::Error(status, code)), Some(_)) => sqs::error(*status, code),
         (Some(Fault::Error(status, code)), None) if glue.is_some() => glue::error(*status, code),
         (Some(Fault::Error(status, code)), None) => s3::error(*status, code),
-        _ if glue.is_some() => glue::answer(operation, &body, &state.lock().unwrap()),
+        _ if glue.is_some() => glue::answer(operation, &body, &mut state.lock().unwrap()),
         (_, Some(sqs)) => sqs.answer(&state, &head.headers, fault.as_ref()).await,
         (_, None) => s3.answer(&mut state.lock().unwrap(), fault.as_ref()),
     };

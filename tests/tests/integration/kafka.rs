@@ -11,8 +11,8 @@ use penstock_tests::process::Workspace;
 use penstock_tests::simulator::Simulator;
 use serde_json::Value;
 
-use crate::network_sinks::contract;
-use crate::{DRAIN, assert_none_lost, filled, routing, scripted};
+use crate::network_sinks::deliver_keyed;
+use crate::{DRAIN, assert_each_once, assert_none_lost, filled, routing, scripted};
 
 /// `produce` gets the brokers, the cluster's folder, and a way to read `topics` back.
 fn with_kafka(
@@ -29,11 +29,11 @@ fn values(messages: &[Value]) -> Vec<String> {
 }
 
 #[test]
-fn kafka_keeps_the_contract_with_the_partitions_of_librdkafka() {
+fn each_codec_keeps_keys_in_order_in_the_partitions_that_murmur2_gives() {
     for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
         with_kafka("plain", "out", |brokers, _, consume| {
             let simulator = Simulator::start(7);
-            contract(
+            deliver_keyed(
                 simulator.workspace(),
                 &simulator,
                 &format!("--to kafka://{brokers}/out --compress {codec}"),
@@ -41,8 +41,10 @@ fn kafka_keeps_the_contract_with_the_partitions_of_librdkafka() {
                 |_| {
                     let messages = consume();
                     assert!(
-                        messages.iter().all(|message| message[2] == message[3]
-                            && message[4] == "s3://logs/contract")
+                        messages
+                            .iter()
+                            .all(|message| message[2] == message[3]
+                                && message[4] == "s3://logs/keyed")
                     );
                     values(&messages)
                 },
@@ -77,11 +79,28 @@ fn routes_choose_only_allowed_topics_and_unkeyed_records_spread() {
 }
 
 #[test]
-fn leaders_that_move_and_brokers_that_go_down_lose_nothing_and_keep_each_key_in_order() {
-    with_kafka("moving", "out", |brokers, _, consume| {
+fn leaders_that_move_repeat_nothing() {
+    assert!(through_trouble("moving").is_none_or(|lines| lines.len() == 2000));
+}
+
+#[test]
+fn brokers_that_go_down_lose_nothing() {
+    // The mock does not check sequence numbers, so it stores again what a cut connection repeats.
+    through_trouble("failing");
+}
+
+#[test]
+fn a_broker_that_throttles_and_loses_replies_gets_each_record_once() {
+    assert!(through_trouble("throttling").is_none_or(|lines| lines.len() == 2000));
+}
+
+/// Checks that nothing is lost, and that each key keeps its order. Returns what the topic holds.
+fn through_trouble(mode: &str) -> Option<Vec<String>> {
+    let mut stored = None;
+    with_kafka(mode, "out", |brokers, _, consume| {
         let workspace = Workspace::offline();
         let keyed = routing(r#"{"key":"{status}"}"#);
-        let command = format!("run --from - --to kafka://{brokers}/out --batch-size 2KiB {keyed}");
+        let command = format!("run --from - --to kafka://{brokers}/out --batch-size 16KiB {keyed}");
         let mut running = workspace.start_with(&command, |command| command.stdin(Stdio::piped()));
         let mut input = running.child.stdin.take().unwrap();
         for first in (0..2000).step_by(50) {
@@ -101,7 +120,34 @@ fn leaders_that_move_and_brokers_that_go_down_lose_nothing_and_keep_each_key_in_
         for key in [0..3, 3..4, 4..5] {
             assert!(firsts.iter().filter(|&id| key.contains(&(id % 5))).is_sorted());
         }
+        stored = Some(lines);
     });
+    stored
+}
+
+#[test]
+fn a_client_certificate_and_msk_iam_sign_in() {
+    for (mode, right, wrong) in [
+        (
+            "mutual",
+            "--kafka-cert DIR/client.pem --kafka-key DIR/client.key",
+            "--delivery-deadline 1s",
+        ),
+        ("OAUTHBEARER", "--kafka-sasl aws-msk-iam", "--kafka-sasl aws-msk-iam --region eu-west-1"),
+    ] {
+        with_kafka(mode, "out", |brokers, folder, consume| {
+            let simulator = filled(2, 5);
+            let run = |flags: &str| {
+                let flags = format!("--to kafka://{brokers}/out --kafka-ca DIR/ca.pem {flags}");
+                simulator
+                    .workspace()
+                    .run(&format!("{DRAIN} {}", flags.replace("DIR", folder.to_str().unwrap())))
+            };
+            run(wrong).exits(1).counts(&[("messages_deleted", 0)]);
+            run(right).exits(0);
+            assert_each_once(&values(&consume()), 10);
+        });
+    }
 }
 
 #[test]
@@ -138,7 +184,7 @@ fn each_way_of_signing_in_works_over_tls_and_a_wrong_one_deletes_nothing() {
                 );
             }
             let (simulator, flags) = (Simulator::start(7), flags("ca.pem", mechanism, "RIGHT"));
-            contract(workspace(&simulator), &simulator, &flags, true, |_| values(&consume()));
+            deliver_keyed(workspace(&simulator), &simulator, &flags, true, |_| values(&consume()));
         });
     }
 }

@@ -1,8 +1,10 @@
 //! Tests of the real binary, with real SDK clients and real components. They are one program, so
 //! that there is one link.
 
+mod aws;
 mod buffers;
 mod checkpoints;
+mod contract;
 mod dead_letters;
 mod delivery;
 mod drain;
@@ -10,17 +12,21 @@ mod embedding;
 mod faults;
 mod fifo;
 mod formats;
+mod http_options;
 mod jq;
 mod kafka;
 mod kit;
 mod layers;
 mod limits;
+mod log_services;
 mod memory;
 mod network_sinks;
 mod objects;
+mod opensearch;
 mod other_servers;
 mod outputs;
 mod own_files;
+mod parquet;
 mod plugins;
 mod released;
 mod replay;

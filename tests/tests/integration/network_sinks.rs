@@ -1,4 +1,4 @@
-//! One contract for every destination, and what is peculiar to those across a network.
+//! Codecs and the order of keys, and what is peculiar to S3, SQS and plain HTTP.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -17,14 +17,14 @@ const NOW: Duration = Duration::ZERO;
 
 /// Every record arrives as it was, each key's in order where `is_ordered`, and only then is its
 /// message deleted. `read` gives what the destination holds, in its own order.
-pub fn contract(
+pub fn deliver_keyed(
     workspace: Workspace,
     simulator: &Simulator,
     flags: &str,
     is_ordered: bool,
     read: impl FnOnce(&Workspace) -> Vec<String>,
 ) {
-    simulator.announce("contract", ndjson(0..RECORDS));
+    simulator.announce("keyed", ndjson(0..RECORDS));
     let keyed = routing(r#"{"key":"{status}"}"#);
     workspace
         .run(&format!("{DRAIN} {keyed} --batch-size 8KiB {flags}"))
@@ -47,9 +47,9 @@ pub fn contract(
     }
 }
 
-fn flaky(simulator: &Simulator, operation: &'static str) {
+pub fn flaky(simulator: &Simulator, operations: &'static [&str]) {
     simulator.set_faults(move |call, state| match state.random.u8(..8) {
-        _ if call.operation != operation => None,
+        _ if !operations.contains(&&*call.operation) => None,
         0 => Some(Fault::LoseReply),
         1 => Some(Fault::Error(500, "InternalError")),
         2 => Some(Fault::FailEntries { chance: 0.5, code: "InternalError", sender_fault: false }),
@@ -58,16 +58,16 @@ fn flaky(simulator: &Simulator, operation: &'static str) {
 }
 
 #[test]
-fn files_keep_the_contract_in_each_codec() {
+fn files_keep_each_key_in_order_in_each_codec() {
     for (to, codec) in
         [("out", "gzip"), ("out", "zstd"), ("s3://logs/out", "gzip"), ("s3://logs/out", "none")]
     {
         let simulator = Simulator::start(7);
-        flaky(&simulator, "PutObject");
+        flaky(&simulator, &["PutObject"]);
         let read = |workspace: &Workspace| {
             workspace.run(&format!("run --from {to} --parallelism 1")).exits(0).lines()
         };
-        contract(
+        deliver_keyed(
             simulator.workspace(),
             &simulator,
             &format!("--to {to} --compress {codec}"),
@@ -78,11 +78,11 @@ fn files_keep_the_contract_in_each_codec() {
 }
 
 #[test]
-fn queues_keep_the_contract_and_fifo_ones_get_no_repeat() {
+fn queues_lose_nothing_and_fifo_ones_get_no_repeat() {
     for name in ["out", "out.fifo"] {
         let simulator = Simulator::start(7);
         simulator.queue(name, |_| ());
-        flaky(&simulator, "SendMessageBatch");
+        flaky(&simulator, &["SendMessageBatch"]);
         let read = |_: &Workspace| {
             simulator
                 .queue(name, |queue| queue.contents())
@@ -90,7 +90,7 @@ fn queues_keep_the_contract_and_fifo_ones_get_no_repeat() {
                 .map(|(body, _)| body)
                 .collect()
         };
-        contract(
+        deliver_keyed(
             simulator.workspace(),
             &simulator,
             &format!("--to sqs://{name}"),
@@ -179,7 +179,7 @@ fn accepted(server: &HttpServer, decode: impl Fn(&[u8]) -> Vec<u8>) -> Vec<Strin
 }
 
 #[test]
-fn http_keeps_the_contract_against_a_server_that_refuses_and_stalls() {
+fn http_keeps_each_key_in_order_against_a_server_that_refuses_and_stalls() {
     let answers = [(503, NOW), (200, NOW), (429, NOW), (500, Duration::from_secs(60)), (200, NOW)];
     let server = HttpServer::start("".into(), move |number, _| {
         answers.get(number).copied().unwrap_or((200, NOW))
@@ -192,9 +192,13 @@ fn http_keeps_the_contract_against_a_server_that_refuses_and_stalls() {
     let gunzip = |body: &[u8]| {
         std::io::read_to_string(flate2::read::GzDecoder::new(body)).unwrap().into_bytes()
     };
-    contract(simulator.workspace().with("TOKEN", "Bearer t"), &simulator, &flags, true, |_| {
-        accepted(&server, gunzip)
-    });
+    deliver_keyed(
+        simulator.workspace().with("TOKEN", "Bearer t"),
+        &simulator,
+        &flags,
+        true,
+        |_| accepted(&server, gunzip),
+    );
     let requests = server.requests();
     assert!(requests.iter().all(|request| request.headers["authorization"] == "Bearer t"
         && request.headers["content-encoding"] == "gzip"));

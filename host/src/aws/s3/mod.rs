@@ -1,6 +1,5 @@
 //! Single tries of the S3 calls, each sent to its bucket's region.
 
-use std::fmt;
 use std::num::NonZero;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -9,12 +8,11 @@ use aws_config::{Region, SdkConfig};
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::{RequestChecksumCalculation, ResponseChecksumValidation};
 use aws_sdk_s3::primitives::ByteStream;
-use aws_sdk_s3::types::{EncodingType, RequestPayer};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use aws_sdk_s3::types::{EncodingType, OptionalObjectAttributes, RequestPayer};
+
 use bytes::Bytes;
 use lru::LruCache;
-use md5::{Digest, Md5};
+
 use percent_encoding::percent_decode_str;
 
 use super::{Call, CallError};
@@ -24,101 +22,6 @@ use crate::sync::lock;
 /// For a reply's headers, and for each chunk of its body.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const SLOWEST_UPLOAD_BYTES_PER_SECOND: usize = 256 << 10;
-/// S3's own limits. A request with far more can't even be built.
-const MAX_BUCKET_BYTES: usize = 255;
-const MAX_KEY_BYTES: usize = 1_024;
-const MAX_VERSION_BYTES: usize = 1_024;
-
-/// A key, or a prefix of keys.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct S3Path {
-    pub bucket: String,
-    pub key: String,
-}
-
-impl S3Path {
-    /// Everything after the bucket is the key as it stands.
-    pub fn parse(url: &str) -> Option<Self> {
-        let rest = ["s3://", "s3a://", "s3n://"]
-            .into_iter()
-            .find_map(|scheme| url.strip_prefix(scheme))?;
-        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-        (!bucket.is_empty()).then(|| Self { bucket: bucket.into(), key: key.into() })
-    }
-
-    pub fn with_key(&self, key: impl Into<String>) -> Self {
-        Self { bucket: self.bucket.clone(), key: key.into() }
-    }
-
-    /// The prefix of what lies in this folder, since `month=1` would also list `month=10`.
-    pub fn as_folder(&self) -> Self {
-        let slash = if self.key.is_empty() || self.key.ends_with('/') { "" } else { "/" };
-        self.with_key(format!("{}{slash}", self.key))
-    }
-
-    fn call(&self, operation: &'static str, action: &'static str) -> Call {
-        Call { service: "s3", operation, resource: self.to_string().into(), action }
-    }
-
-    /// For names that come from a message or a letter, which may hold anything.
-    fn check(&self, version: Option<&str>, call: &Call) -> Result<(), CallError> {
-        let parts = [
-            ("bucket's name", Some(&*self.bucket), MAX_BUCKET_BYTES),
-            ("key", Some(&*self.key), MAX_KEY_BYTES),
-            ("version", version, MAX_VERSION_BYTES),
-        ];
-        for (part, text, most) in parts {
-            if let Some(length) = text.map(str::len).filter(|length| !(1..=most).contains(length)) {
-                let why = format!(
-                    "its {part} has {length} bytes, where S3 allows 1 to {most}; correct what announced it"
-                );
-                return Err(call.coded_error("InvalidObjectName", why));
-            }
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for S3Path {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "s3://{}/{}", self.bucket, self.key)
-    }
-}
-
-/// Settings for every object call.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct ObjectAccess {
-    pub expected_owner: Option<String>,
-    pub requester_pays: bool,
-    pub customer_key: Option<CustomerKey>,
-    /// As the user gave them, and compiled.
-    pub allowed_buckets: Option<(Vec<String>, globset::GlobSet)>,
-}
-
-impl ObjectAccess {
-    /// Whether objects may be read from it.
-    pub fn allows(&self, bucket: &str) -> bool {
-        self.allowed_buckets.as_ref().is_none_or(|(_, allowed)| allowed.is_match(bucket))
-    }
-}
-
-/// An SSE-C key and its MD5, both in base64.
-#[derive(Clone)]
-pub(crate) struct CustomerKey(String, String);
-
-impl CustomerKey {
-    /// `None` unless `text` is 256 bits in base64.
-    pub fn from_base64(text: &str) -> Option<Self> {
-        let key = BASE64_STANDARD.decode(text.trim()).ok().filter(|key| key.len() == 32)?;
-        Some(Self(text.trim().into(), BASE64_STANDARD.encode(Md5::digest(key))))
-    }
-}
-
-impl fmt::Debug for CustomerKey {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("CustomerKey(…)")
-    }
-}
 
 macro_rules! in_bucket {
     ($request:expr, $path:expr, $access:expr) => {
@@ -143,18 +46,57 @@ macro_rules! on_object {
     };
 }
 
+/// Begins an object. A kind of encryption that is asked for takes the place of an SSE-C key.
+macro_rules! new_object {
+    ($request:expr, $path:expr, $access:expr, $options:expr) => {{
+        let request = (in_bucket!($request, $path, $access).key(&$path.key))
+            .set_server_side_encryption($options.encryption.clone())
+            .set_ssekms_key_id($options.kms_key.clone())
+            .set_acl($options.acl.clone())
+            .set_storage_class($options.storage_class.clone());
+        if $options.encryption.is_some() { request } else { with_key!(request, $access) }
+    }};
+}
+
+mod access;
+mod path;
+
+pub(crate) use access::{CustomerKey, ObjectAccess, WriteOptions};
+pub(crate) use path::S3Path;
+
 // Below the macros, which they use.
 mod multipart;
 #[cfg(feature = "sql")]
 pub(crate) mod select;
 
 pub(crate) struct S3 {
+    config: SdkConfig,
     home: Client,
     is_custom: bool,
     access: ObjectAccess,
-    regional: Mutex<LruCache<String, Client>>,
+    /// Those that differ from `home`.
+    others: Mutex<LruCache<Way, Client>>,
     /// As S3 itself has reported them.
     bucket_regions: Mutex<LruCache<String, String>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose<'a> {
+    /// `region` is a hint.
+    Read {
+        region: Option<&'a str>,
+    },
+    Write,
+}
+
+/// What a client is made for.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Way {
+    /// `None` for the home region.
+    region: Option<String>,
+    is_unsigned: bool,
+    /// For an access point at a custom endpoint, which no path can name.
+    needs_own_host: bool,
 }
 
 /// A reply to GetObject whose body is still to come.
@@ -178,6 +120,8 @@ pub(crate) struct Listed {
     pub etag: Option<String>,
     /// In seconds since 1970.
     pub modified: Option<i64>,
+    /// Whether it must be restored before it can be read.
+    pub is_archived: bool,
 }
 
 /// What must be true of a key for a write to it to happen.
@@ -187,23 +131,27 @@ pub(crate) enum Condition {
     HasEtag(String),
 }
 
+fn client_builder(config: &SdkConfig, is_custom: bool) -> aws_sdk_s3::config::Builder {
+    // Any region will do to begin with, since S3 names the right one.
+    let region = config.region().cloned().unwrap_or(Region::from_static("us-east-1"));
+    let builder =
+        aws_sdk_s3::config::Builder::from(config).region(region).force_path_style(is_custom);
+    if !is_custom {
+        return builder;
+    }
+    // Several compatible stores refuse the checksums that the SDK adds by default.
+    (builder.request_checksum_calculation(RequestChecksumCalculation::WhenRequired))
+        .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
+}
+
 impl S3 {
     pub(super) fn new(config: &SdkConfig, is_custom: bool, access: ObjectAccess) -> Self {
-        // Any region will do to begin with, since S3 names the right one.
-        let region = config.region().cloned().unwrap_or(Region::from_static("us-east-1"));
-        let mut builder =
-            aws_sdk_s3::config::Builder::from(config).region(region).force_path_style(is_custom);
-        if is_custom {
-            // Several compatible stores refuse the checksums that the SDK adds by default.
-            builder = (builder
-                .request_checksum_calculation(RequestChecksumCalculation::WhenRequired))
-            .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
-        }
         Self {
-            home: Client::from_conf(builder.build()),
+            config: config.clone(),
+            home: Client::from_conf(client_builder(config, is_custom).build()),
             is_custom,
             access,
-            regional: Mutex::new(LruCache::new(const { NonZero::new(64).unwrap() })),
+            others: Mutex::new(LruCache::new(const { NonZero::new(64).unwrap() })),
             bucket_regions: Mutex::new(LruCache::new(const { NonZero::new(1024).unwrap() })),
         }
     }
@@ -212,38 +160,55 @@ impl S3 {
         self.access.allows(bucket)
     }
 
-    fn client(&self, region: Option<&str>) -> Client {
+    fn client(&self, path: &S3Path, region: Option<&str>, is_read: bool) -> Client {
         // A region ends up in a host name, and may come from a message.
         let is_name = |region: &&str| {
             (1..64).contains(&region.len())
                 && region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
         };
         let home = self.home.config();
-        let Some(region) = region
+        let region = region
             .filter(is_name)
-            .filter(|&region| home.region().map(Region::as_ref) != Some(region))
-        else {
+            .filter(|&region| home.region().map(Region::as_ref) != Some(region));
+        let is_unsigned = is_read
+            && self.access.reads_unsigned
+            && !self.access.own_buckets.contains(&path.bucket);
+        let needs_own_host = self.is_custom && path.is_in_access_point();
+        if region.is_none() && !is_unsigned && !needs_own_host {
             return self.home.clone();
+        }
+        let connect = || {
+            let mut builder = home.to_builder();
+            if is_unsigned {
+                let mut base = self.config.to_builder();
+                base.set_credentials_provider(None);
+                builder = client_builder(&base.build(), self.is_custom);
+            }
+            if let Some(region) = region {
+                builder = builder.region(Region::new(region.to_owned()));
+            }
+            Client::from_conf(builder.force_path_style(self.is_custom && !needs_own_host).build())
         };
-        let connect =
-            || Client::from_conf(home.to_builder().region(Region::new(region.to_owned())).build());
-        lock(&self.regional).get_or_insert(region.to_owned(), connect).clone()
+        let way = Way { region: region.map(String::from), is_unsigned, needs_own_host };
+        lock(&self.others).get_or_insert(way, connect).clone()
     }
 
     /// Sends a request, and once more if S3 answers that the bucket is elsewhere.
     async fn in_region<T, F>(
         &self,
-        bucket: &str,
-        hint: Option<&str>,
+        path: &S3Path,
+        purpose: Purpose<'_>,
         send: impl Fn(Client) -> F,
     ) -> Result<T, CallError>
     where
         F: Future<Output = Result<T, CallError>>,
     {
+        let (bucket, is_read) = (&*path.bucket, purpose != Purpose::Write);
+        let hint = if let Purpose::Read { region } = purpose { region } else { None };
         let known = lock(&self.bucket_regions).get(bucket).cloned();
         let mut hint = hint.filter(|_| !self.is_custom && known.is_none());
         let (tried, error) = loop {
-            let client = self.client(known.as_deref().or(hint));
+            let client = self.client(path, known.as_deref().or(hint), is_read);
             let tried = client.config().region().map(Region::to_string);
             let error = match send(client).await {
                 Ok(reply) => return Ok(reply),
@@ -263,7 +228,7 @@ impl S3 {
                     && tried.as_ref() != Some(region) =>
             {
                 lock(&self.bucket_regions).put(bucket.into(), region.clone());
-                send(self.client(Some(region))).await
+                send(self.client(path, Some(region), is_read)).await
             }
             _ => Err(error),
         }
@@ -290,7 +255,7 @@ impl S3 {
                 .set_range(range.map(String::from));
             call.send(TIMEOUT, request.send())
         };
-        let reply = self.in_region(&path.bucket, region, send).await?;
+        let reply = self.in_region(path, Purpose::Read { region }, send).await?;
         let span = reply.content_range.as_deref().and_then(|range| {
             let (start, rest) = range.strip_prefix("bytes ")?.split_once('-')?;
             Some((start.parse().ok()?, rest.split_once('/')?.1.parse().ok()))
@@ -315,15 +280,22 @@ impl S3 {
         token: Option<&str>,
     ) -> Result<(Vec<Listed>, Option<String>), CallError> {
         let call = prefix.call("ListObjectsV2", "s3:ListBucket");
+        // A directory bucket lists only whole folders, and has no archives.
+        let is_directory = prefix.is_in_directory_bucket();
+        let asked = match is_directory {
+            true => &prefix.key[..prefix.key.rfind('/').map_or(0, |slash| slash + 1)],
+            false => &prefix.key,
+        };
+        let attributes = (!is_directory).then(|| vec![OptionalObjectAttributes::RestoreStatus]);
         let send = |client: Client| {
-            let request = (in_bucket!(client.list_objects_v2(), prefix, self.access)
-                .prefix(&prefix.key))
-            // XML can't carry the control characters that a key may hold.
-            .encoding_type(EncodingType::Url)
-            .set_continuation_token(token.map(String::from));
+            let request = (in_bucket!(client.list_objects_v2(), prefix, self.access).prefix(asked))
+                .set_optional_object_attributes(attributes.clone())
+                // XML can't carry the control characters that a key may hold.
+                .encoding_type(EncodingType::Url)
+                .set_continuation_token(token.map(String::from));
             call.send(TIMEOUT, request.send())
         };
-        let reply = self.in_region(&prefix.bucket, None, send).await?;
+        let reply = self.in_region(prefix, Purpose::Read { region: None }, send).await?;
         let is_encoded = reply.encoding_type == Some(EncodingType::Url);
         let decode = |key: String| {
             if is_encoded {
@@ -333,30 +305,64 @@ impl S3 {
             }
         };
         let objects = reply.contents.unwrap_or_default().into_iter().map(|object| Listed {
+            is_archived: object
+                .storage_class()
+                .is_some_and(|class| access::is_archive(class.as_str()))
+                && object
+                    .restore_status()
+                    .is_none_or(|status| status.restore_expiry_date.is_none()),
             key: decode(object.key.unwrap_or_default()),
             size: object.size.unwrap_or(0) as u64,
             etag: object.e_tag.map(unquote),
             modified: object.last_modified.map(|time| time.secs()),
         });
+        let objects = objects.filter(|object| !is_directory || object.key.starts_with(&prefix.key));
         Ok((objects.collect(), reply.next_continuation_token.filter(|token| !token.is_empty())))
     }
 
-    pub async fn put(&self, path: &S3Path, body: Bytes) -> Result<(), CallError> {
-        self.put_if(path, body, None).await.map(drop)
+    /// What a listing would say of one object, with only the right to read it.
+    pub async fn look_up(&self, path: &S3Path) -> Result<Listed, CallError> {
+        let (size, etag, modified) = match self.get(path, None, None, None, Some("bytes=0-0")).await
+        {
+            Ok(Download { size, etag, modified, .. }) => (size.unwrap_or(1), etag, modified),
+            // It has no first byte.
+            Err(error) if error.status == Some(416) => (0, None, None),
+            Err(error) => return Err(error),
+        };
+        Ok(Listed { key: path.key.clone(), size, etag, modified, is_archived: false })
     }
 
-    /// Returns the new ETag. A condition that is not met fails with the status 412.
+    pub async fn put(
+        &self,
+        path: &S3Path,
+        body: Bytes,
+        options: &WriteOptions,
+    ) -> Result<(), CallError> {
+        self.put_object(path, body, options, None).await.map(drop)
+    }
+
+    /// For a checkpoint. Returns the new ETag. A condition that is not met fails with the status 412.
     pub async fn put_if(
         &self,
         path: &S3Path,
         body: Bytes,
         condition: Option<&Condition>,
     ) -> Result<String, CallError> {
+        self.put_object(path, body, &self.access.own_writes, condition).await
+    }
+
+    async fn put_object(
+        &self,
+        path: &S3Path,
+        body: Bytes,
+        options: &WriteOptions,
+        condition: Option<&Condition>,
+    ) -> Result<String, CallError> {
         let call = path.call("PutObject", "s3:PutObject");
         let timeout = upload_timeout(&body);
         let send = |client: Client| {
-            let request =
-                on_object!(client.put_object(), path, self.access).body(body.clone().into());
+            let request = new_object!(client.put_object(), path, self.access, options)
+                .body(body.clone().into());
             let request = match condition {
                 Some(Condition::Absent) => request.if_none_match("*"),
                 Some(Condition::HasEtag(etag)) => request.if_match(format!("\"{etag}\"")),
@@ -364,7 +370,7 @@ impl S3 {
             };
             call.send(timeout, request.send())
         };
-        let reply = self.in_region(&path.bucket, None, send).await?;
+        let reply = self.in_region(path, Purpose::Write, send).await?;
         Ok(reply.e_tag.map(unquote).unwrap_or_default())
     }
 
@@ -374,7 +380,7 @@ impl S3 {
             let request = in_bucket!(client.delete_object(), path, self.access).key(&path.key);
             call.send(TIMEOUT, request.send())
         };
-        self.in_region(&path.bucket, None, send).await.map(drop)
+        self.in_region(path, Purpose::Write, send).await.map(drop)
     }
 }
 

@@ -1,10 +1,11 @@
 //! Single tries of the calls of a multipart upload.
 
 use aws_sdk_s3::Client;
+use aws_sdk_s3::config::RequestChecksumCalculation;
 use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, RequestPayer};
 use bytes::Bytes;
 
-use super::{S3, S3Path, TIMEOUT, upload_timeout};
+use super::{ObjectAccess, Purpose, S3, S3Path, TIMEOUT, WriteOptions, upload_timeout};
 use crate::aws::CallError;
 
 pub(crate) struct Upload<'a> {
@@ -12,21 +13,32 @@ pub(crate) struct Upload<'a> {
     path: &'a S3Path,
     pub id: String,
     parts: Vec<CompletedPart>,
+    /// What the upload has declared, and so each part must have.
+    checksum: Option<ChecksumAlgorithm>,
+    access: ObjectAccess,
 }
 
 impl S3 {
-    pub async fn begin_upload<'a>(&'a self, path: &'a S3Path) -> Result<Upload<'a>, CallError> {
+    pub async fn begin_upload<'a>(
+        &'a self,
+        path: &'a S3Path,
+        options: &WriteOptions,
+    ) -> Result<Upload<'a>, CallError> {
         let call = path.call("CreateMultipartUpload", "s3:PutObject");
-        // The SDK adds this checksum to each part, so the upload must expect it.
-        let checksum = (!self.is_custom).then_some(ChecksumAlgorithm::Crc32);
+        // Unless it is told not to, the SDK adds this one to each part.
+        let calculation = self.home.config().request_checksum_calculation();
+        let checksum = (calculation != Some(&RequestChecksumCalculation::WhenRequired))
+            .then_some(ChecksumAlgorithm::Crc32);
         let send = |client: Client| {
-            let request = on_object!(client.create_multipart_upload(), path, self.access);
+            let request = new_object!(client.create_multipart_upload(), path, self.access, options);
             call.send(TIMEOUT, request.set_checksum_algorithm(checksum.clone()).send())
         };
-        let id = self.in_region(&path.bucket, None, send).await?.upload_id;
+        let id = self.in_region(path, Purpose::Write, send).await?.upload_id;
         let id =
             id.ok_or_else(|| call.transport_error("response", "the reply has no upload id"))?;
-        Ok(Upload { s3: self, path, id, parts: Vec::new() })
+        let mut access = self.access.clone();
+        access.customer_key.take_if(|_| options.encryption.is_some());
+        Ok(Upload { s3: self, path, id, parts: Vec::new(), checksum, access })
     }
 
     pub async fn abort_upload(&self, path: &S3Path, id: &str) -> Result<(), CallError> {
@@ -35,7 +47,7 @@ impl S3 {
             let request = in_bucket!(client.abort_multipart_upload(), path, self.access);
             call.send(TIMEOUT, request.key(&path.key).upload_id(id).send())
         };
-        match self.in_region(&path.bucket, None, send).await {
+        match self.in_region(path, Purpose::Write, send).await {
             Err(error) if error.status != Some(404) => Err(error),
             _ => Ok(()),
         }
@@ -48,13 +60,17 @@ impl Upload<'_> {
             (self.path.call("UploadPart", "s3:PutObject"), self.parts.len() as i32 + 1);
         let send = |client: Client| {
             let request =
-                on_object!(client.upload_part(), self.path, self.s3.access).upload_id(&self.id);
+                on_object!(client.upload_part(), self.path, self.access).upload_id(&self.id);
             call.send(
                 upload_timeout(&body),
-                request.part_number(number).body(body.clone().into()).send(),
+                request
+                    .set_checksum_algorithm(self.checksum.clone())
+                    .part_number(number)
+                    .body(body.clone().into())
+                    .send(),
             )
         };
-        let reply = self.s3.in_region(&self.path.bucket, None, send).await?;
+        let reply = self.s3.in_region(self.path, Purpose::Write, send).await?;
         let part = CompletedPart::builder().part_number(number).set_e_tag(reply.e_tag);
         self.parts.push(part.set_checksum_crc32(reply.checksum_crc32).build());
         Ok(())
@@ -65,9 +81,9 @@ impl Upload<'_> {
         let send = |client: Client| {
             let parts =
                 CompletedMultipartUpload::builder().set_parts(Some(self.parts.clone())).build();
-            let request = on_object!(client.complete_multipart_upload(), self.path, self.s3.access);
+            let request = on_object!(client.complete_multipart_upload(), self.path, self.access);
             call.send(4 * TIMEOUT, request.upload_id(&self.id).multipart_upload(parts).send())
         };
-        self.s3.in_region(&self.path.bucket, None, send).await.map(drop)
+        self.s3.in_region(self.path, Purpose::Write, send).await.map(drop)
     }
 }

@@ -24,7 +24,7 @@ const LOOKAHEAD_BYTES: usize = 4 << 10;
 /// Bounds the search for a newline, which would else be quadratic for values that have none between.
 const PLAIN_LINE_BYTES: usize = 2 << 10;
 /// The largest value without the array that is kept, so that it can be rejected alone.
-const PASSED_BYTES: usize = 16 << 10;
+const MAX_UNMATCHED_BYTES: usize = 16 << 10;
 
 pub(super) struct Json {
     shape: Shape,
@@ -42,7 +42,7 @@ pub(super) struct Json {
     /// Whether an earlier value has shown that the path is right.
     is_path_right: bool,
     /// The value so far, until its array is found.
-    passed: Vec<u8>,
+    unmatched: Vec<u8>,
     /// Set within a value that is passed over.
     skipping: Option<Nesting>,
     /// Set within a batch of log events, which stays at the start of the input until its last.
@@ -83,7 +83,7 @@ impl Json {
             in_array: false,
             has_found_array: false,
             is_path_right: false,
-            passed: Vec::new(),
+            unmatched: Vec::new(),
             skipping: None,
             events: None,
             broken: Waste::default(),
@@ -200,19 +200,19 @@ impl Json {
     }
 
     /// After a move that took `bytes` of a value in which the path is followed.
-    fn pass(&mut self, bytes: &[u8], output: &mut Decoded) -> Result<(), DecodeError> {
+    fn take_unmatched(&mut self, bytes: &[u8], output: &mut Decoded) -> Result<(), DecodeError> {
         if self.has_found_array {
             self.is_path_right = true;
-            self.passed.clear();
+            self.unmatched.clear();
             return Ok(());
         }
-        self.passed.extend(bytes.iter().take(PASSED_BYTES + 1 - self.passed.len()));
+        self.unmatched.extend(bytes.iter().take(MAX_UNMATCHED_BYTES + 1 - self.unmatched.len()));
         if !self.is_on_path() {
-            if !self.is_path_right || self.passed.len() > PASSED_BYTES {
+            if !self.is_path_right || self.unmatched.len() > MAX_UNMATCHED_BYTES {
                 return Err(self.no_array());
             }
             let reason = format!("it has no array at `{}`", self.shape.path.join("."));
-            output.reject(reason, &std::mem::take(&mut self.passed));
+            output.reject(reason, &std::mem::take(&mut self.unmatched));
         }
         Ok(())
     }
@@ -434,7 +434,7 @@ impl Framer for Json {
             };
             let Some(taken) = taken else { break };
             if was_on_path || self.is_on_path() {
-                self.pass(&input[start..start + taken], output)?;
+                self.take_unmatched(&input[start..start + taken], output)?;
             }
             start += taken;
             self.broken.taken += taken;

@@ -126,7 +126,7 @@ pub fn redact() -> Vec<Outcome> {
     };
     let expected: String = String::from_utf8_lossy(&objects.plain).lines().map(redacted).collect();
     let python = |workspace: &Workspace, simulator: &Simulator| {
-        let mut python = workspace.program(tool("python/bin/python").unwrap());
+        let mut python = workspace.program(tool("peers/bin/python").unwrap());
         python
             .env("AWS_DEFAULT_REGION", "us-east-1")
             .arg(peer("worker.py"))

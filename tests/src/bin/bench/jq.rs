@@ -14,7 +14,7 @@ const OBJECTS: usize = 128;
 const OBJECT_BYTES: usize = 16 << 20;
 
 /// Calls differ in their members, as CloudTrail's do.
-fn event(id: u64) -> String {
+pub fn event(id: u64) -> String {
     let mut random = fastrand::Rng::with_seed(id);
     let (user, address, request, event) =
         (random.u16(..500), random.u8(..), random.u64(..), random.u128(..));

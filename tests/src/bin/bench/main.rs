@@ -8,6 +8,7 @@ mod chart;
 mod drain;
 mod jq;
 mod memory;
+mod parquet;
 mod plugin;
 mod small;
 mod soak;
@@ -42,12 +43,13 @@ impl Outcome {
 
 type Benchmark = fn() -> Vec<Outcome>;
 
-const BENCHMARKS: [(&str, Benchmark); 14] = [
+const BENCHMARKS: [(&str, Benchmark); 15] = [
     ("drain", drain::run),
     ("small", small::run),
     ("inflate", bulk::inflate),
     ("redact", bulk::redact),
     ("jq", jq::run),
+    ("parquet", parquet::run),
     ("ranges", bulk::ranges),
     ("sql", sql::run),
     ("start", small::start),

@@ -26,7 +26,7 @@ pub fn run() -> Vec<Outcome> {
     let workspace = Workspace::new(&minio.endpoint).with("AWS_DEFAULT_REGION", "us-east-1");
     let python = |args: &[&str]| {
         let output = workspace
-            .program(tool("python/bin/python").unwrap())
+            .program(tool("peers/bin/python").unwrap())
             .arg(peer("queries.py"))
             .args(args)
             .output()

@@ -27,9 +27,13 @@ pub fn watched(workspace: Workspace) -> Workspace {
         .with("SYNC_MARKS", marks.to_str().unwrap())
 }
 
-/// The lines of the files in a folder of the workspace at `root` whose content and name are synced.
 pub fn durable_lines(root: &Path, folder: &str) -> Vec<String> {
-    let is_durable = |file: &PathBuf| {
+    durable_files(root, folder).flat_map(|file| lines_of(&file)).collect()
+}
+
+/// The contents of the files in a folder of the workspace at `root` whose content and name are synced.
+pub fn durable_files(root: &Path, folder: &str) -> impl Iterator<Item = Vec<u8>> {
+    let is_durable = move |file: &PathBuf| {
         let name = file.file_name().unwrap().display();
         [format!("content-.{name}.part"), format!("name-{name}")]
             .iter()
@@ -38,6 +42,5 @@ pub fn durable_lines(root: &Path, folder: &str) -> Vec<String> {
     files(&root.join(folder))
         .into_iter()
         .filter(is_durable)
-        .flat_map(|file| lines_of(&std::fs::read(file).unwrap()))
-        .collect()
+        .map(|file| std::fs::read(file).unwrap())
 }

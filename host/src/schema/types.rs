@@ -17,42 +17,51 @@ pub(crate) fn map_of(key: DataType, value: DataType) -> DataType {
     DataType::Map(Arc::new(Field::new("key_value", DataType::Struct(entry.into()), false)), false)
 }
 
-/// For a type that is not nested.
-pub(super) fn name_of(kind: &DataType) -> String {
-    let names = [
-        "boolean",
-        "tinyint",
-        "smallint",
-        "int",
-        "bigint",
-        "float",
-        "double",
-        "string",
-        "date",
-        "timestamp",
-    ];
+/// As [`parse_type`] reads it.
+pub(crate) fn name_of(kind: &DataType) -> String {
+    let names =
+        ["boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "date", "timestamp"];
     match kind {
+        DataType::Utf8 | DataType::Utf8View => "string".into(),
+        DataType::Binary | DataType::BinaryView => "binary".into(),
         DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
-        _ => (names.into_iter().find(|name| parse(name).as_ref() == Some(kind)))
+        DataType::List(item) => format!("array<{}>", name_of(item.data_type())),
+        DataType::Map(entry, _) if let DataType::Struct(sides) = entry.data_type() => {
+            format!("map<{},{}>", name_of(sides[0].data_type()), name_of(sides[1].data_type()))
+        }
+        DataType::Struct(fields) => {
+            let members = fields
+                .iter()
+                .map(|field| format!("{}:{}", quoted(field.name()), name_of(field.data_type())));
+            format!("struct<{}>", members.collect::<Vec<_>>().join(","))
+        }
+        _ => (names.into_iter().find(|name| parse_type(name).as_ref() == Some(kind)))
             .map_or_else(|| kind.to_string(), String::from),
     }
 }
 
-pub(super) fn parse(text: &str) -> Option<DataType> {
-    parse_within(&text.to_lowercase(), 0)
+/// In backticks, if it holds what would end a name. Glue's own names never have any.
+pub(super) fn quoted(name: &str) -> String {
+    let ends_it = |character: char| character.is_whitespace() || ",<>()#\"".contains(character);
+    if name.contains(ends_it) || name.contains("--") { format!("`{name}`") } else { name.into() }
 }
 
-/// Splits at the commas that no brackets or backticks enclose.
-fn arguments(text: &str) -> Vec<&str> {
+/// The names of a struct's members keep their case.
+pub(crate) fn parse_type(text: &str) -> Option<DataType> {
+    parse_within(text, 0)
+}
+
+/// Splits at the separators that no brackets or backticks enclose.
+pub(super) fn arguments<'a>(text: &'a str, separators: &[char]) -> Vec<&'a str> {
     let (mut depth, mut is_quoted) = (0, false);
     let is_separator = move |character| {
         match character {
-            '`' => is_quoted = !is_quoted,
+            '`' | '"' => is_quoted = !is_quoted,
             '<' | '(' if !is_quoted => depth += 1,
             '>' | ')' if !is_quoted => depth -= 1,
             _ => {}
         }
-        character == ',' && depth == 0 && !is_quoted
+        separators.contains(&character) && depth == 0 && !is_quoted
     };
     text.split(is_separator).map(str::trim).collect()
 }
@@ -61,7 +70,7 @@ fn parse_within(text: &str, depth: usize) -> Option<DataType> {
     let inner = |text| parse_within(text, depth + 1).filter(|_| depth < MAX_DEPTH);
     let (name, arguments) = match text.split_once(['<', '(']) {
         Some(_) if depth == MAX_DEPTH => return None,
-        Some((name, rest)) => (name, arguments(rest.trim_end().strip_suffix(['>', ')'])?)),
+        Some((name, rest)) => (name, arguments(rest.trim_end().strip_suffix(['>', ')'])?, &[','])),
         None => (text, Vec::new()),
     };
     let decimal = |precision: &str, scale: &str| {
@@ -69,7 +78,7 @@ fn parse_within(text: &str, depth: usize) -> Option<DataType> {
         ((1..=38).contains(&precision) && scale <= precision)
             .then_some(DataType::Decimal128(precision, scale as i8))
     };
-    Some(match (name.trim(), &arguments[..]) {
+    Some(match (&*name.trim().to_lowercase(), &arguments[..]) {
         ("boolean", []) => DataType::Boolean,
         ("tinyint", []) => DataType::Int8,
         ("smallint", []) => DataType::Int16,
@@ -121,17 +130,17 @@ mod tests {
     #[test]
     fn nested_types_are_read_and_unknown_ones_are_not() {
         let members = vec![
-            Field::new("aws:id", DataType::Decimal128(5, 2), true),
+            Field::new("aws:Id", DataType::Decimal128(5, 2), true),
             Field::new("a,b", list_of(DataType::Utf8View), true),
         ];
         assert_eq!(
-            parse("MAP<varchar(3), struct<aws:Id:decimal(5, 2),`a,b`:array<string>>>"),
+            parse_type("MAP<varchar(3), struct<aws:Id:decimal(5, 2),`a,b`:array<string>>>"),
             Some(map_of(DataType::Utf8View, DataType::Struct(members.into())))
         );
         for unknown in
             ["", "uniontype<int>", "array<", "decimal(99,0)", "struct<>", &"array<".repeat(9999)]
         {
-            assert_eq!(parse(unknown), None);
+            assert_eq!(parse_type(unknown), None);
         }
     }
 }

@@ -2,18 +2,21 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use parquet::file::reader::SerializedFileReader;
 use parquet::record::RowAccessor;
 use parquet::record::reader::RowIter;
 
-use super::syncs::durable_lines;
 use crate::data::{id_of, lines_of};
 use crate::http::HttpServer;
+use crate::process::Workspace;
+use crate::services::{Fate, LogService, Protocol};
 use crate::simulator::glue::table;
 use crate::simulator::{Simulator, State};
+use crate::syncs::{durable_files, durable_lines};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -25,9 +28,13 @@ pub enum Kind {
     Stdout,
     Glue,
     Kafka,
+    Parquet,
+    OpenSearch,
+    Otlp,
+    Splunk,
 }
 
-pub const KINDS: [Kind; 8] = [
+pub const KINDS: [Kind; 12] = [
     Kind::Folder,
     Kind::S3,
     Kind::Http,
@@ -36,6 +43,10 @@ pub const KINDS: [Kind; 8] = [
     Kind::Stdout,
     Kind::Glue,
     Kind::Kafka,
+    Kind::Parquet,
+    Kind::OpenSearch,
+    Kind::Otlp,
+    Kind::Splunk,
 ];
 
 /// How an HTTP server misbehaves.
@@ -52,6 +63,7 @@ pub struct Output {
     /// Its keys in the configuration file.
     pub keys: String,
     server: Option<HttpServer>,
+    service: Option<LogService>,
 }
 
 impl Output {
@@ -60,10 +72,18 @@ impl Output {
         name: &'static str,
         kind: Kind,
         simulator: &Simulator,
+        workspace: &Workspace,
         brokers: &str,
         moods: &Arc<Moods>,
         refused: usize,
     ) -> Self {
+        let protocol = match kind {
+            Kind::OpenSearch => Some(Protocol::Bulk),
+            Kind::Otlp => Some(Protocol::Otlp),
+            Kind::Splunk => Some(Protocol::Splunk),
+            _ => None,
+        };
+        let service = protocol.map(|protocol| log_service(protocol, moods.clone(), refused));
         let (moods, needle) = (moods.clone(), format!("{{\"id\":{refused},"));
         let answer = move |number: usize, body: &[u8]| {
             let status = if moods.is_down.load(Ordering::Relaxed) {
@@ -79,7 +99,8 @@ impl Output {
         };
         let server = (kind == Kind::Http).then(|| HttpServer::start("".into(), answer));
         let to = match kind {
-            Kind::Folder => name.into(),
+            Kind::Folder | Kind::Parquet => name.into(),
+            Kind::OpenSearch | Kind::Otlp | Kind::Splunk => service.as_ref().unwrap().to.clone(),
             Kind::S3 => format!("s3://logs/{name}/"),
             Kind::Http => server.as_ref().unwrap().url.clone(),
             Kind::Queue | Kind::FifoQueue => {
@@ -89,27 +110,31 @@ impl Output {
             Kind::Stdout => "-".into(),
             Kind::Glue => {
                 simulator.add_table(
-                    table(name, "id int", "", "ParquetHiveSerDe", serde_json::json!({})),
+                    table(name, "id bigint", "", "ParquetHiveSerDe", serde_json::json!({})),
                     Vec::new(),
                 );
                 format!("glue://default/{name}")
             }
             Kind::Kafka => format!("kafka://{brokers}/out"),
         };
-        Self {
-            name,
-            kind,
-            keys: format!(
-                "name = '{name}'\nto = '{to}'\ndrop_unknown_fields = {}",
-                kind == Kind::Glue
-            ),
-            server,
-        }
+        let more = match kind {
+            Kind::Glue => "drop_unknown_fields = true",
+            Kind::Parquet => {
+                workspace.write("schema", "id bigint");
+                "to_format = 'parquet'\nschema = 'schema'\nevolve_schema = true"
+            }
+            Kind::Splunk => {
+                workspace.write("token", "a-splunk-token");
+                "splunk_token_file = 'token'"
+            }
+            _ => "",
+        };
+        Self { name, kind, keys: format!("name = '{name}'\nto = '{to}'\n{more}"), server, service }
     }
 
     /// Whether [`ids`](Self::ids) gives them in the order in which they were written.
     pub fn shows_order(&self) -> bool {
-        !matches!(self.kind, Kind::Queue | Kind::Kafka)
+        !matches!(self.kind, Kind::Queue | Kind::Kafka | Kind::OpenSearch)
     }
 
     /// Of the records that are durable. `None` for Kafka, which can be read only at the end.
@@ -134,11 +159,19 @@ impl Output {
                 let text = std::fs::read_to_string(root.join("stdout")).unwrap();
                 return Some(text.lines().filter_map(id_of).collect());
             }
-            Kind::Glue => {
-                let rows = objects().flat_map(|file| {
-                    RowIter::from_file_into(Box::new(SerializedFileReader::new(file).unwrap()))
-                });
-                return Some(rows.map(|row| row.unwrap().get_int(0).unwrap() as usize).collect());
+            Kind::Glue => return Some(objects().flat_map(ids_in_parquet).collect()),
+            Kind::Parquet => {
+                return Some(
+                    durable_files(root, self.name)
+                        .flat_map(|file| ids_in_parquet(file.into()))
+                        .collect(),
+                );
+            }
+            Kind::OpenSearch | Kind::Otlp | Kind::Splunk => {
+                let records = self.service.as_ref()?.records();
+                return Some(
+                    records.iter().map(|record| record["id"].as_u64().unwrap() as usize).collect(),
+                );
             }
             Kind::Kafka => return None,
         };
@@ -149,6 +182,27 @@ impl Output {
                 .collect(),
         )
     }
+}
+
+fn ids_in_parquet(file: Bytes) -> impl Iterator<Item = usize> {
+    let rows = RowIter::from_file_into(Box::new(SerializedFileReader::new(file).unwrap()));
+    rows.map(|row| row.unwrap().get_long(0).unwrap() as usize)
+}
+
+/// An index also throttles one item in fifty.
+fn log_service(protocol: Protocol, moods: Arc<Moods>, refused: usize) -> LogService {
+    let seen = AtomicUsize::new(0);
+    LogService::start(protocol, move |record| {
+        if moods.is_down.load(Ordering::Relaxed) {
+            Fate::Down
+        } else if !moods.is_mended.load(Ordering::Relaxed) && record["id"] == refused {
+            Fate::Refuse
+        } else if protocol == Protocol::Bulk && seen.fetch_add(1, Ordering::Relaxed) % 50 == 7 {
+            Fate::Drop
+        } else {
+            Fate::Store
+        }
+    })
 }
 
 fn queue_name(name: &str, kind: Kind) -> String {

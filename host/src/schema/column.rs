@@ -1,0 +1,161 @@
+//! A schema as a tree in which a member is quickly found by its name.
+
+use std::collections::HashMap;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
+
+use super::types::{list_of, map_of};
+
+/// Each column costs every file memory and room, whether or not its records have a value there.
+pub(super) const MAX_INFERRED_COLUMNS: usize = 1_000;
+
+/// A schema at one moment.
+#[derive(Clone, Debug)]
+pub(crate) struct Columns {
+    pub(super) root: Members,
+    /// A row fits every later schema of its own edition, since those only add to it.
+    pub(super) edition: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Column {
+    pub name: String,
+    pub kind: Kind,
+    pub basis: Basis,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Kind {
+    Scalar(DataType),
+    List(Box<Column>),
+    /// Its key and its value.
+    Map(Box<[Column; 2]>),
+    Struct(Members),
+    /// Of the items of arrays that have had none but nulls.
+    Unknown,
+}
+
+/// Where a column's type comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Basis {
+    /// The user has chosen it, so values are converted to it.
+    Declared,
+    /// It takes only values of its own JSON type, and a file has it.
+    Inferred,
+    /// The same, but no file has it yet, so whole numbers may still give way to wider ones.
+    Tentative {
+        /// Whether it has a whole number that a double would round.
+        has_large: bool,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Members {
+    pub all: Vec<Column>,
+    by_name: HashMap<String, usize>,
+    by_lower_case: HashMap<String, usize>,
+}
+
+impl Members {
+    pub fn declared(fields: &Fields) -> Self {
+        let mut members = Self::default();
+        for field in fields {
+            members.push(Column::declared(field.name(), field.data_type()));
+        }
+        members
+    }
+
+    pub fn push(&mut self, column: Column) {
+        self.by_name.entry(column.name.clone()).or_insert(self.all.len());
+        self.by_lower_case.entry(column.name.to_lowercase()).or_insert(self.all.len());
+        self.all.push(column);
+    }
+
+    pub fn position(&self, name: &str, ignores_case: bool) -> Option<usize> {
+        let alike = || ignores_case.then(|| self.by_lower_case.get(&name.to_lowercase()))?;
+        self.by_name.get(name).or_else(alike).copied()
+    }
+
+    fn fields(&self) -> Fields {
+        self.all.iter().map(Column::field).collect()
+    }
+
+    /// The columns that a Parquet file has for them.
+    pub fn leaves(&self) -> usize {
+        self.all.iter().map(Column::leaves).sum()
+    }
+}
+
+impl Column {
+    /// A type that Hive lacks becomes the nearest that it has.
+    fn declared(name: &str, kind: &DataType) -> Self {
+        use DataType::*;
+        let part = |field: &FieldRef| Self::declared(field.name(), field.data_type());
+        let kind = match kind {
+            List(item) | LargeList(item) | FixedSizeList(item, _) => {
+                Kind::List(Box::new(part(item)))
+            }
+            Map(entry, _) if let Struct(sides) = entry.data_type() => {
+                Kind::Map(Box::new([part(&sides[0]), part(&sides[1])]))
+            }
+            Struct(fields) if !fields.is_empty() => Kind::Struct(Members::declared(fields)),
+            Dictionary(_, values) => return Self::declared(name, values),
+            Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 | Date32 => {
+                Kind::Scalar(kind.clone())
+            }
+            Decimal128(_, 0..) => Kind::Scalar(kind.clone()),
+            UInt8 | UInt16 | UInt32 => Kind::Scalar(Int64),
+            UInt64 => Kind::Scalar(Decimal128(20, 0)),
+            Timestamp(..) => Kind::Scalar(Timestamp(TimeUnit::Microsecond, None)),
+            Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Kind::Scalar(Binary),
+            _ => Kind::Scalar(Utf8),
+        };
+        Self { name: name.into(), kind, basis: Basis::Declared }
+    }
+
+    pub fn data_type(&self) -> DataType {
+        match &self.kind {
+            Kind::Scalar(kind) => kind.clone(),
+            Kind::List(item) => list_of(item.data_type()),
+            Kind::Map(sides) => map_of(sides[0].data_type(), sides[1].data_type()),
+            Kind::Struct(members) => DataType::Struct(members.fields()),
+            Kind::Unknown => DataType::Utf8,
+        }
+    }
+
+    pub fn field(&self) -> Field {
+        Field::new(&self.name, self.data_type(), true)
+    }
+
+    /// Of one value, without its items.
+    pub fn cells(&self) -> usize {
+        match &self.kind {
+            Kind::Struct(members) => members.all.iter().map(Self::cells).sum::<usize>().max(1),
+            _ => 1,
+        }
+    }
+
+    fn leaves(&self) -> usize {
+        match &self.kind {
+            Kind::List(item) => item.leaves(),
+            Kind::Map(sides) => 1 + sides[1].leaves(),
+            Kind::Struct(members) => members.leaves().max(1),
+            Kind::Scalar(_) | Kind::Unknown => 1,
+        }
+    }
+}
+
+impl Columns {
+    pub fn fields(&self) -> Fields {
+        self.root.fields()
+    }
+
+    pub fn is_edition_of(&self, other: &Self) -> bool {
+        self.edition == other.edition
+    }
+
+    /// Whether a row that was parsed earlier can be written with these columns.
+    pub fn fits(&self, row: &[u8]) -> bool {
+        row.starts_with(&self.edition.to_le_bytes())
+    }
+}

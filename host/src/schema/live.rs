@@ -1,0 +1,128 @@
+//! The schema of one output, which records may widen and a catalog may replace while it runs.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use arrow::datatypes::Fields;
+
+use super::column::{Columns, Members};
+use super::infer::{settle, widen};
+use super::parser::{Misfit, Parser, Rules, UnknownFields};
+use super::row::NO_EDITION;
+use crate::record::Packed;
+use crate::sync::lock;
+
+/// Of one call. Further ones are counted under an empty name.
+const MAX_DROPPED_NAMES: usize = 1_000;
+
+pub(crate) struct Schema {
+    rules: Rules,
+    current: Mutex<Arc<Columns>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Parsed {
+    /// One a record. That of a misfit is empty.
+    pub rows: Packed,
+    /// By the records' positions.
+    pub misfits: Vec<(usize, Misfit)>,
+    /// How often each field was left out of a row.
+    pub dropped: BTreeMap<String, u64>,
+}
+
+impl Parsed {
+    fn count_dropped(&mut self, names: &mut Vec<String>) {
+        for name in names.drain(..) {
+            let has_room = self.dropped.len() < MAX_DROPPED_NAMES;
+            let name =
+                if has_room || self.dropped.contains_key(&name) { name } else { String::new() };
+            *self.dropped.entry(name).or_default() += 1;
+        }
+    }
+
+    fn push(&mut self, parser: &mut Parser<'_>, record: &[u8]) -> Result<(), Misfit> {
+        let mut result = Ok(());
+        self.rows.push_with(|row| result = parser.parse(record, row));
+        result.map(|()| self.count_dropped(&mut parser.dropped)).inspect_err(|_| self.rows.pop())
+    }
+
+    fn reject(&mut self, misfit: Misfit) {
+        self.misfits.push((self.rows.len(), misfit));
+        self.rows.push(&[]);
+    }
+}
+
+impl Schema {
+    pub fn new(fields: &Fields, rules: Rules) -> Self {
+        let columns = Columns { root: Members::declared(fields), edition: NO_EDITION + 1 };
+        Self { rules, current: Mutex::new(Arc::new(columns)) }
+    }
+
+    pub fn adds_columns(&self) -> bool {
+        self.rules.unknown == UnknownFields::Add
+    }
+
+    pub fn current(&self) -> Arc<Columns> {
+        lock(&self.current).clone()
+    }
+
+    /// Earlier rows then no longer fit, and their records must be parsed again.
+    pub fn replace(&self, fields: &Fields) -> Arc<Columns> {
+        let mut current = lock(&self.current);
+        let edition = current.edition + 1;
+        *current = Arc::new(Columns { root: Members::declared(fields), edition });
+        current.clone()
+    }
+
+    /// The columns for a file. Their types never change after this.
+    pub fn settle(&self) -> Arc<Columns> {
+        let mut current = lock(&self.current);
+        Arc::make_mut(&mut current).root.all.iter_mut().for_each(settle);
+        current.clone()
+    }
+
+    /// Widens the schema where the rules allow that. Heavy.
+    pub fn parse<'a>(&self, records: impl Iterator<Item = &'a [u8]>) -> Parsed {
+        let (mut records, mut parsed) = (records.peekable(), Parsed::default());
+        while records.peek().is_some() {
+            let columns = self.current();
+            let mut parser = Parser::new(&columns, self.rules);
+            while let Some(&record) = records.peek() {
+                match parsed.push(&mut parser, record) {
+                    Ok(()) => {}
+                    Err(misfit @ (Misfit::NoObject | Misfit::TooManyItems)) => {
+                        parsed.reject(misfit);
+                    }
+                    Err(_) if self.adds_columns() => match self.widen_for(record) {
+                        Ok(()) => break,
+                        Err(misfit) => parsed.reject(misfit),
+                    },
+                    Err(misfit) => parsed.reject(misfit),
+                }
+                records.next();
+            }
+        }
+        parsed
+    }
+
+    /// With these columns as they are. Returns the row, and the fields that it lacks.
+    pub fn parse_one(
+        &self,
+        columns: &Columns,
+        record: &[u8],
+    ) -> Result<(Vec<u8>, Vec<String>), Misfit> {
+        let (mut parser, mut row) = (Parser::new(columns, self.rules), Vec::new());
+        parser.parse(record, &mut row).map(|()| (row, parser.dropped))
+    }
+
+    /// A record that would not fit even so adds nothing.
+    fn widen_for(&self, record: &[u8]) -> Result<(), Misfit> {
+        let json = str::from_utf8(record).map_err(|_| Misfit::NoObject)?;
+        let mut current = lock(&self.current);
+        let mut wider = Columns::clone(&current);
+        widen(&mut wider.root, json, self.rules)?;
+        self.parse_one(&wider, record)?;
+        *current = Arc::new(wider);
+        Ok(())
+    }
+}

@@ -1,0 +1,210 @@
+//! A Glue table that is being written to. It follows what others change in the catalog, and adds
+//! the columns that records bring.
+
+use std::collections::HashSet;
+use std::num::NonZero;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use arrow::datatypes::Fields;
+use lru::LruCache;
+use tokio::time::Instant;
+
+use crate::aws::{Aws, AwsContext, CallError, Glue, S3Path, TableName};
+use crate::catalog::{Layout, Table, unescape_value};
+use crate::error::{Error, Result, printable};
+use crate::pool::Lane;
+use crate::schema::{Columns, Parsed, Rules, Schema, UnknownFields, declaration_of};
+use crate::sync::lock;
+
+/// How old our copy may be while all records fit it, and while they keep failing to.
+const CALM_AGE: Duration = Duration::from_secs(60);
+const MISFIT_AGE: Duration = Duration::from_secs(2);
+/// Bounds the calls that records with ever new names can cause.
+const MAX_KNOWN_MISFITS: usize = 1_000;
+
+pub(super) struct LiveTable {
+    glue: Glue,
+    context: AwsContext,
+    /// Its keys, and then its columns.
+    pub schema: Arc<Schema>,
+    pub keys: usize,
+    state: Mutex<State>,
+    /// Held through each call that reads or changes the table.
+    turn: tokio::sync::Mutex<()>,
+}
+
+struct State {
+    table: Arc<Table>,
+    /// The schema's fields as the catalog has them.
+    published: Fields,
+    /// When the last call for it began.
+    asked_at: Instant,
+    /// Those that a fresh copy has not cured.
+    known_misfits: HashSet<String>,
+    /// Why it can no longer be written to.
+    fault: Option<String>,
+    /// By route.
+    locations: LruCache<Arc<str>, S3Path>,
+}
+
+fn is_parquet(layout: &Layout) -> bool {
+    matches!(layout, Layout::Parquet { .. })
+}
+
+fn check_writable(table: &Table) -> Result<(), String> {
+    let cure = if !is_parquet(&table.serialization.layout) || table.projection.is_some() {
+        "use a Parquet table without partition projection, or write to its location with `--to s3://…`"
+    } else if table.is_bucketed() {
+        "it is bucketed, so queries would miss rows that lie in other files than they expect; use a table without buckets"
+    } else {
+        return Ok(());
+    };
+    Err(format!("{} can't be written to; {cure}", table.name))
+}
+
+fn fields_of(table: &Table) -> Fields {
+    table.keys.iter().chain(&table.columns).cloned().collect()
+}
+
+/// Glue keeps names in lower case, and a struct's type can't quote those of its members.
+fn column_name(field: &str) -> Option<String> {
+    let name = field.to_lowercase();
+    let is_plain = name.chars().all(|it| it.is_alphanumeric() || "_-.@$".contains(it));
+    (is_plain && (1..=255).contains(&name.len()) && !name.contains("--")).then_some(name)
+}
+
+impl LiveTable {
+    pub async fn open(
+        name: &TableName,
+        aws: &Aws,
+        context: &AwsContext,
+        unknown: UnknownFields,
+    ) -> Result<Self> {
+        let (glue, asked_at) = (aws.glue().await?, Instant::now());
+        let table = Table::load(&glue, context, name).await?;
+        check_writable(&table).map_err(Error::Failed)?;
+        let rules = Rules { unknown, ignores_case: true, column_name };
+        let (schema, keys) = (Arc::new(Schema::new(&fields_of(&table), rules)), table.keys.len());
+        let state = State {
+            table: Arc::new(table),
+            published: schema.current().fields(),
+            asked_at,
+            known_misfits: HashSet::new(),
+            fault: None,
+            locations: LruCache::sparse(const { NonZero::new(20_000).unwrap() }),
+        };
+        let context = AwsContext { retries_until: None, ..context.clone() };
+        Ok(Self { glue, context, schema, keys, state: Mutex::new(state), turn: ().into() })
+    }
+
+    fn table(&self) -> Arc<Table> {
+        lock(&self.state).table.clone()
+    }
+
+    /// Asks the catalog again if its answer may change what has become of these records, so that
+    /// a column that was just added costs none of them. They were parsed from `began` on.
+    pub async fn refresh_for(&self, parsed: &Parsed, began: Instant) {
+        let misfits = parsed.misfits.iter().filter_map(|(_, misfit)| misfit.field());
+        let names: HashSet<_> = misfits.chain(parsed.dropped.keys().map(String::as_str)).collect();
+        let is_fresh = || {
+            let State { asked_at, known_misfits: known, .. } = &*lock(&self.state);
+            let has_new =
+                known.len() < MAX_KNOWN_MISFITS && names.iter().any(|name| !known.contains(*name));
+            let age = if names.is_empty() { CALM_AGE } else { MISFIT_AGE };
+            *asked_at + if has_new { Duration::ZERO } else { age } >= began
+        };
+        if names.is_empty() && is_fresh() {
+            return;
+        }
+        // Not the intake's lane, since the readers that wait for this may hold all of it. Writes
+        // take their slot before their turn too.
+        let _slot = self.context.share.slot(Lane::Outflow).await;
+        let _turn = self.turn.lock().await;
+        if !is_fresh()
+            && let Err(error) = self.reload().await
+        {
+            tracing::warn!("{error}; records are checked against the schema that it last gave");
+        }
+        let known = &mut lock(&self.state).known_misfits;
+        let room = MAX_KNOWN_MISFITS - known.len();
+        known.extend(names.into_iter().take(room).map(String::from));
+    }
+
+    /// One try. Returns whether its columns have changed.
+    async fn reload(&self) -> Result<bool, CallError> {
+        let (old, asked_at) = (self.table(), Instant::now());
+        let reply = self.glue.table(&old.name).await;
+        let mut state = lock(&self.state);
+        state.asked_at = asked_at;
+        let table = Table::new(old.name.clone(), reply?);
+        let table = table.and_then(|table| match check_writable(&table) {
+            Ok(()) if table.keys != old.keys => {
+                Err("its partition keys have changed; start the pipeline again".into())
+            }
+            checked => checked.map(|()| table),
+        });
+        state.fault = table.as_ref().err().cloned();
+        let Ok(table) = table else { return Ok(false) };
+        let has_changed = table.columns != old.columns;
+        if has_changed {
+            tracing::info!("the columns of {} have changed", table.name);
+            state.published = self.schema.replace(&fields_of(&table)).fields();
+            state.known_misfits.clear();
+        }
+        if has_changed || table.location != old.location {
+            state.locations.clear();
+        }
+        state.table = Arc::new(table);
+        Ok(has_changed)
+    }
+
+    /// The columns for a file, once the catalog has them all. `None` if someone else has changed
+    /// the table, so that records must be parsed again. Each call is one try.
+    pub async fn publish_columns(&self) -> Result<Option<Arc<Columns>>, CallError> {
+        let _turn = self.turn.lock().await;
+        let columns = self.schema.settle();
+        let (fields, published) = (columns.fields(), lock(&self.state).published.clone());
+        let has_fault = lock(&self.state).fault.is_some();
+        if (fields != published || has_fault) && self.reload().await? {
+            return Ok(None);
+        }
+        let table = self.table();
+        if let Some(fault) = lock(&self.state).fault.clone() {
+            return Err(table.name.call("GetTable", "").transport_error("request", fault));
+        } else if fields != published {
+            let new: Vec<_> = fields.iter().filter(|field| !published[..].contains(field)).collect();
+            let table = table.with_columns(&self.glue, &new).await?;
+            let new = printable(&declaration_of(new.into_iter().map(AsRef::as_ref)));
+            tracing::info!("{} has these new or wider columns: {new}", table.name);
+            let mut state = lock(&self.state);
+            (state.table, state.published) = (Arc::new(table), fields);
+            state.locations.clear();
+        }
+        Ok(Some(columns))
+    }
+
+    /// Of the partition with the values that `route` spells. Each call is one try.
+    pub async fn location(&self, route: &Arc<str>) -> Result<S3Path, CallError> {
+        let table = self.table();
+        if table.keys.is_empty() {
+            return Ok(table.location.clone());
+        } else if let Some(known) = lock(&self.state).locations.get(route) {
+            return Ok(known.clone());
+        }
+        let values: Vec<_> = route.split('/').map(unescape_value).collect();
+        let partition = table.ensure_partition(&self.glue, &values, self.schema.adds_columns());
+        let storage = partition.await?.storage.ok();
+        let (location, _) = storage
+            .filter(|(_, serialization)| is_parquet(&serialization.layout))
+            .ok_or_else(|| {
+                let problem = format!("the partition {values:?} is not Parquet in S3");
+                table.name.call("GetPartition", "").coded_error("InvalidInput", problem)
+            })?;
+        let mut state = lock(&self.state);
+        if state.table.columns == table.columns {
+            state.locations.put(route.clone(), location.clone());
+        }
+        Ok(location)
+    }
+}
