@@ -33,7 +33,7 @@ import confluent_kafka
 import scramp
 import trustme
 from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
-from botocore.credentials import Credentials
+from botocore.credentials import EnvProvider
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 
@@ -54,7 +54,10 @@ class Mock:
         self.library = library = ctypes.CDLL(str(next(libraries.glob("librdkafka*"))))
         library.rd_kafka_new.restype = library.rd_kafka_mock_cluster_new.restype = ctypes.c_void_p
         library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
-        client = ctypes.c_void_p(library.rd_kafka_new(0, None, None, 0))
+        library.rd_kafka_conf_new.restype = ctypes.c_void_p
+        settings = ctypes.c_void_p(library.rd_kafka_conf_new())
+        library.rd_kafka_conf_set(settings, b"log_level", b"0", None, 0)
+        client = ctypes.c_void_p(library.rd_kafka_new(0, settings, None, 0))
         self.cluster = ctypes.c_void_p(library.rd_kafka_mock_cluster_new(client, len(BROKERS)))
         addresses = library.rd_kafka_mock_cluster_bootstraps(self.cluster).decode().split(",")
         self.ports = [int(address.split(":")[1]) for address in addresses]
@@ -112,7 +115,9 @@ def check_msk_token(token: str) -> None:
         return url, dict(urllib.parse.parse_qsl(query)) | {"User-Agent": ""}
 
     signed_at = datetime.datetime.strptime(parts(token)[1]["X-Amz-Date"], "%Y%m%dT%H%M%S%z")
-    keys = patching.Mock(load=lambda: Credentials("dummy-access-key", "dummy-secret-key"))
+    keys = EnvProvider(
+        {"AWS_ACCESS_KEY_ID": "dummy-access-key", "AWS_SECRET_ACCESS_KEY": "dummy-secret-key"}
+    )
     with CLOCK, patching.patch("botocore.auth.get_current_datetime", lambda: signed_at):
         right, _ = MSKAuthTokenProvider.generate_auth_token_from_credentials_provider(
             "us-east-1", keys

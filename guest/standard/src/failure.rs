@@ -87,7 +87,9 @@ fn by_code(failure: &Failure, code: &str) -> Option<FailureClass> {
             if failure.attempt < CLOCK_SKEW_TRIES { Retry } else { Fatal }
         }
         // The operator can lift these, and the records are not at fault.
-        "cluster_block_exception" | "index_closed_exception" if failure.status != Some(429) => {
+        "cluster_block_exception" | "index_create_block_exception" | "index_closed_exception"
+            if failure.status != Some(429) =>
+        {
             Retry
         }
         "invalid_index_name_exception" => Fatal,

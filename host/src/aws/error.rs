@@ -227,7 +227,9 @@ impl CallError {
                 "if the server has no TLS, add `+http` to the scheme"
             }
             (_, _, Some("connect" | "timeout")) => "check the address and the network",
-            (Some("cluster_block_exception"), ..) => "free disk space, or lift the block",
+            (Some("cluster_block_exception" | "index_create_block_exception"), ..) => {
+                "free disk space, or lift the block"
+            }
             (Some("index_closed_exception"), ..) => "open the index",
             (Some("index_not_found_exception"), ..) => "create the index",
             (Some("IncorrectIndex"), ..) => "create the index, and allow it for the token",

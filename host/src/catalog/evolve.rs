@@ -1,13 +1,32 @@
 //! Adds columns to a table in the catalog.
 
 use arrow::datatypes::FieldRef;
-use aws_sdk_glue::types::{Column, TableInput};
+use aws_sdk_glue::types::{Column, StorageDescriptor, TableInput};
 
 use super::Table;
 use crate::aws::{CallError, Glue};
 use crate::schema::name_of;
 
 impl Table {
+    /// A partition's storage with the columns and struct members that the table has gained. Its
+    /// other types stay, since its older files have them. `None` if it lacks nothing.
+    pub(super) fn caught_up(&self, mut storage: StorageDescriptor) -> Option<StorageDescriptor> {
+        let own = storage.columns.as_mut().filter(|own| !own.is_empty())?;
+        let before = own.clone();
+        let has_struct =
+            |column: &Column| column.r#type().is_some_and(|kind| kind.contains("struct<"));
+        for column in self.storage.columns() {
+            match own.iter_mut().find(|own| own.name == column.name) {
+                Some(own) if has_struct(own) && has_struct(column) => {
+                    own.r#type.clone_from(&column.r#type)
+                }
+                Some(_) => {}
+                None => own.push(column.clone()),
+            }
+        }
+        (*own != before).then_some(storage)
+    }
+
     /// Each of `fields` is a new column, or a column whose struct has gained members. It is one try,
     /// and fails if someone else has changed the table since it was loaded.
     pub async fn with_columns(&self, glue: &Glue, fields: &[&FieldRef]) -> Result<Self, CallError> {

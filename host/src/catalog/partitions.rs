@@ -8,7 +8,7 @@ use aws_sdk_glue::types::{self as glue, PartitionInput, StorageDescriptor};
 use futures::future::try_join_all;
 
 use super::table::{location, unreadable};
-use super::{Serialization, Table};
+use super::{Layout, Serialization, Table};
 use crate::aws::{AwsContext, CallError, Glue, Paging, S3Path};
 use crate::error::Result;
 use crate::pool::Lane;
@@ -113,7 +113,7 @@ impl Table {
     /// Looks a partition up, and makes it if there is none. Each call is one try.
     ///
     /// A partition has a list of columns of its own, and some engines read only those. With
-    /// `updates_columns` it is given the table's.
+    /// `updates_columns` it is given those that the table has gained.
     pub async fn ensure_partition(
         &self,
         glue: &Glue,
@@ -121,22 +121,19 @@ impl Table {
         updates_columns: bool,
     ) -> Result<Partition, CallError> {
         if let Some(found) = glue.partition(&self.name, values).await? {
-            let is_behind = |storage: &StorageDescriptor| {
-                let (own, all) = (storage.columns(), self.storage.columns());
-                !own.is_empty()
-                    && own != all
-                    && own.iter().all(|own| all.iter().any(|column| column.name == own.name))
-            };
-            if let Some(mut storage) =
-                found.storage_descriptor.clone().filter(|it| updates_columns && is_behind(it))
-            {
-                storage.columns.clone_from(&self.storage.columns);
-                let input = (PartitionInput::builder().set_values(found.values.clone()))
-                    .set_parameters(found.parameters.clone())
+            let partition = self.partition(found.clone());
+            let is_parquet = partition
+                .storage
+                .as_ref()
+                .is_ok_and(|(_, it)| matches!(it.layout, Layout::Parquet { .. }));
+            let storage = found.storage_descriptor.filter(|_| updates_columns && is_parquet);
+            if let Some(storage) = storage.and_then(|storage| self.caught_up(storage)) {
+                let input = (PartitionInput::builder().set_values(found.values))
+                    .set_parameters(found.parameters)
                     .storage_descriptor(storage);
                 glue.update_partition(&self.name, input.build()).await?;
             }
-            return Ok(self.partition(found));
+            return Ok(partition);
         }
         let location = self.usual_location(values);
         let mut storage = self.storage.clone();

@@ -11,7 +11,7 @@ use super::inherit::Inherit;
 use super::kafka::KafkaSettings;
 use super::values::{Size, Time, choice, glob_set};
 use crate::error::Result;
-use crate::sink::{Compression, Destination, SendOptions, SinkOptions};
+use crate::sink::{Compression, Destination, KafkaOptions, SendOptions, SinkOptions};
 
 #[derive(Args, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -95,10 +95,14 @@ impl DeliverySettings {
     }
 
     /// Those that hold no secret, and so may go to any destination.
-    pub fn timeouts(&self) -> SinkOptions {
+    pub fn plain_options(&self) -> SinkOptions {
         SinkOptions {
             request_timeout: self.request_timeout.map_or(Duration::from_secs(30), |time| time.0),
             delivery_deadline: self.send_options().deadline,
+            kafka: KafkaOptions {
+                is_idempotent: !self.kafka.no_kafka_idempotence,
+                ..KafkaOptions::default()
+            },
             ..SinkOptions::default()
         }
     }
@@ -113,7 +117,7 @@ impl DeliverySettings {
             files: self.files.options(to)?,
             http: self.http.options(to)?,
             kafka: self.kafka.options()?,
-            ..self.timeouts()
+            ..self.plain_options()
         })
     }
 }

@@ -97,6 +97,10 @@ fn header_value(flag: &str, text: &str) -> Result<HeaderValue> {
     Ok(value)
 }
 
+fn is_login(header: &str) -> bool {
+    header.split_once('=').is_some_and(|(name, _)| name.eq_ignore_ascii_case("authorization"))
+}
+
 fn header(text: &str, is_file: bool) -> Result<(HeaderName, HeaderValue)> {
     let (flag, place) =
         if is_file { ("http-header-file", "FILE") } else { ("http-header-env", "VARIABLE") };
@@ -146,7 +150,7 @@ impl HttpSettings {
         self.api_key_env.is_some() || self.api_key_file.is_some()
     }
 
-    pub fn or(self, pipeline: Self, inherit: Inherit<'_>) -> Self {
+    pub fn or(self, mut pipeline: Self, inherit: Inherit<'_>) -> Self {
         // An output that has a way to sign in takes none of the pipeline's.
         let has_login = self.http_user.is_some()
             || self.has_password()
@@ -154,7 +158,13 @@ impl HttpSettings {
             || self.sigv4
             || self.splunk_token_env.is_some()
             || self.splunk_token_file.is_some();
-        let login = if has_login { self.clone() } else { pipeline.clone() };
+        let has_login_header =
+            self.http_header_env.iter().chain(&self.http_header_file).any(|text| is_login(text));
+        let login = if has_login || has_login_header { self.clone() } else { pipeline.clone() };
+        if has_login {
+            pipeline.http_header_env.retain(|text| !is_login(text));
+            pipeline.http_header_file.retain(|text| !is_login(text));
+        }
         let has_headers = !self.http_header_env.is_empty() || !self.http_header_file.is_empty();
         let headers = if has_headers { self.clone() } else { pipeline.clone() };
         let has_client = self.http_cert.is_some() || self.http_key.is_some();
@@ -185,12 +195,6 @@ impl HttpSettings {
         let user = ("http-user", self.http_user.is_some());
         let password = ("http-password-env` or `--http-password-file", self.has_password());
         needs(user, password).and(needs(password, user))?;
-        let ways = [self.http_user.is_some(), self.has_api_key(), self.sigv4];
-        if api == Some(Api::Bulk) && ways.into_iter().filter(|is_given| *is_given).count() > 1 {
-            return Err(Error::Config(
-                "give only one of `--http-user`, an API key and `--sigv4`; if they are for different outputs, set each in its own".into(),
-            ));
-        }
         let (flag, value) = match api {
             Some(Api::Splunk) => {
                 let token =
@@ -225,9 +229,20 @@ impl HttpSettings {
         let headers = (self.http_header_env.iter().map(|text| header(text, false)))
             .chain(self.http_header_file.iter().map(|text| header(text, true)));
         let mut headers = headers.collect::<Result<HeaderMap>>()?;
-        if let Some(value) = self.authorization(to.api())? {
-            headers.insert(AUTHORIZATION, value);
+        let (login, is_bulk) = (self.authorization(to.api())?, to.api() == Some(Api::Bulk));
+        let ways = [
+            headers.contains_key(AUTHORIZATION),
+            login.is_some(),
+            is_bulk && self.has_api_key() && self.http_user.is_some(),
+            is_bulk && self.sigv4,
+        ];
+        // One may be meant for another output, and must not go to this host.
+        if ways.into_iter().filter(|is_given| *is_given).count() > 1 {
+            return Err(Error::Config(format!(
+                "give only one way to sign in to {to}; if the others are for other outputs, set each in its own output of a `--config` file"
+            )));
         }
+        headers.extend(login.map(|value| (AUTHORIZATION, value)));
         let is_signed_in = headers.contains_key(AUTHORIZATION) || url.password().is_some();
         if to.api() == Some(Api::Splunk) && !is_signed_in {
             return Err(Error::Config(format!(
@@ -239,7 +254,7 @@ impl HttpSettings {
             headers,
             lanes: self.http_concurrency.map_or(4, |count| count.0 as u32),
             tls: tls("http", &self.http_ca, &self.http_cert, &self.http_key)?,
-            uses_sigv4: self.sigv4 && to.api() == Some(Api::Bulk),
+            uses_sigv4: self.sigv4 && is_bulk,
             body: self.http_body.unwrap_or_default(),
             failure_field: this.http_failure_field,
             time_field: this.time_field,

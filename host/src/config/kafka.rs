@@ -46,7 +46,7 @@ pub(super) struct KafkaSettings {
     kafka_password_file: Option<PathBuf>,
     /// For a cluster that refuses idempotent producers. A retry can then repeat a batch
     #[arg(long)]
-    no_kafka_idempotence: bool,
+    pub no_kafka_idempotence: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

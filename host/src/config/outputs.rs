@@ -12,9 +12,7 @@ use super::values::{glob_set, needs};
 use crate::aws::WriteOptions;
 use crate::error::{Error, Result, hex};
 use crate::ledger::UnitId;
-use crate::sink::{
-    Custom, Destination, FileOptions, HttpOptions, KafkaOptions, SendOptions, SinkOptions,
-};
+use crate::sink::{Custom, Destination, FileOptions, HttpOptions, SendOptions, SinkOptions};
 
 #[derive(Args, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -133,10 +131,10 @@ impl DestinationSettings {
             .chain(self.outputs.clone());
         let (mut outputs, misfits): (Vec<_>, Vec<_>) =
             all.map(|output| output.config(self, limits)).collect::<Result<_>>()?;
-        // Those for S3 also serve the dead letters and the checkpoint.
-        let fits_none = |flag: &&&str| {
-            !WRITE_FLAGS.contains(flag) && misfits.iter().all(|misfits| misfits.contains(flag))
-        };
+        // These also serve the dead letters or the checkpoint.
+        let is_shared = |flag: &str| WRITE_FLAGS.contains(&flag) || flag == "no-kafka-idempotence";
+        let fits_none =
+            |flag: &&&str| !is_shared(flag) && misfits.iter().all(|misfits| misfits.contains(flag));
         if let Some(flag) = misfits[0].iter().find(fits_none) {
             let places: Vec<_> = outputs.iter().map(|output| output.to.to_string()).collect();
             return Err(misfit(flag, &places.join(" or ")));
@@ -193,8 +191,8 @@ impl DestinationSettings {
                 is_private: true,
                 files: FileOptions { writes: writes.clone(), ..FileOptions::default() },
                 http: HttpOptions { lanes: 1, ..HttpOptions::default() },
-                kafka: KafkaOptions { is_idempotent: true, ..KafkaOptions::default() },
-                ..self.delivery.timeouts()
+
+                ..self.delivery.plain_options()
             },
         }))
     }

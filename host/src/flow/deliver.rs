@@ -166,6 +166,7 @@ impl Flow {
             let read_as = ReadAs {
                 format: object.format.clone(),
                 numbering: Numbering::of(&object.decode),
+                dialect: object.decode.dialect(),
                 modified: revision.modified,
             };
             // Whatever their name, bytes that a program has handed over can't be read again.

@@ -142,6 +142,13 @@ pub(crate) struct Limits {
     pub depth: usize,
 }
 
+impl DecodeOptions {
+    /// Its encoding and its delimiter. Checkpoints and indexes store hashes of it, so its form can never change.
+    pub fn dialect(&self) -> String {
+        format!("{} {}", self.encoding.map_or("", |it| it.name()), self.csv_delimiter.unwrap_or(0))
+    }
+}
+
 impl Default for DecodeOptions {
     fn default() -> Self {
         Self {

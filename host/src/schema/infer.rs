@@ -5,10 +5,13 @@ use arrow::datatypes::DataType;
 use super::column::{Basis, Column, Kind, MAX_INFERRED_COLUMNS, Members};
 use super::parser::{Misfit, Rules};
 use super::scalars::{is_large, long_integer};
+use super::types::name_of;
 use crate::format::{each_element, each_member};
 
 /// What lies deeper is kept as JSON text.
 const MAX_DEPTH: usize = 16;
+/// Of one column's type as Hive spells it. Glue takes 131,072.
+const MAX_TYPE_BYTES: usize = 100_000;
 const TENTATIVE: Basis = Basis::Tentative { has_large: false };
 const LONG_INTEGER: DataType = DataType::Decimal128(38, 0);
 
@@ -24,7 +27,12 @@ pub(super) fn widen(root: &mut Members, record: &str, rules: Rules) -> Result<()
     let room = MAX_INFERRED_COLUMNS.saturating_sub(root.leaves());
     let mut widening = Widening { rules, room, misfit: None };
     widening.members(root, record, 0);
-    widening.misfit.map_or(Ok(()), Err)
+    let is_too_long = |column: &Column| {
+        !matches!(column.kind, Kind::Scalar(_))
+            && name_of(&column.data_type()).len() > MAX_TYPE_BYTES
+    };
+    let is_too_long = root.all.iter().any(is_too_long).then_some(Misfit::TooManyColumns);
+    widening.misfit.or(is_too_long).map_or(Ok(()), Err)
 }
 
 fn unknown(name: impl Into<String>) -> Column {

@@ -47,7 +47,7 @@ pub(crate) enum Misfit {
     #[error("`{0}` can't be the name of a column; rename it with `--jq`")]
     Name(String),
     #[error(
-        "its fields would make more than {MAX_INFERRED_COLUMNS} columns; declare an object whose keys vary as a `string` or a `map`"
+        "its fields would make the schema too wide, which may have {MAX_INFERRED_COLUMNS} columns; declare an object whose keys vary as a `string` or a `map`"
     )]
     TooManyColumns,
     #[error("it has no field with a value, and there is no column yet")]

@@ -119,9 +119,9 @@ fn microseconds(text: &str, is_string: bool) -> Option<i64> {
     };
     let digits = text.split('.').next().unwrap_or_default();
     let is_epoch = match digits.len() {
-        8 | 14 if starts_with_a_day(digits) => false,
+        8 | 12 | 14 if starts_with_a_day(digits) => false,
         10 if is_string => !(starts_with_a_day(digits) && digits.get(8..) < Some("24")),
-        length => !is_string || matches!(length, 13 | 16 | 19),
+        length => !is_string || number == 0.0 || matches!(length, 9 | 12 | 13 | 16 | 19),
     };
     // The size tells the unit: 10^11 is the year 5138 in seconds, and 1973 in milliseconds.
     let unit = [1e11, 1e15, 1e18].partition_point(|&from| from <= number.abs());

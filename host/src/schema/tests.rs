@@ -76,6 +76,8 @@ fn a_declared_column_converts_what_has_one_meaning_and_rejects_the_rest() {
         ("timestamp", r#""2026""#, None),
         ("timestamp", r#""2026010203""#, None),
         ("timestamp", r#""202601020304""#, None),
+        ("timestamp", "202601020304", None),
+        ("timestamp", r#""946684800""#, Some(r#""2000-01-01T00:00:00""#)),
         ("timestamp", "20260102030405", None),
         ("timestamp", r#""NaN""#, None),
         ("timestamp", r#""01/02/2026""#, None),
@@ -132,9 +134,14 @@ fn no_record_can_make_the_schema_boundless() {
     let schema = schema("", UnknownFields::Add);
     let wide: serde_json::Map<_, _> = (0..1001).map(|key| (key.to_string(), json!(1))).collect();
     let deep = format!(r#"{{"a":{}1{}}}"#, "[".repeat(10_000), "]".repeat(10_000));
-    let (columns, rows) = file(&schema, &["{}", &json!(wide).to_string(), &deep, "[1]", "{"]);
+    let long: serde_json::Map<_, _> =
+        (0..600).map(|key| (format!("{key:0250}"), json!(1))).collect();
+    let (wide, long) = (json!(wide).to_string(), json!({"b": long}).to_string());
+    let (columns, rows) = file(&schema, &["{}", &wide, &long, &deep, "[1]", "{"]);
     assert_eq!(columns, format!("a {}string{}", "array<".repeat(15), ">".repeat(15)));
-    for (row, start) in rows.iter().zip(["it has no", "its fields", "{", "it is no", "it is no"]) {
+    for (row, start) in
+        rows.iter().zip(["it has no", "its fields", "its fields", "{", "it is no", "it is no"])
+    {
         assert!(row.starts_with(start), "{row:.99}");
     }
 }

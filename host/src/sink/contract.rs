@@ -71,6 +71,8 @@ pub(crate) struct Written {
 pub(crate) enum Miss {
     /// The destination will never take it.
     Refused(String),
+    /// The destination has refused some of the write and taken the rest, and does not say which.
+    PerhapsRefused(String),
     Failed(CallError),
     /// It was held back, since an earlier one failed.
     Untried,

@@ -24,6 +24,8 @@ pub(crate) struct Provenance {
 pub(crate) struct ReadAs {
     pub format: Format,
     pub numbering: Numbering,
+    /// The other settings that can change its records. Letters don't hold them, so that a replay can correct them.
+    pub dialect: String,
     /// The object's Last-Modified, in seconds since 1970.
     pub modified: Option<i64>,
 }
@@ -61,7 +63,12 @@ impl Provenance {
         match (&self.read_as, etag, message_id.as_ref().filter(|id| !id.is_empty())) {
             (Some(read_as), Some(etag), _) => {
                 let modified = read_as.modified.map(|time| time.to_string()).unwrap_or_default();
-                let numbering = format!("{} {}", read_as.format, read_as.numbering.spelled());
+                let numbering = format!(
+                    "{} {} {}",
+                    read_as.format,
+                    read_as.numbering.spelled(),
+                    read_as.dialect
+                );
                 let version = version.as_deref().unwrap_or_default();
                 UnitId::of(&[salt, "object", source, version, etag, &modified, &numbering])
             }

@@ -5,9 +5,10 @@ use std::error::Error;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::Compression as Codec;
+use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 
 use super::contract::{Faults, Miss, Written};
@@ -18,6 +19,9 @@ use crate::pool::Cpu;
 use crate::record::Batch;
 use crate::schema::{Arrays, Columns, Parsed, Schema};
 use crate::stats::Stats;
+
+/// Each takes about 100 KiB while a file is written, however few values its column has.
+const MAX_DICTIONARIES: usize = 200;
 
 pub(super) struct Encoder {
     pub schema: Arc<Schema>,
@@ -112,6 +116,19 @@ impl Encoder {
     }
 }
 
+fn properties(
+    schema: &arrow::datatypes::Schema,
+    codec: Codec,
+) -> Result<WriterProperties, ParquetError> {
+    let leaves = ArrowSchemaConverter::new().convert(schema)?;
+    let later = leaves.columns().iter().skip(MAX_DICTIONARIES);
+    let builder = later
+        .fold(WriterProperties::builder().set_compression(codec), |builder, leaf| {
+            builder.set_column_dictionary_enabled(leaf.path().clone(), false)
+        });
+    Ok(builder.build())
+}
+
 /// With the fields that were left out since the schema has changed.
 fn encode(
     delivery: &Delivery,
@@ -121,7 +138,7 @@ fn encode(
     codec: Codec,
 ) -> Result<(File, BTreeMap<String, u64>), Box<dyn Error + Send + Sync>> {
     let mut arrays = Arrays::new(columns, keys..columns.fields().len());
-    let properties = WriterProperties::builder().set_compression(codec).build();
+    let properties = properties(&arrays.schema(), codec)?;
     // Without Arrow's own schema, every reader sees plain strings.
     let options =
         ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);

@@ -24,6 +24,8 @@ pub(crate) struct Plan {
     refused: Vec<Refused>,
     /// The records that have become durable, and their bytes.
     pub taken: (usize, usize),
+    /// Whether the destination has taken records that can't be told from those that it refused.
+    pub has_taken_others: bool,
 }
 
 /// A record that the destination will not take.
@@ -59,7 +61,16 @@ impl Plan {
         let all = pieces.iter().map(|(piece, _)| 0..piece.batch.len()).enumerate().collect();
         let pieces =
             pieces.into_iter().map(|(piece, receipt)| (Arc::new(piece), receipt)).collect();
-        Self { key, id, pieces, writes: vec![all], answered: 0, refused: Vec::new(), taken: (0, 0) }
+        Self {
+            key,
+            id,
+            pieces,
+            writes: vec![all],
+            answered: 0,
+            refused: Vec::new(),
+            taken: (0, 0),
+            has_taken_others: false,
+        }
     }
 
     pub fn route(&self) -> &str {
@@ -117,6 +128,10 @@ impl Plan {
             self.taken.1 -= self.pieces[piece].0.batch.records.get(position).len() + 1;
             match miss {
                 Miss::Refused(reason) => self.refuse(piece, position, reason, false),
+                Miss::PerhapsRefused(reason) => {
+                    self.has_taken_others = true;
+                    self.refuse(piece, position, reason, false);
+                }
                 Miss::Failed(error) => {
                     failure.get_or_insert(error);
                     again.push((piece, position));

@@ -201,7 +201,7 @@ impl Writer {
                 Ok(written) => (plan.written(written), false),
                 Err(error) => (Some(error), true),
             };
-            if plan.taken != before {
+            if plan.taken != before || std::mem::take(&mut plan.has_taken_others) {
                 self.count(plan.taken.0 - before.0, plan.taken.1 - before.1);
                 retries = Retries::default();
             }

@@ -88,11 +88,8 @@ impl Job {
 
 impl ObjectJob {
     pub fn unit(&self, revision: &Revision) -> Unit {
-        let DecodeOptions { encoding, csv_delimiter, .. } = *self.decode;
-        let (numbering, encoding) =
-            (Numbering::of(&self.decode).spelled(), encoding.map_or("", |it| it.name()));
-        let settings =
-            format!("{} {numbering} {encoding} {}", self.format, csv_delimiter.unwrap_or(0));
+        let numbering = Numbering::of(&self.decode).spelled();
+        let settings = format!("{} {numbering} {}", self.format, self.decode.dialect());
         let id = object_id(&self.object, revision, &self.notice);
         id.unwrap_or_else(UnitId::random).numbered_by(&settings)
     }

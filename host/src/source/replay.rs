@@ -205,8 +205,12 @@ impl Letters<'_> {
         let location = Location::parse(&place.source);
         let now =
             location.as_ref().map_or(&reading.decode, |location| reading.decode_for(location));
-        let read_as =
-            ReadAs { format, numbering: numbering_of(letters, now), modified: place.modified };
+        let read_as = ReadAs {
+            format,
+            numbering: numbering_of(letters, now),
+            dialect: now.dialect(),
+            modified: place.modified,
+        };
         let rule = location.and_then(|location| reading.ruled_format(&location));
         let indexes =
             Spans::of(letters.iter().map(|(letter, _)| letter.origin.index.min(Spans::END - 1)));

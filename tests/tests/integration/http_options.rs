@@ -61,6 +61,27 @@ fn a_reload_reads_a_secret_from_its_file_again() {
 }
 
 #[test]
+fn one_outputs_password_never_goes_to_an_output_that_signs_in_by_a_header() {
+    let [first, second] = [(); 2].map(|()| HttpServer::answering(|_| 200));
+    let workspace = Workspace::offline().with("PASSWORD", "p").with("TOKEN", "Bearer t");
+    workspace.write("in", ndjson(0..1));
+    let flags = "--http-user me --http-password-env PASSWORD --http-header-env Authorization=TOKEN";
+    workspace
+        .run(&format!("run --from in --to {} --to {} {flags}", first.url, second.url))
+        .exits(2)
+        .says(&["only one way"]);
+    let outputs = format!(
+        "[{{ to = '{}' }}, {{ to = '{}', http_header_env = ['authorization=TOKEN'] }}]",
+        first.url, second.url
+    );
+    workspace.write("config", format!("[pipelines.p]\nfrom = 'in'\nhttp_user = 'me'\nhttp_password_env = 'PASSWORD'\noutputs = {outputs}"));
+    workspace.run("run --config config").exits(0);
+    let login =
+        |server: HttpServer| server.requests()[0].header("authorization").unwrap().to_owned();
+    assert_eq!([first, second].map(login), ["Basic bWU6cA==", "Bearer t"]);
+}
+
+#[test]
 fn a_batch_can_be_one_json_array() {
     let (server, workspace) = (HttpServer::answering(|_| 200), Workspace::offline());
     workspace.write("in", format!("{}\nsay \"hi\"\n", record(0)));

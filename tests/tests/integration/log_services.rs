@@ -52,6 +52,53 @@ fn a_bulk_request_that_never_fits_the_heap_is_sent_in_smaller_ones() {
 }
 
 #[test]
+fn only_a_documents_own_fault_rejects_it() {
+    for (is_whole, status, kind, letters) in [
+        (true, 400, "x_content_parse_exception", 1),
+        (false, 500, "fail_processor_exception", 1),
+        (false, 403, "index_create_block_exception", 0),
+        (false, 400, "validation_exception", 0),
+        (false, 503, "unavailable_shards_exception", 0),
+    ] {
+        let server = HttpServer::serving(move |number, request| {
+            let (lines, failure) =
+                (lines_of(&request.body), json!({"status": status, "error": {"type": kind}}));
+            // What is no fault of the document passes at the third try.
+            let fails =
+                |line: &String| line.starts_with(r#"{"id":3,"#) && (letters == 1 || number < 2);
+            if is_whole && lines.iter().any(fails) {
+                return Reply::new(status, failure.to_string());
+            }
+            let answer = |line| json!({"create": if fails(line) { failure.clone() } else { json!({"status": 201}) }});
+            Reply::new(
+                200,
+                json!({"items": Value::from_iter(lines.iter().skip(1).step_by(2).map(answer))})
+                    .to_string(),
+            )
+        });
+        let command = format!("{DRAIN} --to elasticsearch+{}/logs --dead-letter dead", server.url);
+        filled(1, 10)
+            .workspace()
+            .run(&command)
+            .exits(0)
+            .counts(&[("records_written", 10 - letters), ("dead_letters", letters)]);
+    }
+}
+
+#[test]
+fn an_object_that_is_read_in_another_way_gets_other_ids() {
+    let (service, workspace) =
+        (LogService::start(Protocol::Bulk, |_| Fate::Store), Workspace::offline());
+    workspace.write("in.csv", "a,b;c\n1,2;3\n");
+    for delimiter in [",", ";", ";"] {
+        workspace
+            .run(&format!("run --from in.csv --csv-delimiter {delimiter} --to {}", service.to))
+            .exits(0);
+    }
+    assert_eq!(service.records().len(), 2);
+}
+
+#[test]
 fn a_2xx_that_is_not_the_services_own_is_no_delivery() {
     let server = HttpServer::serving(|_, _| Reply {
         headers: vec![("content-type", "text/html")],
@@ -199,6 +246,18 @@ fn a_partial_success_is_neither_counted_nor_sent_again() {
 }
 
 #[test]
+fn a_partial_success_over_many_objects_is_no_sign_of_a_wrong_set_up() {
+    let service =
+        LogService::start(
+            Protocol::Otlp,
+            |record| if record["id"] == 3 { Fate::Drop } else { Fate::Store },
+        );
+    let command =
+        format!("run --from s3://logs/ --to {} --linger 1m --dead-letter dead", service.to);
+    filled(60, 1).workspace().run(&command).exits(0).counts(&[("dead_letters", 60)]);
+}
+
+#[test]
 fn events_that_splunk_never_acknowledges_are_sent_again() {
     let has_lost = AtomicBool::new(false);
     let service = LogService::start(Protocol::Splunk, move |_| {
@@ -219,6 +278,9 @@ fn splunk_gets_an_envelope_for_each_record_and_a_wrong_token_or_index_is_named()
         }
         body if body.contains("s500") => {
             Reply::new(400, r#"{"text":"Incorrect index","code":7,"invalid-event-number":1}"#)
+        }
+        body if body.contains("s404") => {
+            Reply::new(200, r#"{"text":"HEC queue is approaching its capacity limit","code":24}"#)
         }
         _ => Reply::new(200, r#"{"text":"Success","code":0}"#),
     });

@@ -155,6 +155,23 @@ fn a_column_that_is_added_in_glue_gets_the_very_next_record() {
 }
 
 #[test]
+fn a_catalog_that_fails_is_not_asked_for_each_batch() {
+    let simulator = with_table("id int");
+    (0..30).for_each(|id| {
+        drop(simulator.put(&format!("in/{id}"), format!(r#"{{"id":{id},"new{id}":1}}"#)))
+    });
+    simulator.set_faults(|call, _| {
+        (call.operation == "GetTable" && call.number > 0)
+            .then_some(Fault::Error(500, "InternalServiceException"))
+    });
+    let run = simulator.workspace().run(
+        "run --from s3://logs/in/ --to glue://default/t --drop-unknown-fields --parallelism 1",
+    );
+    run.exits(0).counts(&[("records_written", 30), ("fields_dropped", 30)]);
+    assert_eq!(simulator.calls("GetTable").len(), 2);
+}
+
+#[test]
 fn a_column_that_another_writer_adds_first_keeps_its_type() {
     let simulator = with_table("id int");
     simulator.announce("a", "{\"id\":1,\"code\":7,\"Mine\":{\"a\":1}}\n{\"id\":2,\"flag\":3}");

@@ -27,7 +27,7 @@ fn wrong_usage_exits_2_and_names_the_cure() {
         ("--from - --to splunk://127.0.0.1:9", "needs a token"),
         ("--from - --to splunk://127.0.0.1:9 --splunk-token-file missing", "can't be read"),
         ("--from - --to otlp+http://127.0.0.1:9 --sigv4", "no effect"),
-        ("--from - --to opensearch://127.0.0.1:9/a --sigv4 --api-key-env KEY", "only one"),
+        ("--from - --to opensearch://127.0.0.1:9/a --sigv4 --api-key-env HOME", "only one"),
         ("--from - --dead-letter otlp://127.0.0.1:9", "can't be replayed"),
         ("--from - --to-format parquet", "no effect on standard output"),
         ("--from - --to out --to-format parquet --drop-unknown-fields", "`--schema`"),

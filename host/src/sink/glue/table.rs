@@ -20,6 +20,8 @@ use crate::sync::lock;
 /// How old our copy may be while all records fit it, and while they keep failing to.
 const CALM_AGE: Duration = Duration::from_secs(60);
 const MISFIT_AGE: Duration = Duration::from_secs(2);
+/// So that a catalog that hangs does not hold up each batch.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// Bounds the calls that records with ever new names can cause.
 const MAX_KNOWN_MISFITS: usize = 1_000;
 
@@ -32,13 +34,15 @@ pub(super) struct LiveTable {
     state: Mutex<State>,
     /// Held through each call that reads or changes the table.
     turn: tokio::sync::Mutex<()>,
+    /// Lets one reader at a time ask for it, so that they take one slot at most.
+    readers: tokio::sync::Mutex<()>,
 }
 
 struct State {
     table: Arc<Table>,
     /// The schema's fields as the catalog has them.
     published: Fields,
-    /// When the last call for it began.
+    /// When the last call for it began. After a failure, the end of the pause.
     asked_at: Instant,
     /// Those that a fresh copy has not cured.
     known_misfits: HashSet<String>,
@@ -95,7 +99,15 @@ impl LiveTable {
             locations: LruCache::sparse(const { NonZero::new(20_000).unwrap() }),
         };
         let context = AwsContext { retries_until: None, ..context.clone() };
-        Ok(Self { glue, context, schema, keys, state: Mutex::new(state), turn: ().into() })
+        Ok(Self {
+            glue,
+            context,
+            schema,
+            keys,
+            state: Mutex::new(state),
+            turn: ().into(),
+            readers: ().into(),
+        })
     }
 
     fn table(&self) -> Arc<Table> {
@@ -114,17 +126,20 @@ impl LiveTable {
             let age = if names.is_empty() { CALM_AGE } else { MISFIT_AGE };
             *asked_at + if has_new { Duration::ZERO } else { age } >= began
         };
-        if names.is_empty() && is_fresh() {
+        if is_fresh() {
             return;
         }
-        // Not the intake's lane, since the readers that wait for this may hold all of it. Writes
-        // take their slot before their turn too.
-        let _slot = self.context.share.slot(Lane::Outflow).await;
-        let _turn = self.turn.lock().await;
-        if !is_fresh()
-            && let Err(error) = self.reload().await
-        {
-            tracing::warn!("{error}; records are checked against the schema that it last gave");
+        let _one_reader = self.readers.lock().await;
+        if !is_fresh() {
+            // Not the intake's lane, since the readers that wait for this may hold all of it. Writes
+            // take their slot before their turn too.
+            let _slot = self.context.share.slot(Lane::Outflow).await;
+            let _turn = self.turn.lock().await;
+            if let Err(error) = self.reload().await {
+                tracing::warn!("{error}; records are checked against the schema that it last gave");
+                lock(&self.state).asked_at = Instant::now() + PAUSE_AFTER_FAILURE;
+                return;
+            }
         }
         let known = &mut lock(&self.state).known_misfits;
         let room = MAX_KNOWN_MISFITS - known.len();
@@ -173,7 +188,8 @@ impl LiveTable {
         if let Some(fault) = lock(&self.state).fault.clone() {
             return Err(table.name.call("GetTable", "").transport_error("request", fault));
         } else if fields != published {
-            let new: Vec<_> = fields.iter().filter(|field| !published[..].contains(field)).collect();
+            let new: Vec<_> =
+                fields.iter().filter(|field| !published[..].contains(field)).collect();
             let table = table.with_columns(&self.glue, &new).await?;
             let new = printable(&declaration_of(new.into_iter().map(AsRef::as_ref)));
             tracing::info!("{} has these new or wider columns: {new}", table.name);

@@ -15,7 +15,7 @@ use globset::GlobSet;
 use lru::LruCache;
 use serde::Deserialize;
 
-use super::client::{Client, Reply};
+use super::client::{Client, Reply, blame_by_status};
 use super::fields::{Mapping, Object, is_object, non_text_fault};
 use super::service::{Service, is_index};
 use crate::aws::{Aws, AwsContext, Call, CallError, is_serverless_opensearch};
@@ -227,6 +227,9 @@ impl Bulk {
                 Miss::Untried
             }
             400 if !problem.is_about_the_index() => Miss::Refused(error().to_string()),
+            500 if problem.r#type.ends_with("_processor_exception") => {
+                Miss::Refused(error().to_string())
+            }
             400..=404 if problem.refuses_the_index() && !route.is_empty() => {
                 Miss::Refused(format!("its route `{}` is refused: {}", printable(route), error()))
             }
@@ -299,9 +302,9 @@ impl Sink for Bulk {
 
     fn blame(&self, error: &CallError) -> Option<Blame> {
         match error.status? {
-            413 => Some(Blame::Size),
             403 if error.has_code(&["security_exception"]) => Some(Blame::Route),
-            _ => None,
+            // With an ingest pipeline, one document can fail a whole request.
+            _ => blame_by_status(error),
         }
     }
 }

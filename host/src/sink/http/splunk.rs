@@ -31,6 +31,8 @@ const POLLS: Backoff =
     Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
 /// Most of a write's time goes in waiting for its acknowledgement, which takes no connection.
 const WRITES_PER_LANE: usize = 8;
+/// The last two also say that one of its queues is nearly full.
+const SUCCESSES: [u32; 3] = [0, 24, 25];
 /// The collector's codes for an event that is malformed, missing or blank, or has bad fields.
 const EVENT_FAULTS: [u32; 4] = [6, 12, 13, 15];
 const INCORRECT_INDEX: u32 = 7;
@@ -155,7 +157,7 @@ impl Splunk {
             lock(&self.idle_channels).push(channel);
         }
         match (reply.status, answer) {
-            (200..=299, Some(Answer { code: 0, .. })) => Ok(None),
+            (200..=299, Some(Answer { code, .. })) if SUCCESSES.contains(&code) => Ok(None),
             (200..=299, _) => Err(self
                 .client
                 .unconfirmed(&reply, "the reply is no success of Splunk's; check the URL")),

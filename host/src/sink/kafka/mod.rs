@@ -90,6 +90,9 @@ impl Sink for Cluster {
             batch_records: BATCH_RECORDS,
             linger: Duration::from_millis(5),
             writes_in_flight: 1,
+            // A write waits within librdkafka, which has one connection to each broker. With slots,
+            // partitions that have no leader would hold up the others.
+            is_pooled: false,
             ..Profile::FILES
         }
     }

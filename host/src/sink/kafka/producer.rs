@@ -17,7 +17,7 @@ use rdkafka::producer::{
 };
 use rdkafka::{ClientConfig, ClientContext};
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
 use super::BATCH_RECORDS;
 use crate::aws::{Call, CallError, Signer};
@@ -28,6 +28,8 @@ use crate::sync::lock;
 
 /// How long a lookup goes on after a broker has failed, since another may answer it.
 const PATIENCE_AFTER_TROUBLE: Duration = Duration::from_secs(1);
+/// Each takes a thread.
+const MAX_LOOKUPS: usize = 32;
 /// The longest that librdkafka takes for a request.
 const MAX_REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -43,6 +45,7 @@ pub(super) struct Producer {
     inner: Option<Arc<ThreadedProducer<Callbacks>>>,
     request_timeout: Duration,
     has_connected: AtomicBool,
+    lookups: Arc<Semaphore>,
 }
 
 struct Callbacks {
@@ -187,7 +190,12 @@ impl Producer {
                 other => call.transport_error("request", other.to_string()),
             })?;
         let request_timeout = settings.request_timeout;
-        Ok(Self { inner: Some(Arc::new(inner)), request_timeout, has_connected: false.into() })
+        Ok(Self {
+            inner: Some(Arc::new(inner)),
+            request_timeout,
+            has_connected: false.into(),
+            lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
+        })
     }
 
     fn inner(&self) -> &Arc<ThreadedProducer<Callbacks>> {
@@ -210,7 +218,9 @@ impl Producer {
             (self.inner().clone(), topic.to_owned(), self.request_timeout);
         let (mut trouble, (answer, answered)) =
             (inner.context().trouble.subscribe(), oneshot::channel());
+        let turn = self.lookups.clone().acquire_owned().await;
         let ask = move || {
+            let _turn = turn;
             let metadata = inner.client().fetch_metadata(Some(&topic), timeout);
             let metadata =
                 metadata.map_err(|error| error.rdkafka_error_code().unwrap_or(Code::Fail));
@@ -298,7 +308,12 @@ impl Producer {
         let trouble = self.inner().context().trouble.borrow().clone();
         let is_first = !self.has_connected.load(Ordering::Relaxed);
         match trouble {
-            Some((Code::Authentication, reason)) if !reason.contains("Disconnected") => {
+            // A connection that breaks during the sign-in has this code too, and so has a token that is late.
+            Some((Code::Authentication, reason))
+                if !["Disconnected", "Local: ", "acquire"]
+                    .iter()
+                    .any(|mark| reason.contains(mark)) =>
+            {
                 call.coded_error("SaslFailed", reason)
             }
             Some((Code::SSL, reason)) if is_first && reason.contains("certificate") => {

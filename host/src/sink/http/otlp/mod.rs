@@ -242,7 +242,8 @@ impl Sink for Otlp {
             return Ok(Written::default());
         }
         // The protocol does not say which, and forbids sending them again.
-        let problem = match rejected < count as i64 {
+        let is_partial = rejected < count as i64;
+        let problem = match is_partial {
             true => format!(
                 "{rejected} of the request's {count} records were rejected, and this may be one of them"
             ),
@@ -251,7 +252,8 @@ impl Sink for Otlp {
         let reason =
             self.client.quoting(call.coded_error("PartialSuccess", problem), &error_message);
         let reason = reason.to_string();
-        Ok(Written { missed: (0..count).map(|at| (at, Miss::Refused(reason.clone()))).collect() })
+        let miss = if is_partial { Miss::PerhapsRefused } else { Miss::Refused };
+        Ok(Written { missed: (0..count).map(|at| (at, miss(reason.clone()))).collect() })
     }
 
     fn blame(&self, error: &CallError) -> Option<Blame> {
