@@ -201,7 +201,7 @@ impl Stats {
                 name = OTHER_NAMES.into();
             } else if !all.contains_key(&name) {
                 tracing::warn!(
-                    "the field `{name}` is left out, since no column is free for it; it is counted in `fields_dropped`"
+                    "the field `{name}` is left out, since the schema has no column for it, or an earlier field has filled that; it is counted in `fields_dropped`"
                 );
             }
             *all.entry(name).or_default() += count;

@@ -238,7 +238,9 @@ impl CallError {
                     "check `--http-user`, the API key or `--sigv4`, and allow writing to the index"
                 }
                 "splunk" => "check the token",
-                _ => "check the credentials of `--http-header-env` or `--http-user`",
+                _ => {
+                    "check the credentials of `--http-header-env`, `--http-header-file` or `--http-user`"
+                }
             },
             (_, Some(300..=399 | 404 | 405), _) => "check the URL; redirects are not followed",
             _ => return None,

@@ -8,7 +8,7 @@ use clap::Args;
 use super::report::{Report, say};
 use crate::config::file::{self, ConfigFile};
 use crate::config::iam::Needs;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, printable};
 use crate::runtime::{Host, Tenant};
 
 #[derive(Args)]
@@ -18,7 +18,13 @@ pub(super) struct CheckArgs {
 }
 
 pub(super) async fn run(args: CheckArgs) -> Result<u8> {
-    let ConfigFile { host, pipelines } = file::read(&args.file, |_| ())?;
+    let ConfigFile { host, pipelines } = file::read(&args.file, |settings| {
+        for missing in settings.excuse_this_machine() {
+            say(printable(&format!(
+                "note: {missing} is not on this machine, and the pipeline will need it"
+            )));
+        }
+    })?;
     Report::start(&host, None)?;
     let (host, count) = (Host::start(&host)?, pipelines.len());
     // By role, and `None` for the process's own identity.
@@ -51,9 +57,12 @@ pub(super) async fn run(args: CheckArgs) -> Result<u8> {
         args.file.display(),
         if count == 1 { "" } else { "s" }
     ));
-    say(
-        "note: a bucket or a queue with a KMS key of its own also needs `kms:Decrypt` on that key, and `kms:GenerateDataKey` too for writing",
-    );
+    say(match needs.values().all(Needs::is_empty) {
+        true => "note: it needs no rights in AWS",
+        false => {
+            "note: a bucket or a queue with a KMS key of its own also needs `kms:Decrypt` on that key, and `kms:GenerateDataKey` too for writing"
+        }
+    });
     for (role, needs) in needs {
         needs.notes.iter().for_each(|note| say(format_args!("note: {note}")));
         say(format_args!("the policy for {}:", role.as_deref().unwrap_or("penstock itself")));

@@ -59,9 +59,17 @@ pub(crate) struct AwsSettings {
     /// The file that holds it
     #[arg(long, value_name = "FILE")]
     sse_c_key_file: Option<PathBuf>,
+    /// Set for settings that are checked on another machine than they run on.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub(super) may_lack_the_profile: bool,
 }
 
 impl AwsSettings {
+    pub(super) fn missing_profile(&self) -> Option<&String> {
+        self.profile.as_ref().filter(|name| !Profiles::read(Some(name)).has_selected())
+    }
+
     pub fn identity(&self) -> Result<Identity> {
         let (id, key) = (
             (
@@ -88,9 +96,7 @@ impl AwsSettings {
                 "`--role-arn` must look like `arn:aws:iam::111122223333:role/NAME`".into(),
             ));
         }
-        if let Some(name) =
-            self.profile.as_ref().filter(|name| !Profiles::read(Some(name)).has_selected())
-        {
+        if let Some(name) = self.missing_profile().filter(|_| !self.may_lack_the_profile) {
             return Err(Error::Config(printable(&format!(
                 "the AWS configuration files have no profile `{name}`; correct `--profile`, or `AWS_CONFIG_FILE`"
             ))));

@@ -44,7 +44,7 @@ pub(crate) struct DeliverySettings {
     http: HttpSettings,
     #[command(flatten)]
     #[serde(flatten)]
-    kafka: KafkaSettings,
+    pub(super) kafka: KafkaSettings,
 }
 
 impl DeliverySettings {

@@ -125,10 +125,13 @@ fn part<S: Args + DeserializeOwned>(
     let is_misplaced =
         |key: &str| own.check_key(key, &[]).is_err() && shared.check_key(key, &[]).is_ok();
     if let Some(key) = keys.keys().find(|key| is_misplaced(key.get_ref())) {
-        return Err((
-            key.span(),
-            format!("`{}` is a key of the pipeline; move it above the {kind}s", key.get_ref()),
-        ));
+        let cure = match &**key.get_ref() {
+            "format" => {
+                "it says how the input is read, and `to_format` how an output is written".into()
+            }
+            _ => format!("move it above the {kind}s"),
+        };
+        return Err((key.span(), format!("`{}` is a key of the pipeline; {cure}", key.get_ref())));
     }
     fill(value, &CHAIN_KEYS)
 }

@@ -150,7 +150,10 @@ impl FileSettings {
             (false, false) => UnknownFields::Reject,
         };
         let schema = self.schema.as_ref().map(|path| {
-            read_declaration(&read_text(path)?).map_err(|why| {
+            let text = read_text(path).map_err(|error| {
+                Error::Config(format!("`--schema` must name a file, and {error}"))
+            })?;
+            read_declaration(&text).map_err(|why| {
                 Error::Config(format!("the schema {} can't be used: {why}", path.display()))
             })
         });

@@ -109,7 +109,11 @@ fn header(text: &str, is_file: bool) -> Result<(HeaderName, HeaderValue)> {
     let (variable, file) =
         if is_file { (None, Some(place.into())) } else { (Some(place.into()), None) };
     let value = secret("http-header", &variable, &file)?.ok_or_else(wrong)?;
-    Ok((name.parse().map_err(|_| wrong())?, header_value(flag, &value.0)?))
+    // It may have been saved as the whole line of a request.
+    let whole =
+        value.0.split_once(": ").filter(|(start, _)| start.trim().eq_ignore_ascii_case(name));
+    let value = whole.map_or(&*value.0, |(_, value)| value);
+    Ok((name.parse().map_err(|_| wrong())?, header_value(flag, value)?))
 }
 
 impl HttpSettings {

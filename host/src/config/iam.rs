@@ -70,6 +70,10 @@ impl Needs {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.resources.is_empty()
+    }
+
     pub fn allow_role(&mut self, role: &str) {
         self.allow(&["sts:AssumeRole"], role.into());
     }

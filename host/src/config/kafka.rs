@@ -73,6 +73,11 @@ impl KafkaSettings {
         given.map(|(flag, is_given)| (flag, is_given, to.is_kafka())).into()
     }
 
+    /// Returns the file, if it is not on this machine. TLS stays on.
+    pub fn take_missing_ca(&mut self) -> Option<PathBuf> {
+        self.kafka_ca.take_if(|path| !path.exists()).inspect(|_| self.kafka_tls = true)
+    }
+
     fn has_password(&self) -> bool {
         self.kafka_password_env.is_some() || self.kafka_password_file.is_some()
     }

@@ -72,7 +72,9 @@ pub(super) fn destination(flag: &str, text: &str) -> Result<Destination> {
 
 fn misfit(flag: &str, places: &str) -> Error {
     Error::Config(match flag {
-        "compress" => format!("{places} can't take that `--compress`; see `--help`"),
+        "compress" => format!(
+            "{places} can't take that `--compress`: snappy is for Parquet and Kafka, lz4 for Kafka, and a queue takes none"
+        ),
         "schema" => format!(
             "`--schema` has no effect on {places}; it needs a folder or S3 with `--to-format parquet`"
         ),

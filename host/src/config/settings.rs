@@ -159,6 +159,14 @@ impl PipelineSettings {
         check(&config).map(|()| config)
     }
 
+    /// For `check`, which may run on another machine than the pipeline. Returns what is not checked.
+    pub fn excuse_this_machine(&mut self) -> Vec<String> {
+        self.aws.may_lack_the_profile = true;
+        let profile = self.aws.missing_profile().map(|name| format!("the AWS profile `{name}`"));
+        let ca = self.destinations.delivery.kafka.take_missing_ca();
+        profile.into_iter().chain(ca.map(|path| format!("the file {}", path.display()))).collect()
+    }
+
     /// Those of the rules, each for the objects whose first rule it is, and then the pipeline's own.
     fn plugin_configs(&self) -> Result<Vec<PluginConfig>> {
         let (mut configs, mut earlier) = (Vec::new(), Vec::new());

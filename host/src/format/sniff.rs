@@ -83,7 +83,7 @@ pub(super) fn framer(
         Format::Tsv => Box::new(Csv::new(Layout::named(head, b'\t', options)?, options)),
         Format::W3c => Box::new(W3c::new(options)),
         Format::Parquet => {
-            return Err(DecodeError("it is not Parquet; leave `--format` at `auto`".into()));
+            return Err(DecodeError("it is not Parquet; leave `--format` at `auto`, and to write Parquet give `--to-format parquet`".into()));
         }
         Format::Auto => {
             let extension = extension(name);

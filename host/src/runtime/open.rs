@@ -154,6 +154,15 @@ pub(super) async fn outputs(
     }
     let (mut dead_letters, mut shortening) = (None, None);
     if let Some(letters) = config.dead_letter.as_ref().filter(|_| !config.is_dry_run) {
+        let place = letters.to.identity() + "/";
+        let mut tables = sinks.iter().filter_map(|sink| sink.location());
+        if let Some(table) =
+            tables.find(|table| place.starts_with(&format!("{}/", table.trim_end_matches('/'))))
+        {
+            return Err(Error::Config(printable(&format!(
+                "`--dead-letter` lies within the table in {table}, whose readers would see records that no plugin has redacted; choose another place"
+            ))));
+        }
         let sink = sink(store, &letters.to, &letters.sink, &letters.send).await?;
         let (sender, refusals) = start(sink.clone(), Role::DeadLetters, letters.send, alone);
         let (again, _) = start(sink, Role::DeadLetters, letters.send, alone);

@@ -1,25 +1,39 @@
 //! The file of `--schema`: columns as Athena's CREATE TABLE lists them.
 
 use arrow::datatypes::{Field, Fields};
+use regex::Regex;
 
 use super::types::{arguments, name_of, parse_type, quoted};
 use crate::error::printable;
 
-/// Commas or line breaks part the columns. `--` and `#` start comments.
+/// Quoted names, which stay, and the comments of SQL, of shells and of a column, which go.
+const COMMENTS: &str =
+    r#"(`[^`]*`|"[^"]*")|--.*|#.*|//.*|/\*(?s:.*?)\*/|\s(?i:comment)\s+'(?:[^'\\]|\\.|'')*'"#;
+const STATEMENT: &str = r"^(?i)create\s+(?:\w+\s+){0,3}?table\s[^(]*";
+
+/// Commas or line breaks part the columns. A whole CREATE TABLE may stand for its list.
 pub(crate) fn read_declaration(text: &str) -> Result<Fields, String> {
-    let lines: Vec<_> = text.split(['\n', '\r']).map(without_comment).collect();
-    let (text, mut fields) = (lines.join("\n"), Vec::<Field>::new());
-    let text = text.trim();
-    let list = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(text);
+    let pattern = |text| Regex::new(text).expect("it is a valid pattern");
+    let text = pattern(COMMENTS).replace_all(&text.replace('\r', "\n"), "$1").into_owned();
+    let text = pattern(STATEMENT).replace(text.trim().trim_end_matches(';'), "");
+    let clauses = arguments(&text, &[' ', '\t', '\n']);
+    if clauses
+        .iter()
+        .skip(1)
+        .any(|word| text.starts_with('(') && word.eq_ignore_ascii_case("partitioned"))
+    {
+        return Err("it has a PARTITIONED BY; give only the list of columns".into());
+    }
+    let list =
+        clauses[0].strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(&text);
+    let mut fields = Vec::<Field>::new();
     for column in arguments(list, &[',', '\n']).into_iter().filter(|column| !column.is_empty()) {
         let wrong = |what: &str| printable(&format!("in `{column}`, {what}"));
-        let parts = match column.strip_prefix(['`', '"']) {
-            Some(rest) => rest.split_once(&column[..1]),
-            None => column.split_once(char::is_whitespace),
-        };
-        let (name, kind) = parts
-            .filter(|(name, _)| !name.is_empty() && !column.starts_with(['{', '[']))
+        let (name, kind) = name_and_type(column)
             .ok_or_else(|| wrong("there must be a name and a type, such as `id bigint`"))?;
+        if kind.to_lowercase().ends_with("not null") {
+            return Err(wrong("NOT NULL is not supported; remove it"));
+        }
         let kind = parse_type(kind).ok_or_else(|| {
             wrong(
                 "the type is none of boolean, tinyint, smallint, int, bigint, float, double, decimal(P,S), \
@@ -37,13 +51,17 @@ pub(crate) fn read_declaration(text: &str) -> Result<Fields, String> {
     Ok(fields.into())
 }
 
-fn without_comment(line: &str) -> &str {
-    let mut is_quoted = false;
-    let start = line.char_indices().find(|&(at, character)| {
-        is_quoted ^= matches!(character, '`' | '"');
-        !is_quoted && (character == '#' || line[at..].starts_with("--"))
-    });
-    start.map_or(line, |(at, _)| &line[..at])
+/// A colon or an equals sign may part the two. It must not end up in the name, which no field would then match.
+fn name_and_type(column: &str) -> Option<(&str, &str)> {
+    let (name, kind) = match column.strip_prefix(['`', '"', '\'']) {
+        Some(rest) => rest.split_once(&column[..1])?,
+        None if column.starts_with(['{', '[']) || column.starts_with("- ") => return None,
+        None => column
+            .split_once(char::is_whitespace)
+            .map(|(name, kind)| (name.trim_end_matches([':', '=']), kind))?,
+    };
+    let kind = kind.trim_start_matches([' ', '\t', ':', '=']).trim_matches(['"', '\'']);
+    (!name.is_empty()).then_some((name, kind))
 }
 
 /// What [`read_declaration`] reads.

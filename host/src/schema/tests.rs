@@ -205,3 +205,22 @@ fn a_declaration_is_read_as_people_write_it() {
         assert!(read_declaration(text).is_err(), "{text}");
     }
 }
+
+#[test]
+fn a_declaration_as_people_write_it_gives_the_same_columns() {
+    let plain = read_declaration("id bigint\ntags array<string>").unwrap();
+    for text in [
+        "id: bigint\r\ntags : array<string>",
+        "'id' bigint, \"tags\": \"array<string>\";",
+        "/* two,\n columns */ id bigint // the key\n`tags` array<string> COMMENT 'a, b -- it''s'",
+        "CREATE EXTERNAL TABLE IF NOT EXISTS `db`.web (\n id bigint,\n tags array<string>\n)\nSTORED AS PARQUET\nLOCATION 's3://a/b';",
+    ] {
+        assert_eq!(read_declaration(text).as_ref(), Ok(&plain), "{text}");
+    }
+    for (text, cure) in [
+        ("id bigint NOT NULL", "remove it"),
+        ("CREATE TABLE t (id int) PARTITIONED BY (day string)", "only the list"),
+    ] {
+        assert!(read_declaration(text).unwrap_err().contains(cure), "{text}");
+    }
+}

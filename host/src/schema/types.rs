@@ -43,7 +43,11 @@ pub(crate) fn name_of(kind: &DataType) -> String {
 /// In backticks, if it holds what would end a name. Glue's own names never have any.
 pub(super) fn quoted(name: &str) -> String {
     let ends_it = |character: char| character.is_whitespace() || ",<>()#\"".contains(character);
-    if name.contains(ends_it) || name.contains("--") { format!("`{name}`") } else { name.into() }
+    if name.contains(ends_it) || ["--", "//", "/*"].iter().any(|start| name.contains(start)) {
+        format!("`{name}`")
+    } else {
+        name.into()
+    }
 }
 
 /// The names of a struct's members keep their case.

@@ -96,6 +96,11 @@ pub(crate) trait Sink: Send + Sync {
         Faults::new()
     }
 
+    /// The URL of the folder that a table lies in, which only its catalog knows.
+    fn location(&self) -> Option<String> {
+        None
+    }
+
     /// What [`partitions`](Self::partitions) has lately said.
     fn known_partitions(&self, _route: &str) -> Option<u32> {
         Some(1)

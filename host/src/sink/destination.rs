@@ -156,6 +156,10 @@ impl Destination {
                 let mut folder = folder::Folder::open(path, options.is_private, style)?;
                 if is_parquet {
                     folder.extension = "parquet".into();
+                } else if path.extension().is_some_and(|ending| ending == "parquet") {
+                    tracing::warn!(
+                        "{self} is a folder that gets lines of text; for Parquet files, give `--to-format parquet`"
+                    );
                 }
                 files(Box::new(folder))
             }

@@ -15,7 +15,7 @@ pub(crate) enum Compression {
     None,
     Gzip,
     Zstd,
-    /// For Kafka and Glue only
+    /// For Kafka and Parquet only
     Snappy,
     /// For Kafka only
     Lz4,

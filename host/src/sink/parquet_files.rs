@@ -1,5 +1,6 @@
 //! Parquet files in a folder or under an S3 prefix.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::Fields;
@@ -31,6 +32,7 @@ pub(super) struct ParquetFiles {
     encoder: Encoder,
     /// The columns that the user has been told of, or has declared.
     known: Mutex<Fields>,
+    has_warned_of_a_name: AtomicBool,
 }
 
 impl ParquetFiles {
@@ -47,7 +49,24 @@ impl ParquetFiles {
         };
         let schema = Arc::new(Schema::new(&declared.cloned().unwrap_or_default(), rules));
         let known = Mutex::new(schema.current().fields());
-        Self { store, encoder: Encoder::new(schema, 0, options.compression, context), known }
+        Self {
+            store,
+            encoder: Encoder::new(schema, 0, options.compression, context),
+            known,
+            has_warned_of_a_name: false.into(),
+        }
+    }
+
+    fn warn_of_a_partition_named_as_a_column(&self, route: &str) {
+        let mut keys = route.split('/').filter_map(|folder| Some(folder.split_once('=')?.0));
+        if let Some(key) = keys.find(|key| lock(&self.known).find(key).is_some())
+            && !self.has_warned_of_a_name.swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!(
+                "`{}` names both a partition and a column, so readers take the folder's value for the record's; give the partition another name",
+                printable(key)
+            );
+        }
     }
 
     fn tell_of_new_columns(&self) {
@@ -76,6 +95,7 @@ impl Sink for ParquetFiles {
     async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
         let file = self.encoder.encode(delivery, self.encoder.schema.settle()).await?;
         self.tell_of_new_columns();
+        self.warn_of_a_partition_named_as_a_column(&delivery.key.route);
         if let Some(content) = file.content {
             self.store.as_ref().expect("a dry run writes nothing").put(delivery, content).await?;
         }

@@ -251,3 +251,16 @@ fn a_bucketed_table_is_not_written_to_and_digits_are_no_time() {
         .counts(&[("dead_letters", 2)]);
     assert_eq!(rows(&workspace), [r#"{"id":3,"at":null,"day":null}"#]);
 }
+
+#[test]
+fn slips_that_would_mislead_a_reader_are_named() {
+    let simulator = Simulator::start(7);
+    simulator.add_table(table("web", "id bigint", "", "ParquetHiveSerDe", json!({})), Vec::new());
+    let workspace = simulator.workspace();
+    workspace.write("in", "{\"id\":1}\n");
+    let into_the_table = "run --from in --to glue://default/web --dead-letter s3://logs/web/dead/";
+    workspace.run(into_the_table).exits(2).says(&["lies within the table"]);
+    workspace.run("run --from in --to out.parquet").exits(0).says(&["`--to-format parquet`"]);
+    let routed = r#"run --from in --to out --to-format parquet --jq 'route("id=7")'"#;
+    workspace.run(routed).exits(0).says(&["`id` names both a partition and a column"]);
+}

@@ -90,6 +90,10 @@ impl Sink for GlueTable {
         }
     }
 
+    fn location(&self) -> Option<String> {
+        Some(self.table.table().location.to_string())
+    }
+
     async fn screen(&self, batch: &mut Batch, _: &str) -> Faults {
         let (began, before) = (Instant::now(), self.table.schema.current());
         let mut parsed = self.encoder.parse(batch).await;

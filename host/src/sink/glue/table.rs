@@ -110,7 +110,7 @@ impl LiveTable {
         })
     }
 
-    fn table(&self) -> Arc<Table> {
+    pub fn table(&self) -> Arc<Table> {
         lock(&self.state).table.clone()
     }
 

@@ -204,7 +204,8 @@ fn secrets(url: &Url, headers: &HeaderMap) -> Vec<String> {
         headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
     let values: Vec<_> = values.collect();
     let basic = values.iter().filter_map(|value| {
-        String::from_utf8(BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok()?).ok()
+        let encoded = value.strip_prefix("Basic ").or(value.strip_prefix("ApiKey "))?;
+        String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
     });
     let passwords = basic.filter_map(|login| Some(login.split_once(':')?.1.into()));
     let wholes: Vec<_> = values
