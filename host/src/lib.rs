@@ -19,8 +19,11 @@
 //! ```
 
 #![warn(missing_docs)]
-// What only tables or Kafka use is checked in the full build.
-#![cfg_attr(not(all(feature = "sql", feature = "kafka")), allow(dead_code, unused_imports))]
+// What only tables, Kafka or Iceberg use is checked in the full build.
+#![cfg_attr(
+    not(all(feature = "sql", feature = "kafka", feature = "iceberg")),
+    allow(dead_code, unused_imports)
+)]
 
 // From the top down. Each module imports only those in later groups.
 
@@ -49,9 +52,13 @@ mod sink;
 #[cfg(feature = "sql")]
 mod table;
 
+mod iceberg;
+
 mod catalog;
 mod objects;
 
+mod disk;
+mod http;
 mod schema;
 
 mod aws;

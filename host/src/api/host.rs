@@ -96,7 +96,8 @@ impl Host {
         ReceiveBuffers::new(store.aws, store.context, max_buffers)
     }
 
-    /// A handle on `glue://db/table`, `s3://bucket/prefix`, a folder or a file. Nothing is read yet.
+    /// A handle on `glue://db/table`, an Iceberg table's URL, `s3://bucket/prefix`, a folder or a file.
+    /// Nothing is read yet.
     #[cfg(feature = "sql")]
     pub fn table(&self, source: &str) -> Result<super::Table, Error> {
         Ok(super::Table::new(self.0.plain_store(), source.parse().map_err(Error::configuration)?))

@@ -230,7 +230,7 @@ impl sink::Sink for Adapter {
                 }
                 let missed =
                     refused.into_iter().map(|(position, reason)| (position, Miss::Refused(reason)));
-                Ok(Written { missed: missed.collect() })
+                Ok(Written::but_for(missed))
             }
             Err(error) => Err(call.coded_error(error.code, error.message)),
         }

@@ -40,6 +40,12 @@ impl From<FailedCall> for crate::error::Error {
     }
 }
 
+impl From<CallError> for crate::error::Error {
+    fn from(error: CallError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
 impl AwsContext {
     /// `None` if it panics. Then the run can't count as complete.
     pub async fn isolated<F: Future>(&self, work: F) -> Option<F::Output> {

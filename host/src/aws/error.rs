@@ -248,6 +248,25 @@ impl CallError {
         Some(cure.into())
     }
 
+    fn catalog_cure(&self) -> Option<&'static str> {
+        Some(match (self.status, self.transport) {
+            _ if self.message.contains("certificate") => {
+                "check the host's name, and give its authority with `--catalog-ca`"
+            }
+            _ if self.message.contains("corrupt message") => {
+                "if the catalog has no TLS, use `iceberg+http://`"
+            }
+            (_, Some("connect" | "timeout")) => "check the address and the network",
+            (Some(401 | 403), _) => {
+                "check `--catalog-token-file` or `--catalog-credential-file`, and what the catalog allows them"
+            }
+            (Some(300..=399 | 404 | 405), _) => {
+                "check the catalog's URL, its `?warehouse=` and the namespace"
+            }
+            _ => return None,
+        })
+    }
+
     fn cure(&self) -> Option<String> {
         let Call { action, service, .. } = self.call;
         let code = self.code.as_deref().unwrap_or_default();
@@ -257,6 +276,7 @@ impl CallError {
             _ if service == "kafka" && self.message.contains("certificate") => "check the brokers' names, and the files of `--kafka-ca` and `--kafka-cert`".into(),
             Some("connect" | "timeout") if service == "kafka" => "check the address and the network".into(),
             _ if matches!(service, "http" | "opensearch" | "otlp" | "splunk") => return self.http_cure(),
+            _ if service == "iceberg" => return self.catalog_cure().map(String::from),
             _ if has(&["ClusterAuthorization", "UnsupportedFeature"]) && service == "kafka" => "allow idempotent writes on the cluster, or give `--no-kafka-idempotence`".into(),
             _ if has(&["UnknownTopic"]) => "create the topic".into(),
             _ if has(&["Sasl", "Authorization"]) && service == "kafka" => "check the SASL settings, and allow writing to the topic".into(),
@@ -282,6 +302,11 @@ impl CallError {
 
 impl fmt::Display for CallError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // No call has failed: the table itself is at fault.
+        if self.call.operation.is_empty() {
+            return formatter
+                .write_str(&printable(&format!("{}: {}", self.call.resource, self.message)));
+        }
         write!(formatter, "{} failed for {}", self.call.operation, printable(&self.call.resource))?;
         match (&self.code, self.status) {
             _ if self.call.service == "file" => {}

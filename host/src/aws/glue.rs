@@ -44,6 +44,20 @@ impl fmt::Display for TableName {
     }
 }
 
+fn input_of(table: Table, call: &Call) -> Result<TableInput, CallError> {
+    let input = (TableInput::builder().name(table.name))
+        .set_description(table.description)
+        .set_owner(table.owner)
+        .set_last_access_time(table.last_access_time)
+        .set_last_analyzed_time(table.last_analyzed_time)
+        .retention(table.retention)
+        .set_storage_descriptor(table.storage_descriptor)
+        .set_partition_keys(table.partition_keys)
+        .set_table_type(table.table_type)
+        .set_parameters(table.parameters);
+    input.build().map_err(|error| call.transport_error("request", error.to_string()))
+}
+
 pub(crate) struct Glue(pub(super) Client);
 
 impl Glue {
@@ -96,18 +110,42 @@ impl Glue {
         }
     }
 
-    /// It fails if the table is no longer at `version`.
+    /// Where the tables of its database go by default.
+    pub async fn database_location(&self, name: &TableName) -> Result<Option<String>, CallError> {
+        let request =
+            self.0.get_database().set_catalog_id(name.catalog.clone()).name(&name.database);
+        let reply =
+            name.call("GetDatabase", "glue:GetDatabase").send(TIMEOUT, request.send()).await?;
+        Ok(reply.database.and_then(|database| database.location_uri).filter(|uri| !uri.is_empty()))
+    }
+
+    /// One that another writer has just made is no failure.
+    pub async fn create_table(&self, name: &TableName, table: Table) -> Result<(), CallError> {
+        let call = name.call("CreateTable", "glue:CreateTable");
+        let request = (self.0.create_table().set_catalog_id(name.catalog.clone()))
+            .database_name(&name.database)
+            .table_input(input_of(table, &call)?);
+        match call.send(TIMEOUT, request.send()).await {
+            Err(error) if error.has_code(&["AlreadyExistsException"]) => Ok(()),
+            reply => reply.map(drop),
+        }
+    }
+
+    /// Replaces the table, and fails if it is no longer at the version that `table` has.
+    /// `is_archived` keeps that version, of which Glue allows only so many.
     pub async fn update_table(
         &self,
         name: &TableName,
-        table: TableInput,
-        version: Option<String>,
+        table: Table,
+        is_archived: bool,
     ) -> Result<(), CallError> {
+        let call = name.call("UpdateTable", "glue:UpdateTable");
         let request = (self.0.update_table().set_catalog_id(name.catalog.clone()))
             .database_name(&name.database)
-            .table_input(table)
-            .set_version_id(version);
-        name.call("UpdateTable", "glue:UpdateTable").send(TIMEOUT, request.send()).await.map(drop)
+            .set_version_id(table.version_id.clone())
+            .set_skip_archive((!is_archived).then_some(true))
+            .table_input(input_of(table, &call)?);
+        call.send(TIMEOUT, request.send()).await.map(drop)
     }
 
     pub async fn update_partition(

@@ -1,4 +1,4 @@
-//! Signature Version 4 for the services that have no SDK client here: OpenSearch and MSK.
+//! Signature Version 4 for the services that have no SDK client here: OpenSearch, MSK and REST catalogs.
 
 use std::time::{Duration, SystemTime};
 
@@ -102,10 +102,11 @@ impl Signer {
         signed().map_err(|error| call.transport_error("request", error.to_string()))
     }
 
-    /// The headers that a POST needs.
-    pub async fn sign_post(
+    /// The headers that it needs.
+    pub async fn sign_request(
         &self,
         call: &Call,
+        method: &str,
         url: &Url,
         body: &[u8],
     ) -> Result<HeaderMap, CallError> {
@@ -113,7 +114,7 @@ impl Signer {
         // OpenSearch Serverless demands it.
         settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
         let signed =
-            self.sign(call, self.credentials(call).await?, ("POST", url, body), settings)?;
+            self.sign(call, self.credentials(call).await?, (method, url, body), settings)?;
         let header = |(name, value): (&str, &str)| {
             let mut value = HeaderValue::from_str(value).ok()?;
             value.set_sensitive(true);

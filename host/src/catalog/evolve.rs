@@ -1,11 +1,18 @@
 //! Adds columns to a table in the catalog.
 
 use arrow::datatypes::FieldRef;
-use aws_sdk_glue::types::{Column, StorageDescriptor, TableInput};
+use aws_sdk_glue::types::{Column, StorageDescriptor};
 
 use super::Table;
 use crate::aws::{CallError, Glue};
 use crate::schema::name_of;
+
+/// Glue keeps names in lower case, and a struct's type can't quote those of its members.
+pub(crate) fn column_name(field: &str) -> Option<String> {
+    let name = field.to_lowercase();
+    let is_plain = name.chars().all(|it| it.is_alphanumeric() || "_-.@$".contains(it));
+    (is_plain && (1..=255).contains(&name.len()) && !name.contains("--")).then_some(name)
+}
 
 impl Table {
     /// A partition's storage with the columns and struct members that the table has gained. Its
@@ -45,20 +52,7 @@ impl Table {
             }
         }
         table.storage_descriptor = Some(storage);
-        let kept = table.clone();
-        let input = (TableInput::builder().name(kept.name))
-            .set_description(kept.description)
-            .set_owner(kept.owner)
-            .set_last_access_time(kept.last_access_time)
-            .set_last_analyzed_time(kept.last_analyzed_time)
-            .retention(kept.retention)
-            .set_storage_descriptor(kept.storage_descriptor)
-            .set_partition_keys(kept.partition_keys)
-            .set_table_type(kept.table_type)
-            .set_parameters(kept.parameters)
-            .build();
-        let input = input.map_err(|error| invalid(error.to_string()))?;
-        glue.update_table(&self.name, input, kept.version_id).await?;
+        glue.update_table(&self.name, table.clone(), true).await?;
         Self::new(self.name.clone(), table).map_err(invalid)
     }
 }

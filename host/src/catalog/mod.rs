@@ -12,12 +12,13 @@ mod serialization;
 mod table;
 
 pub(crate) use column::{Column, Misfit, Parsing, rows_at_once};
+pub(crate) use evolve::column_name;
 pub(crate) use hive_text::{Delimited, OpenCsv};
 pub(crate) use json_rows::JsonKeys;
 pub(crate) use partitions::{NULL_PARTITION, Partition, escape_value, unescape_value};
 pub(crate) use projection::{Projected, Projection};
 pub(crate) use serialization::{Layout, Serialization};
-pub(crate) use table::Table;
+pub(crate) use table::{Described, Table};
 
 type Parameters = std::collections::HashMap<String, String>;
 

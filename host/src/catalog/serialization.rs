@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use aws_sdk_glue::types::StorageDescriptor;
 use encoding_rs::Encoding;
+use serde_json::Value;
 
 use super::java_time::JavaPattern;
 use super::{Delimited, JsonKeys, OpenCsv, Parameters, Parsing, is_set, parameter};
@@ -19,6 +20,10 @@ pub(crate) enum Layout {
         ignores_malformed: bool,
     },
     CloudTrail,
+    /// With the JSON members that stand in for fields which an older file lacks, each after a comma.
+    Avro {
+        defaults: String,
+    },
     Delimited(Delimited),
     OpenCsv(OpenCsv),
     /// Whatever `run` makes of it, for files that no catalog describes.
@@ -88,6 +93,7 @@ impl Serialization {
             "ParquetHiveSerDe" => {
                 Layout::Parquet { by_position: is_set(&all, "parquet.column.index.access") }
             }
+            "AvroSerDe" => Layout::Avro { defaults: avro_defaults(&all)? },
             "JsonSerDe" => json(&all),
             "LazySimpleSerDe" => Layout::Delimited(delimited(&all)?),
             "OpenCSVSerde" => Layout::OpenCsv(OpenCsv {
@@ -119,6 +125,20 @@ impl Serialization {
             parsing: Arc::new(parsing),
         })
     }
+}
+
+fn avro_defaults(parameters: &Parameters) -> Result<String, String> {
+    let schema =
+        parameter(parameters, "avro.schema.literal").map_or(Ok(Value::Null), serde_json::from_str);
+    let schema = schema.map_err(|_| "its `avro.schema.literal` is no JSON")?;
+    let member = |field: &Value| match &field["default"] {
+        _ if field["aliases"].as_array().is_some_and(|names| !names.is_empty()) => {
+            Err(format!("the field {} of its Avro schema has aliases", field["name"]))
+        }
+        Value::Null => Ok(String::new()),
+        default => Ok(format!(",{}:{default}", field["name"])),
+    };
+    schema["fields"].as_array().into_iter().flatten().map(member).collect()
 }
 
 fn json(parameters: &Parameters) -> Layout {
@@ -156,6 +176,7 @@ impl fmt::Display for Serialization {
         match &self.layout {
             Layout::Parquet { .. } => formatter.write_str("Parquet"),
             Layout::Json { .. } => formatter.write_str("JSON"),
+            Layout::Avro { .. } => formatter.write_str("Avro"),
             Layout::CloudTrail => formatter.write_str("CloudTrail"),
             Layout::Delimited(text) => {
                 write!(formatter, "text delimited by {:?}", char::from(text.separators[0]))

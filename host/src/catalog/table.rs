@@ -6,12 +6,14 @@ use arrow::datatypes::{Field, Fields};
 use aws_sdk_glue::types::{self as glue, StorageDescriptor};
 
 use super::{Parameters, Projection, Serialization, is_set, parameter};
-use crate::aws::{AwsContext, Glue, S3Path, TableName};
+use crate::aws::{AwsContext, FailedCall, Glue, S3Path, TableName};
 use crate::error::{Error, Result, printable};
+use crate::policy::FailureClass;
 use crate::pool::Lane;
 use crate::schema::parse_type;
 
 const MAX_LINKS: usize = 4;
+const ICEBERG: &str = "an Iceberg table";
 
 pub(crate) struct Table {
     /// At the end of any links.
@@ -30,18 +32,28 @@ pub(crate) struct Table {
 
 pub(super) fn unreadable(name: &TableName, why: &str) -> Error {
     Error::Failed(printable(&format!(
-        "{name} can't be used: {why}. penstock takes plain Parquet, JSON, CSV, delimited text and \
-         CloudTrail tables in S3; use an engine made for it, or export it"
+        "{name} can't be used: {why}. penstock takes Iceberg tables, and plain Parquet, Avro, JSON, CSV, \
+         delimited text and CloudTrail tables in S3; use an engine made for it, or export it"
     )))
 }
 
-impl Table {
-    pub async fn load(glue: &Glue, context: &AwsContext, name: &TableName) -> Result<Self> {
+/// What Glue says of a table, at the end of any links.
+pub(crate) struct Described {
+    pub name: TableName,
+    pub table: glue::Table,
+}
+
+impl Described {
+    pub async fn load(
+        glue: &Glue,
+        context: &AwsContext,
+        name: &TableName,
+    ) -> Result<Self, FailedCall> {
         let mut name = name.clone();
         for _ in 0..MAX_LINKS {
             let table = context.call(Lane::Intake, || glue.table(&name)).await?;
             let Some(target) = table.target_table().filter(|target| target.name.is_some()) else {
-                return Self::new(name.clone(), table).map_err(|why| unreadable(&name, &why));
+                return Ok(Self { name, table });
             };
             let database = target.database_name().unwrap_or(&name.database);
             name = TableName {
@@ -49,7 +61,19 @@ impl Table {
                 ..TableName::new(database, target.name().unwrap_or_default())
             };
         }
-        Err(unreadable(&name, "its links lead in a circle"))
+        let error = name.call("", "").transport_error("request", "its links lead in a circle");
+        Err(FailedCall { class: FailureClass::Fatal, error })
+    }
+
+    pub fn is_iceberg(&self) -> bool {
+        let parameters = self.table.parameters.clone().unwrap_or_default();
+        special_kind(&self.table, &parameters) == Some(ICEBERG)
+    }
+}
+
+impl Table {
+    pub fn of(Described { name, table }: Described) -> Result<Self> {
+        Self::new(name.clone(), table).map_err(|why| unreadable(&name, &why))
     }
 
     /// The error says why it can't be used.
@@ -118,10 +142,10 @@ fn special_kind(table: &glue::Table, parameters: &Parameters) -> Option<&'static
     let kind = table.table_type().unwrap_or_default().to_uppercase();
     let has_view_text = table.view_original_text().is_some_and(|text| !text.is_empty());
     let kinds = [
-        (says("iceberg") || has("metadata_location"), "an Iceberg table"),
+        (kind.contains("VIEW") || has_view_text || table.view_definition.is_some(), "a view"),
+        (says("iceberg") || has("metadata_location"), ICEBERG),
         (says("delta"), "a Delta table"),
         (says("hudi"), "a Hudi table"),
-        (kind.contains("VIEW") || has_view_text || table.view_definition.is_some(), "a view"),
         (kind == "GOVERNED", "a governed table"),
         (table.federated_table.is_some(), "a federated table"),
         (has("storage_handler"), "a table with a storage handler"),

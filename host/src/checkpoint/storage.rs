@@ -8,11 +8,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::format::{SEGMENT_PREFIX, is_segment_name};
-use crate::aws::{AwsContext, Call, Condition, FailedCall, S3, S3Path};
+use crate::aws::{AwsContext, Condition, FailedCall, S3, S3Path};
+use crate::disk::{at_path, create_folder, sync_up_to, unless_missing};
 use crate::policy::FailureClass;
 use crate::pool::Lane;
-use crate::sink::{create_folder, sync_up_to};
-use crate::sync::joined;
 
 /// Its calls keep the checkpoint owned, so they must not wait behind an output that hangs.
 const LANE: Lane = Lane::Renewal;
@@ -30,17 +29,8 @@ async fn in_folder<T: Send + 'static>(
     operation: &'static str,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
-    let call =
-        Call { service: "file", operation, resource: path.to_string_lossy().into(), action: "" };
-    let result = joined(tokio::task::spawn_blocking(move || work(&path)).await);
-    result.map_err(|error| FailedCall { class: FailureClass::Retry, error: call.io_error(&error) })
-}
-
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
+    let result = at_path(path, operation, work).await;
+    result.map_err(|error| FailedCall { class: FailureClass::Retry, error })
 }
 
 fn within(folder: &S3Path, name: &str) -> S3Path {

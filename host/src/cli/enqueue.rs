@@ -45,7 +45,10 @@ async fn list(tenant: &Tenant) -> Result<BoxStream<'static, Result<ObjectRef>>> 
             .tables(name)
             .objects(&tenant.store)
             .await?
-            .map_ok(|found| found.object)
+            .and_then(|found| {
+                let refusal = "an Iceberg table's files also hold rows that it has deleted; read it with `run --from`";
+                std::future::ready(if found.needs_its_table { Err(Error::Config(refusal.into())) } else { Ok(found.object) })
+            })
             .boxed(),
         _ => {
             return Err(Error::Config(

@@ -2,6 +2,8 @@
 
 mod check;
 mod enqueue;
+#[cfg(feature = "iceberg")]
+mod ledger;
 mod metrics;
 mod plugin;
 mod replay;
@@ -45,11 +47,15 @@ enum Command {
     Run(Box<run::RunArgs>),
     /// Send a pipeline's dead letters through its plugins again, to the outputs that lack them, once
     Replay(replay::ReplayArgs),
-    /// Run SQL over a Glue table, a prefix or files
+    /// Run SQL over a Glue or Iceberg table, a prefix or files
     #[cfg(feature = "sql")]
     Select(Box<select::SelectArgs>),
     /// Announce the objects of a prefix or a table on a queue, so that replicas share a backfill
     Enqueue(Box<enqueue::EnqueueArgs>),
+    /// Show or reset what an Iceberg table remembers of its inputs
+    #[cfg(feature = "iceberg")]
+    #[command(subcommand)]
+    Ledger(Box<ledger::Command>),
     /// Check a configuration file and its plugins offline, and print the IAM policy that it needs
     Check(check::CheckArgs),
     /// Make, build, try and inspect plugins
@@ -77,6 +83,8 @@ pub fn main() -> ExitCode {
             #[cfg(feature = "sql")]
             Command::Select(args) => select::run(*args, own_matches).await,
             Command::Enqueue(args) => enqueue::run(*args).await,
+            #[cfg(feature = "iceberg")]
+            Command::Ledger(command) => ledger::run(*command).await,
             Command::Check(args) => check::run(args).await,
             Command::Plugin(command) => plugin::run(*command).await,
             Command::Completions { shell } => {

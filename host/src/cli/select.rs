@@ -15,10 +15,11 @@ use crate::aws::TableName;
 use crate::aws::select::{SelectCsv, SelectFormat};
 use crate::config::values::Size;
 use crate::config::{
-    AwsSettings, DecodeSettings, DestinationSettings, HostSettings, LimitSettings,
+    AwsSettings, CatalogSettings, DecodeSettings, DestinationSettings, HostSettings, LimitSettings,
     PipelineSettings, PluginFlags,
 };
 use crate::error::{Error, Result};
+use crate::iceberg::SnapshotChoice;
 use crate::runtime::{Host, Tenant};
 use crate::sink::{Destination, FileFormat};
 use crate::source::rows::{self, Encoding};
@@ -34,6 +35,8 @@ pub(super) struct SelectArgs {
     query: QueryArgs,
     #[command(flatten)]
     destinations: DestinationSettings,
+    #[command(flatten)]
+    catalog: CatalogSettings,
     #[command(flatten)]
     decode: DecodeSettings,
     #[command(flatten)]
@@ -54,9 +57,12 @@ struct QueryArgs {
     /// The Glue table that `s3object` stands for
     #[arg(long, value_name = "NAME", conflicts_with = "from")]
     table: Option<String>,
-    /// A file, a folder or `s3://bucket/prefix` that `s3object` stands for, with no Glue
-    #[arg(long, value_name = "PATH_OR_S3_URL")]
+    /// A file, a folder, `s3://bucket/prefix` or an Iceberg table's URL that `s3object` stands for
+    #[arg(long, value_name = "PATH_OR_URL")]
     from: Option<Subject>,
+    /// Read Iceberg tables at a snapshot's id, a branch, a tag, or a time such as 2026-01-02T03:00:00Z
+    #[arg(long, value_name = "WHICH")]
+    snapshot: Option<SnapshotChoice>,
     /// Who reads the objects
     #[arg(long, default_value = "local")]
     engine: EngineName,
@@ -106,12 +112,18 @@ fn serialization(text: &str) -> Result<SelectFormat, String> {
 }
 
 pub(super) async fn run(args: SelectArgs, matches: &ArgMatches) -> Result<u8> {
-    let SelectArgs { sql, query, destinations, decode, plugins, limits, aws, host } = args;
+    let SelectArgs { sql, query, destinations, catalog, decode, plugins, limits, aws, host } = args;
     // The source is a stand-in, since the query feeds the pipeline.
     let (from, plugins) = (Some(Address::Stdin), plugins.entries(matches)?);
     let settings = PipelineSettings {
         from,
         destinations,
+        catalog,
+        queried: if let Some(Subject::Table(address)) = &query.from {
+            Some(address.clone())
+        } else {
+            None
+        },
         decode,
         plugins,
         limits,
@@ -158,7 +170,7 @@ pub(super) async fn run(args: SelectArgs, matches: &ArgMatches) -> Result<u8> {
 impl QueryArgs {
     fn options(&self, tenant: &Tenant) -> TableOptions {
         let named = |table: &String| {
-            Subject::Glue(
+            Subject::glue(
                 TableName::parse(table).unwrap_or_else(|| TableName::new(&self.database, table)),
             )
         };
@@ -174,6 +186,8 @@ impl QueryArgs {
             format: tenant.config.reading.format.clone(),
             sample_objects: if self.raw { 0 } else { self.sample as usize },
             decode: tenant.config.reading.decode.clone(),
+            catalog: tenant.config.catalog.clone(),
+            snapshot: self.snapshot.clone(),
         }
     }
 

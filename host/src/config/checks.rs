@@ -27,10 +27,13 @@ pub(super) fn check(config: &PipelineConfig) -> Result<()> {
         Address::Table(_) if !config.reading.rules.is_empty() => {
             "a table says itself how its objects are read; remove `rules`"
         }
+        _ if config.snapshot.is_some() && from.table().is_none() => {
+            "`--snapshot` needs an Iceberg table as `--from`"
+        }
         _ if letters.is_some_and(|letters| outputs().any(|to| lies_within(letters, to))) => {
             "`--dead-letter` lies within `--to`, whose readers would see records that no plugin has redacted; choose another place"
         }
-        _ if matches!(letters, Some(Destination::Glue(_))) => {
+        _ if letters.is_some_and(|letters| letters.table().is_some()) => {
             "dead letters have no table's schema; give a folder, `s3://…` or a queue"
         }
         _ if matches!(letters, Some(Destination::Service(_))) => {
@@ -82,9 +85,7 @@ fn is_source(place: &Destination, from: &Address) -> bool {
         (Destination::Queue(queue), _) => from.drains(queue),
         (Destination::Folder(to), Address::Path(from)) => resolve(to) == resolve(from),
         (Destination::S3(to), Address::Prefix(from)) => to.as_folder() == from.as_folder(),
-        #[cfg(feature = "sql")]
-        (Destination::Glue(to), Address::Table(from)) => to == from,
-        _ => false,
+        _ => from.table().is_some_and(|from| place.table().as_ref() == Some(from)),
     }
 }
 

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::files::FileSettings;
 use super::http::HttpSettings;
+use super::iceberg::IcebergSettings;
 use super::inherit::Inherit;
 use super::kafka::KafkaSettings;
 use super::values::{Size, Time, choice, glob_set};
@@ -41,6 +42,9 @@ pub(crate) struct DeliverySettings {
     pub(super) files: FileSettings,
     #[command(flatten)]
     #[serde(flatten)]
+    iceberg: IcebergSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
     http: HttpSettings,
     #[command(flatten)]
     #[serde(flatten)]
@@ -53,12 +57,17 @@ impl DeliverySettings {
     pub fn misfits(&self, to: &Destination, in_effect: &Self) -> Vec<&'static str> {
         let takes = |codec| to.takes(codec, in_effect.files.is_parquet(to));
         let flags = [("compress", self.compress.is_some(), self.compress.is_some_and(takes))];
-        (flags.into_iter().chain(self.files.fits(to, &in_effect.files)))
-            .chain(self.http.fits(to))
-            .chain(self.kafka.fits(to))
-            .filter(|&(_, is_given, fits)| is_given && !fits)
-            .map(|(flag, ..)| flag)
-            .collect()
+        (flags.into_iter().chain(self.files.fits(
+            to,
+            &in_effect.files,
+            in_effect.iceberg.create_table,
+        )))
+        .chain(self.iceberg.fits(to))
+        .chain(self.http.fits(to))
+        .chain(self.kafka.fits(to))
+        .filter(|&(_, is_given, fits)| is_given && !fits)
+        .map(|(flag, ..)| flag)
+        .collect()
     }
 
     /// With the pipeline's settings where it has none, but for the switches that it has `turned_off`.
@@ -79,6 +88,7 @@ impl DeliverySettings {
             ),
             request_timeout: own.request_timeout.or(pipeline.request_timeout),
             files,
+            iceberg: own.iceberg.or(pipeline.iceberg, inherit),
             http: own.http.or(pipeline.http, inherit),
             kafka: own.kafka.or(pipeline.kafka, inherit),
         }
@@ -115,6 +125,7 @@ impl DeliverySettings {
                 false => glob_set("--allow-indexes", &self.http.allow_indexes)?,
             },
             files: self.files.options(to)?,
+            iceberg: self.iceberg.options(to)?,
             http: self.http.options(to)?,
             kafka: self.kafka.options()?,
             ..self.plain_options()

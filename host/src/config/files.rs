@@ -1,4 +1,4 @@
-//! The delivery settings of the sinks that write files: folders, S3 and Glue tables.
+//! The delivery settings of the sinks that write files: folders, S3 and tables.
 
 use std::path::PathBuf;
 
@@ -15,16 +15,16 @@ use crate::sink::{Destination, FileFormat, FileOptions};
 
 #[derive(Args, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
-#[command(next_help_heading = "Folders, S3 and Glue")]
+#[command(next_help_heading = "Folders, S3 and tables")]
 pub(super) struct FileSettings {
     /// Of the files in a folder or in S3 [default: ndjson]
     #[arg(long, value_name = "FORMAT")]
     #[serde(deserialize_with = "choice")]
     to_format: Option<FileFormat>,
-    /// For Parquet: a file with a column on each line, such as `id bigint` [default: inferred]
+    /// For Parquet or a new table: a file with a column on each line, such as `id bigint` [default: inferred]
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
-    /// Add a column for each field that the Glue table or the --schema lacks
+    /// Add a column for each field that the table or the --schema lacks
     #[arg(long)]
     evolve_schema: bool,
     /// Leave such fields out, and count them. By default their records are rejected
@@ -65,20 +65,20 @@ impl FileSettings {
             Destination::Folder(_) | Destination::S3(_) => {
                 self.to_format == Some(FileFormat::Parquet)
             }
-            _ => matches!(to, Destination::Glue(_)),
+            _ => to.table().is_some(),
         }
     }
 
     /// `in_effect` are these settings together with those of the output's pipeline.
-    pub fn fits(&self, to: &Destination, in_effect: &Self) -> Vec<Fit> {
-        let (is_glue, is_parquet) = (matches!(to, Destination::Glue(_)), in_effect.is_parquet(to));
+    pub fn fits(&self, to: &Destination, in_effect: &Self, creates_table: bool) -> Vec<Fit> {
+        let (is_table, is_parquet) = (to.table().is_some(), in_effect.is_parquet(to));
         let has_format = match to {
             Destination::Folder(_) | Destination::S3(_) => true,
             Destination::Stdout => self.to_format == Some(FileFormat::Ndjson),
-            _ => is_glue && self.to_format == Some(FileFormat::Parquet),
+            _ => is_table && self.to_format == Some(FileFormat::Parquet),
         };
-        let has_schema = is_glue || is_parquet && in_effect.schema.is_some();
-        let is_in_s3 = is_glue || matches!(to, Destination::S3(_));
+        let has_schema = is_table || is_parquet && in_effect.schema.is_some();
+        let is_in_s3 = is_table || matches!(to, Destination::S3(_));
         let writes = [
             self.sse.is_some(),
             self.sse_kms_key.is_some(),
@@ -89,7 +89,7 @@ impl FileSettings {
             WRITE_FLAGS.into_iter().zip(writes).map(|(flag, is_given)| (flag, is_given, is_in_s3));
         let others = [
             ("to-format", self.to_format.is_some(), has_format),
-            ("schema", self.schema.is_some(), is_parquet && !is_glue),
+            ("schema", self.schema.is_some(), is_parquet && (!is_table || creates_table)),
             ("evolve-schema", self.evolve_schema, is_parquet),
             ("drop-unknown-fields", self.drop_unknown_fields, has_schema),
         ];

@@ -8,6 +8,7 @@ use super::pipeline::PipelineConfig;
 use crate::aws::{
     Profiles, S3Path, Sqs, TableName, WriteOptions, is_serverless_opensearch, region_in,
 };
+use crate::iceberg::{IcebergOptions, TableAddress};
 use crate::schema::UnknownFields;
 use crate::sink::{Destination, SinkOptions};
 use crate::source::Address;
@@ -126,8 +127,12 @@ impl Grants<'_> {
                 self.allow_objects(&["s3:GetObject"], path, "*");
             }
             #[cfg(feature = "sql")]
-            Address::Table(name) => {
-                self.allow_table(&["glue:GetPartitions", "glue:GetTable"], name);
+            Address::Table(TableAddress::Folder(_)) => {}
+            #[cfg(feature = "sql")]
+            Address::Table(address) => {
+                if let TableAddress::Glue(name) = address {
+                    self.allow_table(&["glue:GetPartitions", "glue:GetTable"], name);
+                }
                 self.allow_reading(&["s3:GetObject"]);
             }
             Address::Prefix(_) | Address::Path(_) | Address::Stdin | Address::Custom(_) => {}
@@ -148,7 +153,14 @@ impl Grants<'_> {
             Destination::Queue(queue) => {
                 self.allow_queue(&["sqs:GetQueueAttributes", "sqs:SendMessage"], queue);
             }
+            Destination::Iceberg(address) => self.add_iceberg(address, options),
+            Destination::Glue(name) if options.iceberg != IcebergOptions::default() => {
+                self.add_iceberg(&TableAddress::Glue(name.clone()), options);
+            }
             Destination::Glue(name) => {
+                self.note(format!(
+                    "if {name} is an Iceberg table, set `create_table` to get the policy for one"
+                ));
                 self.allow_table(
                     &["glue:CreatePartition", "glue:GetPartition", "glue:GetTable"],
                     name,
@@ -189,6 +201,40 @@ impl Grants<'_> {
                 self.note(format!("put the cluster's name of {to} in the place of CLUSTER-NAME"));
             }
             _ => {}
+        }
+    }
+
+    fn add_iceberg(&mut self, address: &TableAddress, options: &SinkOptions) {
+        let IcebergOptions { creation, ledger, .. } = &options.iceberg;
+        let location = creation.as_ref().and_then(|creation| creation.location.clone());
+        if let TableAddress::Glue(name) = address {
+            self.allow_table(&["glue:GetTable", "glue:UpdateTable"], name);
+            if creation.is_some() {
+                self.allow_table(&["glue:CreateTable", "glue:GetDatabase"], name);
+            }
+        }
+        let location = match (location, address) {
+            (_, TableAddress::Folder(_)) => String::new(),
+            (Some(location), _) => location,
+            (None, _) => {
+                self.note(format!(
+                    "put the location of {address} in the place of BUCKET/FOLDER/TABLE"
+                ));
+                "s3://BUCKET/FOLDER/TABLE".into()
+            }
+        };
+        if let Some(path) = S3Path::parse(&location) {
+            self.allow_writing(
+                &[WRITE, &["s3:GetObject"]].concat(),
+                &path.as_folder(),
+                &options.files.writes,
+            );
+        }
+        let beside = || Some(format!("{}/_penstock", location.rsplit_once('/')?.0));
+        if let Some(path) = ledger.clone().or_else(beside).and_then(|url| S3Path::parse(&url)) {
+            let actions = ["s3:DeleteObject", "s3:GetObject", "s3:PutObject"];
+            self.allow_writing(&actions, &path.as_folder(), &options.files.writes);
+            self.allow_listing(&path);
         }
     }
 

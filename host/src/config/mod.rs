@@ -9,6 +9,7 @@ mod files;
 mod host;
 mod http;
 pub(crate) mod iam;
+mod iceberg;
 mod inherit;
 mod kafka;
 mod keys;
@@ -23,6 +24,7 @@ pub(crate) mod values;
 
 pub(crate) use aws::AwsSettings;
 pub(crate) use host::HostSettings;
+pub(crate) use iceberg::{CatalogSettings, folder_url};
 pub(crate) use keys::{Keys, command};
 pub(crate) use outputs::{DestinationSettings, OutputSettings};
 pub(crate) use pipeline::{OutputConfig, PipelineConfig};

@@ -18,7 +18,8 @@ use crate::sink::{Custom, Destination, FileOptions, HttpOptions, SendOptions, Si
 #[serde(default)]
 #[command(next_help_heading = "Delivery")]
 pub(crate) struct DestinationSettings {
-    /// `-` for standard output, a folder, `s3://bucket/prefix/`, `glue://db/table`, `https://…`,
+    /// `-` for standard output, a folder, `s3://bucket/prefix/`, `glue://db/table`, `iceberg:///FOLDER`,
+    /// `iceberg+https://catalog/namespace/table`, `https://…`,
     /// `sqs://NAME`, `kafka://host:port/topic`, `opensearch://host:port/index`, `elasticsearch://…`,
     /// `otlp://host:port` or `splunk://host:port`. The last four use TLS, or none as `otlp+http://…`.
     /// Give several to send every record to each [default: -]
@@ -76,10 +77,10 @@ fn misfit(flag: &str, places: &str) -> Error {
             "{places} can't take that `--compress`: snappy is for Parquet and Kafka, lz4 for Kafka, and a queue takes none"
         ),
         "schema" => format!(
-            "`--schema` has no effect on {places}; it needs a folder or S3 with `--to-format parquet`"
+            "`--schema` has no effect on {places}; it needs a folder or S3 with `--to-format parquet`, or a table with `--create-table`"
         ),
         "evolve-schema" | "drop-unknown-fields" => format!(
-            "`--{flag}` has no effect on {places}; it needs a Glue table, or `--to-format parquet` and `--schema`"
+            "`--{flag}` has no effect on {places}; it needs a table, or `--to-format parquet` and `--schema`"
         ),
         _ => format!("`--{flag}` has no effect on {places}; remove it, or correct `--to`"),
     })

@@ -6,6 +6,7 @@ use globset::GlobSet;
 
 use crate::aws::{Identity, ObjectAccess};
 use crate::checkpoint::Purpose;
+use crate::iceberg::{CatalogOptions, SnapshotChoice};
 use crate::plugin::PluginConfig;
 use crate::pool::Quota;
 use crate::sink::{Destination, SendOptions, SinkOptions};
@@ -28,6 +29,9 @@ pub(crate) struct PipelineConfig {
     pub checkpoint: Option<Destination>,
     /// Set if the source is listed again and again.
     pub follow_interval: Option<Duration>,
+    /// Of an Iceberg table that is the source.
+    pub snapshot: Option<SnapshotChoice>,
+    pub catalog: CatalogOptions,
     pub is_dry_run: bool,
     pub access: ObjectAccess,
     pub identity: Identity,
@@ -74,8 +78,8 @@ impl PipelineConfig {
     /// each was made.
     pub fn has_same_files(&self, other: &Self) -> bool {
         let mut outputs = self.outputs.iter().zip(&other.outputs);
-        (&self.identity.keys, &self.access.customer_key)
-            == (&other.identity.keys, &other.access.customer_key)
+        (&self.identity.keys, &self.access.customer_key, &self.catalog)
+            == (&other.identity.keys, &other.access.customer_key, &other.catalog)
             && outputs.all(|(own, other)| own.sink.has_same_files(&other.sink))
     }
 
@@ -99,15 +103,17 @@ impl PipelineConfig {
     }
 
     #[cfg(feature = "sql")]
-    pub fn tables(&self, name: &crate::aws::TableName) -> crate::table::Tables {
+    pub fn tables(&self, address: &crate::iceberg::TableAddress) -> crate::table::Tables {
         use crate::table::{Subject, TableOptions, Tables};
-        let subject = Some(Subject::Glue(name.clone()));
+        let subject = Some(Subject::Table(address.clone()));
         let options = TableOptions {
             subject,
             decode: self.reading.decode.clone(),
+            catalog: self.catalog.clone(),
+            snapshot: self.snapshot.clone(),
             ..TableOptions::default()
         };
-        // Nothing is asked twice.
-        Tables::new(options, 0, Tables::CACHE_EXPIRY)
+        // Only an Iceberg table's delete files are asked for twice.
+        Tables::new(options, Tables::CACHE_BYTES / 4, Tables::CACHE_EXPIRY)
     }
 }

@@ -32,8 +32,8 @@ pub(crate) struct KeySettings {
 #[serde(default)]
 #[command(next_help_heading = "Reading")]
 pub(crate) struct DecodeSettings {
-    /// auto, json, json:PATH (the array at a dotted path), ndjson, text, csv, tsv, w3c, parquet, or
-    /// dead-letter to replay dead letters [default: auto]
+    /// auto, json, json:PATH (the array at a dotted path), ndjson, text, csv, tsv, w3c, parquet, avro,
+    /// or dead-letter to replay dead letters [default: auto]
     #[arg(long)]
     format: Option<SourceFormat>,
     /// One character, `tab` or `space` [default: whichever of comma, semicolon, tab, pipe and space fits]

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::aws::AwsSettings;
 use super::checks::check;
+use super::iceberg::CatalogSettings;
 use super::outputs::DestinationSettings;
 use super::pipeline::PipelineConfig;
 use super::plugins::{LimitSettings, PluginEntry};
@@ -16,6 +17,7 @@ use super::reading::{DecodeSettings, KeySettings, RuleSettings};
 use super::values::{Count, Size, Time, glob_set, needs, parsed};
 use crate::aws::WriteOptions;
 use crate::error::{Error, Result};
+use crate::iceberg::{SnapshotChoice, TableAddress};
 use crate::plugin::PluginConfig;
 use crate::pool::Quota;
 use crate::sink::Destination;
@@ -24,8 +26,8 @@ use crate::source::{Address, Replay};
 #[derive(Args, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct PipelineSettings {
-    /// `sqs://NAME`, `sqs://PREFIX*`, a queue URL, `s3://bucket/prefix`, `glue://db/table`, a file, a
-    /// folder, or `-` for standard input
+    /// `sqs://NAME`, `sqs://PREFIX*`, a queue URL, `s3://bucket/prefix`, `glue://db/table`, an Iceberg
+    /// table as --to takes it, a file, a folder, or `-` for standard input
     #[arg(long, value_name = "SOURCE")]
     #[serde(deserialize_with = "parsed")]
     pub from: Option<Address>,
@@ -35,6 +37,9 @@ pub(crate) struct PipelineSettings {
     #[command(flatten)]
     #[serde(flatten)]
     pub destinations: DestinationSettings,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub catalog: CatalogSettings,
     #[command(flatten)]
     #[serde(flatten)]
     pub resume: ResumeSettings,
@@ -50,6 +55,10 @@ pub(crate) struct PipelineSettings {
     #[arg(skip)]
     #[serde(skip)]
     pub rules: Vec<RuleSettings>,
+    /// The table that `select --from` names.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub queried: Option<TableAddress>,
     #[arg(skip)]
     #[serde(skip)]
     pub plugins: Vec<PluginEntry>,
@@ -77,6 +86,10 @@ pub(crate) struct ResumeSettings {
     /// The pause between two listings [default: 30s]
     #[arg(long, value_name = "TIME")]
     follow_interval: Option<Time>,
+    /// Read an Iceberg table at a snapshot's id, a branch, a tag, or a time such as 2026-01-02T03:00:00Z
+    #[arg(long, value_name = "WHICH")]
+    #[serde(deserialize_with = "parsed")]
+    snapshot: Option<SnapshotChoice>,
 }
 
 #[derive(Args, Clone, Default, PartialEq, Deserialize)]
@@ -110,7 +123,7 @@ impl PipelineSettings {
         let from = self.from.clone().ok_or_else(|| {
             Error::Config("there is no source; give `--from`, or `--config`".into())
         })?;
-        let (ResumeSettings { checkpoint: place, follow, follow_interval }, quota) =
+        let (ResumeSettings { checkpoint: place, follow, follow_interval, snapshot }, quota) =
             (&self.resume, &self.quota);
         needs(("follow-interval", follow_interval.is_some()), ("follow", *follow))?;
         if *follow && !matches!(from, Address::Prefix(_) | Address::Path(_)) {
@@ -132,6 +145,8 @@ impl PipelineSettings {
             dead_letter: self.destinations.dead_letters(&access.own_writes)?,
             checkpoint: place.as_deref().map(checkpoint).transpose()?,
             follow_interval: (*follow && !queue.drain.until_drained).then_some(interval),
+            snapshot: snapshot.clone(),
+            catalog: self.catalog.options()?,
             is_dry_run: self.dry_run,
             access,
             identity: self.aws.identity()?,
@@ -141,9 +156,14 @@ impl PipelineSettings {
                 max_bytes: quota.max_memory.map(|size| size.0),
             },
         };
+        config.outputs.iter_mut().for_each(|output| output.sink.catalog = config.catalog.clone());
+        let tables = config.destinations().filter_map(Destination::table);
+        self.catalog.check(tables.chain(config.from.table().or(self.queried.as_ref()).cloned()))?;
         let places = || config.destinations().chain(&config.checkpoint);
         if writes != WriteOptions::default()
-            && !places().any(|to| matches!(to, Destination::S3(_) | Destination::Glue(_)))
+            && !places().any(|to| {
+                matches!(to, Destination::S3(_) | Destination::Glue(_) | Destination::Iceberg(_))
+            })
         {
             return Err(Error::Config(
                 "`--sse`, `--sse-kms-key`, `--acl` and `--storage-class` have no effect, since nothing is written to S3; remove them, or correct `--to`".into(),

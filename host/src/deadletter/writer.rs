@@ -70,6 +70,7 @@ impl DeadLetters {
             read_as: None,
             originals: Originals::Unchanged,
             may_dead_letter: can_be_shortened,
+            step: None,
         })
     }
 

@@ -14,10 +14,10 @@ use crate::aws::ObjectAccess;
 use crate::deadletter::Kind;
 use crate::error::printable;
 use crate::format::Numbering;
-use crate::ledger::{Done, Spans, Tracker, Turn, Unit};
+use crate::ledger::{Done, Input, Renumbered, Spans, Tracker, Turn, Unit};
 use crate::objects::{Location, ObjectStore, ReadError, Revision};
 use crate::record::{Origin, Rejected};
-use crate::sink::ReadAs;
+use crate::sink::{ReadAs, input_of};
 use crate::source::{Consumer, Content, Job, ObjectJob, Sent};
 
 /// How often an object that keeps being overwritten is read anew.
@@ -79,6 +79,15 @@ impl Flow {
             return Sent::failed();
         }
         let job = Envelope { origin, default_key, turn, output };
+        // A letter that is a unit by itself speaks for its own record, and not for the rest of its input.
+        let others = match &content {
+            Content::Records { decoded, asked, .. } if self.is_replay && asked.is_all() => {
+                let rejects = decoded.rejects.iter().map(|reject| reject.index);
+                Spans::all()
+                    .without(&Spans::of(decoded.batch.indexes.iter().copied().chain(rejects)))
+            }
+            _ => Spans::default(),
+        };
         let (unit, asked, read_as, feed, is_object) = match content {
             Content::Object(object) => return self.object(object, job).await,
             Content::Rejected { unit, reason, body } => {
@@ -105,11 +114,15 @@ impl Flow {
                 (unit, Spans::all(), None, feed, Some(is_object))
             }
         };
+        let Ok(input) = self.ask_the_outputs(unit, &job, read_as.as_deref(), &others).await else {
+            return Sent::failed();
+        };
         let (fan_out, done) = self.open(unit, &asked, read_as, &job);
         let Some(mut fan_out) = fan_out else {
             self.outputs.context.stats.objects_repeated.add(usize::from(is_object.is_some()));
             return Sent { has_failed: false, done };
         };
+        fan_out.input = input;
         let steps = Steps::Feed(feed, (is_object == Some(true)).then_some(&job.origin.source));
         let result = pump(steps, &mut fan_out, &job.default_key).await;
         match (is_object, &result) {
@@ -122,6 +135,36 @@ impl Flow {
             _ => {}
         }
         Sent { has_failed: self.conclude(fan_out, result, &job.origin).await, done }
+    }
+
+    /// Has the ledger learn what the outputs that keep their own have of a unit. They are not to get
+    /// the records of `others` either. `None` if there is no such output.
+    async fn ask_the_outputs(
+        &self,
+        unit: Unit,
+        job: &Envelope,
+        read_as: Option<&ReadAs>,
+        others: &Spans,
+    ) -> Result<Option<Input>, Renumbered> {
+        let mut input = None;
+        for (number, output) in self.outputs.all.iter().enumerate() {
+            let Some(sink) = output.transactional() else { continue };
+            let input =
+                input.get_or_insert_with(|| input_of(unit, &job.origin, read_as, self.is_replay));
+            let mut stored = sink.stored(input).await.inspect_err(|error| {
+                tracing::error!(
+                    "{} is not loaded into {}: {error}",
+                    printable(&job.origin.source),
+                    sink.identity()
+                );
+                self.outputs.context.stats.objects_failed.add(1);
+            })?;
+            stored.add(others);
+            if !stored.is_empty() {
+                self.tracker.learn(unit, number, &stored);
+            }
+        }
+        Ok(input)
     }
 
     /// There is no fan-out if all that is asked for is done or on its way.
@@ -153,6 +196,17 @@ impl Flow {
             stats.objects_failed.add(1);
             return Sent::failed();
         }
+        for sink in self.outputs.all.iter().filter_map(|output| output.transactional()) {
+            if sink.owns(&job.origin.source).await {
+                tracing::warn!(
+                    "{} is a file of {} and is skipped; keep it out of the bucket's notifications",
+                    printable(&job.origin.source),
+                    sink.identity()
+                );
+                stats.objects_skipped.add(1);
+                return Sent::nothing();
+            }
+        }
         let mut restarts = 0;
         loop {
             let reader = self.fetcher.open(&mut object, &mut job.origin).await;
@@ -172,12 +226,22 @@ impl Flow {
             // Whatever their name, bytes that a program has handed over can't be read again.
             let is_in_memory = matches!(object.object.location, Location::Memory(..));
             let read_as = (!is_in_memory).then(|| Arc::new(read_as));
-            let (fan_out, done) =
-                self.open(object.unit(&revision), &object.asked_of(&revision), read_as, &job);
+            job.origin.etag.clone_from(&revision.etag);
+            if !is_in_memory {
+                job.origin.version.clone_from(&revision.version);
+            }
+            let unit = object.unit(&revision);
+            let Ok(input) =
+                self.ask_the_outputs(unit, &job, read_as.as_deref(), &Spans::default()).await
+            else {
+                return Sent::failed();
+            };
+            let (fan_out, done) = self.open(unit, &object.asked_of(&revision), read_as, &job);
             let Some(mut fan_out) = fan_out else {
                 stats.objects_repeated.add(1);
                 return Sent { has_failed: false, done };
             };
+            fan_out.input = input;
             if object
                 .asked
                 .as_ref()
@@ -187,10 +251,6 @@ impl Flow {
                 tracing::warn!(
                     "{source} has changed since its dead letter was written, so all of it is sent"
                 );
-            }
-            job.origin.etag = revision.etag;
-            if !is_in_memory {
-                job.origin.version = revision.version;
             }
             let result = match reader {
                 Ok(mut reader) => {
@@ -230,7 +290,7 @@ impl Flow {
         origin: &Origin,
     ) -> bool {
         match result {
-            Ok(()) => fan_out.reach_end(&origin.source),
+            Ok(()) => fan_out.reach_end(origin).await,
             Err(_) if self.outputs.context.halt.is_stopped() => fan_out.break_off(),
             Err(failure) => {
                 let reason = failure.to_string();

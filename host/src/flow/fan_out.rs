@@ -8,18 +8,20 @@ use super::outputs::Outputs;
 use super::transform::Prepared;
 use crate::deadletter::{Kind, Letter, Place};
 use crate::error::printable;
-use crate::ledger::{OpenUnit, Receipt, Spans};
+use crate::ledger::{Input, OpenUnit, Receipt, Spans};
 use crate::objects::Location;
 use crate::plugin::Transformed;
-use crate::record::{Origin, Rejected};
+use crate::record::{Batch, Origin, Rejected};
 use crate::setup_check::SetupCheck;
-use crate::sink::{Originals, Provenance, ReadAs};
+use crate::sink::{Originals, Provenance, ReadAs, Step};
 
 pub(super) struct FanOut {
     pub outputs: Arc<Outputs>,
     pub unit: Arc<OpenUnit>,
     /// Set for an object.
     read_as: Option<Arc<ReadAs>>,
+    /// Set if an output keeps a ledger of its own.
+    pub input: Option<Input>,
     /// Dead letters are expected to be rejected again, and say nothing of the set-up.
     is_replay: bool,
     /// The records below this have been sent.
@@ -43,6 +45,7 @@ impl FanOut {
             outputs,
             unit,
             read_as,
+            input: None,
             is_replay,
             sent_to: 0,
             rejected: 0,
@@ -82,13 +85,8 @@ impl FanOut {
             };
             let may_dead_letter =
                 keeps_content || can_be_read_again && outputs.dead_letters.is_some();
-            let provenance = Provenance {
-                unit: self.unit.id,
-                origin: origin.clone(),
-                read_as: self.read_as.clone(),
-                originals,
-                may_dead_letter,
-            };
+            let provenance =
+                Provenance { originals, may_dead_letter, ..self.provenance(number, &origin) };
             let receipt = Receipt::for_records(&self.unit, number, spans);
             if let Some((_, error)) = failures.iter().find(|(failed, _)| *failed == number) {
                 let name = &outputs.all[number].name;
@@ -102,6 +100,20 @@ impl FanOut {
             outputs.all[number].sender.send(batch, &Arc::new(provenance), receipt).await;
         }
         Ok(())
+    }
+
+    fn provenance(&self, output: usize, origin: &Origin) -> Provenance {
+        Provenance {
+            unit: self.unit.id,
+            origin: origin.clone(),
+            read_as: self.read_as.clone(),
+            originals: Originals::Gone,
+            may_dead_letter: false,
+            step: self
+                .input
+                .filter(|_| self.outputs.all[output].transactional().is_some())
+                .map(Step::of),
+        }
     }
 
     /// Stops the pipeline before a wrong plugin or schema can move the whole queue into dead letters.
@@ -221,15 +233,23 @@ impl FanOut {
     }
 
     /// The unit has no more records.
-    pub fn reach_end(&mut self, source: &str) {
+    pub async fn reach_end(&mut self, origin: &Origin) {
         for (number, wanted) in self.unit.wanted.iter().enumerate() {
             let rest = wanted.within(self.sent_to..Spans::END);
             if wanted.end() == Spans::END {
-                Receipt::for_records(&self.unit, number, rest).settle();
+                let (provenance, sender) =
+                    (Arc::new(self.provenance(number, origin)), &self.outputs.all[number].sender);
+                sender
+                    .send(
+                        Batch::default(),
+                        &provenance,
+                        Receipt::for_records(&self.unit, number, rest),
+                    )
+                    .await;
             } else if let Some(missing) = rest.first() {
                 tracing::warn!(
                     "{}: it has no record {}, which a dead letter asks for",
-                    printable(source),
+                    printable(&origin.source),
                     missing + 1
                 );
                 self.has_failed = true;

@@ -13,7 +13,7 @@ use crate::ledger::Spans;
 use crate::plugin::Chain;
 use crate::record::Batch;
 use crate::setup_check::SetupCheck;
-use crate::sink::Sender;
+use crate::sink::{Sender, Transactional};
 use crate::stats::OutputStats;
 
 /// What an output keeps from one run to the next.
@@ -49,6 +49,10 @@ pub(crate) struct Outputs {
 }
 
 impl Output {
+    pub(super) fn transactional(&self) -> Option<&dyn Transactional> {
+        self.sender.sink().transactional()
+    }
+
     /// Only a plugin's answer shows whether it sets a route, so this comes with the first records.
     pub(super) fn warn_of_an_ignored_route(&self, batch: &Batch) {
         if let Some(cure) = self.sender.sink().profile().ignored_route_cure

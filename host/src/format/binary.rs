@@ -5,7 +5,7 @@ use super::framer::{Decoded, Framer};
 use super::sniff::Head;
 use crate::error::printable;
 
-const FOREIGN: [(usize, &[u8], &str); 18] = [
+const FOREIGN: [(usize, &[u8], &str); 17] = [
     (0, b"SEQ\x06", "a Hadoop sequence file"),
     (0, b"\x89LZO", "compressed with LZO"),
     (257, b"ustar\0", "a tar archive"),
@@ -13,7 +13,6 @@ const FOREIGN: [(usize, &[u8], &str); 18] = [
     (0, b"7z\xbc\xaf", "a 7z archive"),
     (0, b"\xfd7zXZ\0", "compressed with xz"),
     (0, b"\x04\x22\x4d\x18", "compressed with LZ4"),
-    (0, b"Obj\x01", "an Avro file"),
     (0, b"ARROW1\0", "an Arrow file"),
     (0, b"\x89PNG", "a PNG image"),
     (0, b"\xff\xd8\xff", "a JPEG image"),

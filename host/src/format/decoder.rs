@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::avro::{self, Avro};
 use super::binary::{self, Unread};
 use super::codec::{self, MAGIC_BYTES, snappy};
 use super::framer::{Decoded, Framer, SkippedLines};
@@ -273,6 +274,17 @@ impl Decoder {
                     )));
                 }
                 (None, Stage::Parquet)
+            }
+            Stage::Encoding
+                if head.bytes.starts_with(avro::MAGIC) && self.format != Format::Text =>
+            {
+                if !matches!(self.format, Format::Auto | Format::Avro) {
+                    return Err(DecodeError(format!(
+                        "it is Avro, not {}; leave `--format` at `auto`",
+                        self.format
+                    )));
+                }
+                (None, Stage::Records(Box::new(Avro::new(&self.options))))
             }
             Stage::Encoding
                 if !self.has_unpacked

@@ -2,6 +2,7 @@
 //! never changes the records.
 
 pub(crate) mod arrow_json;
+mod avro;
 mod binary;
 mod codec;
 mod csv;

@@ -27,9 +27,10 @@ pub(crate) enum Format {
     Tsv,
     W3c,
     Parquet,
+    Avro,
 }
 
-const NAMED: [(&str, Format); 8] = [
+const NAMED: [(&str, Format); 9] = [
     ("auto", Format::Auto),
     ("json", Format::Json),
     ("ndjson", Format::Ndjson),
@@ -38,6 +39,7 @@ const NAMED: [(&str, Format); 8] = [
     ("tsv", Format::Tsv),
     ("w3c", Format::W3c),
     ("parquet", Format::Parquet),
+    ("avro", Format::Avro),
 ];
 
 impl FromStr for Format {

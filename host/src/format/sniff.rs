@@ -85,6 +85,11 @@ pub(super) fn framer(
         Format::Parquet => {
             return Err(DecodeError("it is not Parquet; leave `--format` at `auto`, and to write Parquet give `--to-format parquet`".into()));
         }
+        Format::Avro => {
+            return Err(DecodeError(
+                "it is not an Avro container file; leave `--format` at `auto`".into(),
+            ));
+        }
         Format::Auto => {
             let extension = extension(name);
             let is_named_json = ["json", "jsonl", "ndjson"].contains(&&*extension);

@@ -3,14 +3,16 @@
 
 mod entry;
 mod group;
+mod input;
 mod receipt;
 mod set;
 mod spans;
 mod tracker;
 mod unit;
 
-pub(crate) use entry::Entry;
+pub(crate) use entry::{Entry, read_number, write_number};
 pub(crate) use group::{Group, Turn};
+pub(crate) use input::{Input, InputKey, Part, Renumbered, Settings};
 pub(crate) use receipt::Receipt;
 pub(crate) use set::{Ledger, earlier_positions};
 pub(crate) use spans::Spans;

@@ -47,6 +47,11 @@ impl Receipt {
         lock(spans).iter().all(|(output, _)| unit.wanted[*output].is_all())
     }
 
+    /// The records that have neither failed nor moved to a dead letter.
+    pub fn spans(&self) -> Spans {
+        lock(&self.pending.spans).first().map(|(_, spans)| spans.clone()).unwrap_or_default()
+    }
+
     /// Another receipt for the same spans, which must be settled too.
     pub fn fork(&self) -> Self {
         Self { pending: self.pending.clone(), is_settled: false }

@@ -53,9 +53,11 @@ impl Spans {
     }
 
     pub fn covers(&self, other: &Self) -> bool {
-        other.ranges().all(|range| {
-            self.0.range(..=range.start).next_back().is_some_and(|(_, &end)| range.end <= end)
-        })
+        other.ranges().all(|range| self.has_all(range))
+    }
+
+    pub fn has_all(&self, range: Range<u64>) -> bool {
+        self.0.range(..=range.start).next_back().is_some_and(|(_, &end)| range.end <= end)
     }
 
     /// The part that lies within `window`.

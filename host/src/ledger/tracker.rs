@@ -55,6 +55,20 @@ impl Tracker {
         action(&mut lock(&self.0).ledger)
     }
 
+    /// Enters what an output has said that it has.
+    pub fn learn(&self, unit: Unit, output: usize, stored: &Spans) {
+        let State { ledger, busy } = &mut *lock(&self.0);
+        match busy.get(&unit.id) {
+            Some(busy) if busy.numbering == unit.numbering => ledger.add(unit.id, output, stored),
+            Some(_) => {}
+            None => {
+                ledger.open(unit);
+                ledger.add(unit.id, output, stored);
+                ledger.close(unit.id);
+            }
+        }
+    }
+
     /// Takes on those of the `asked` records that are neither done nor on their way. There is no
     /// [`OpenUnit`] if that leaves none. `asked` has the spans of each output.
     pub fn open(

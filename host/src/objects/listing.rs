@@ -44,22 +44,19 @@ pub(crate) fn is_hidden(relative: &str) -> bool {
 
 /// A table format whose files must not be read as they lie, by a path below its location.
 pub(crate) fn refuse_table_format(location: &str, below: &str) -> Result<()> {
-    let kind = match below
-        .rsplit_once('/')
-        .map(|(folders, name)| (folders.split('/').collect::<Vec<_>>(), name))
-    {
-        Some((folders, _)) if folders.contains(&"_delta_log") => "a Delta",
-        Some((folders, _)) if folders.contains(&".hoodie") => "a Hudi",
-        Some((folders, name))
-            if folders.contains(&"metadata") && name.ends_with(".metadata.json") =>
-        {
-            "an Iceberg"
-        }
-        _ => return Ok(()),
+    let (folders, name) = below.rsplit_once('/').unwrap_or_default();
+    let is_in = |wanted| folders.split('/').any(|folder| folder == wanted);
+    let (kind, cure) = if is_in("_delta_log") {
+        ("a Delta", "use an engine made for it")
+    } else if is_in(".hoodie") {
+        ("a Hudi", "use an engine made for it")
+    } else if is_in("metadata") && name.ends_with(".metadata.json") {
+        ("an Iceberg", "name it as `glue://db/table`, `iceberg+https://…` or `iceberg:///FOLDER`")
+    } else {
+        return Ok(());
     };
     Err(Error::Failed(printable(&format!(
-        "{location} holds {kind} table, whose files include rows that were deleted or never committed; \
-         use an engine made for it"
+        "{location} holds {kind} table, whose files include rows that were deleted or never committed; {cure}"
     ))))
 }
 

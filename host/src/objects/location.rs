@@ -11,7 +11,7 @@ use bytes::Bytes;
 use crate::aws::{Listed, S3Path};
 use crate::record::matches_path;
 
-const SCHEMES: [&str; 13] = [
+const SCHEMES: [&str; 14] = [
     "s3",
     "s3a",
     "s3n",
@@ -25,6 +25,7 @@ const SCHEMES: [&str; 13] = [
     "elasticsearch",
     "otlp",
     "splunk",
+    "iceberg",
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -140,7 +141,8 @@ pub(crate) fn refuse_mistyped_url(text: &str) -> Result<(), String> {
         return Err("give a URL, such as `s3://BUCKET/prefix/` or `s3://ARN-OF-AN-ACCESS-POINT/prefix/`, and not an ARN alone".into());
     }
     let is_meant = |scheme: &&str| {
-        let rest = text.strip_prefix(scheme).unwrap_or_default().trim_start_matches("+http");
+        let rest = text.strip_prefix(scheme).unwrap_or_default();
+        let rest = rest.trim_start_matches("+https").trim_start_matches("+http");
         rest.starts_with([':', ';']) || rest.starts_with("//")
     };
     SCHEMES.into_iter().find(is_meant).map_or(Ok(()), |scheme| {

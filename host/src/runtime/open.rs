@@ -1,5 +1,6 @@
 //! Opens what a pipeline's settings name: its source, its outputs and its dead letters.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
@@ -71,8 +72,8 @@ pub(super) async fn source(
             Box::new(QueuesSource { prefix: prefix.clone(), own_queues, options: config.queue })
         }
         #[cfg(feature = "sql")]
-        Address::Table(name) => Box::new(crate::source::TableSource {
-            objects: config.tables(name).objects(store).await?,
+        Address::Table(table) => Box::new(crate::source::TableSource {
+            objects: config.tables(table).objects(store).await?,
             width: width(share.intake_slots().min(crate::table::MAX_READS)),
         }),
         Address::Custom(inbox) => inbox.source(width(share.intake_slots()))?,
@@ -151,6 +152,13 @@ pub(super) async fn outputs(
     let mut sinks = Vec::new();
     for output in &config.outputs {
         sinks.push(output_sink(config, store, output).await?);
+    }
+    let mut tables = HashSet::new();
+    let mut identities = sinks.iter().filter_map(|sink| Some(sink.transactional()?.identity()));
+    if let Some(table) = identities.find(|table| !tables.insert(table.clone())) {
+        return Err(Error::Config(format!(
+            "two outputs go to {table}, which takes each record only once; make them one output, or give each its own table"
+        )));
     }
     let (mut dead_letters, mut shortening) = (None, None);
     if let Some(letters) = config.dead_letter.as_ref().filter(|_| !config.is_dry_run) {

@@ -121,9 +121,8 @@ impl Builder {
         let values = match &column.kind {
             Kind::Scalar(DataType::Float32 | DataType::Float64) => Values::Floats(Vec::new()),
             Kind::Scalar(DataType::Decimal128(..)) => Values::Decimals(Vec::new()),
-            Kind::Scalar(DataType::Utf8 | DataType::Binary) | Kind::Unknown => {
-                Values::Bytes { ends: vec![0], data: Vec::new() }
-            }
+            Kind::Scalar(DataType::Utf8 | DataType::Binary | DataType::FixedSizeBinary(_))
+            | Kind::Unknown => Values::Bytes { ends: vec![0], data: Vec::new() },
             Kind::Scalar(_) => Values::Integers(Vec::new()),
             Kind::List(item) => items(std::slice::from_ref(item)),
             Kind::Map(sides) => items(&sides[..]),
@@ -186,8 +185,11 @@ impl Builder {
             (Values::Decimals(numbers), _) => {
                 Arc::new(Decimal128Array::new(numbers.into(), nulls).with_data_type(kind.clone()))
             }
-            (Values::Bytes { ends, data }, DataType::Binary) => {
-                Arc::new(BinaryArray::try_new(OffsetBuffer::new(ends.into()), data.into(), nulls)?)
+            (Values::Bytes { ends, data }, DataType::Binary | DataType::FixedSizeBinary(_)) => {
+                cast(
+                    &BinaryArray::try_new(OffsetBuffer::new(ends.into()), data.into(), nulls)?,
+                    kind,
+                )?
             }
             (Values::Bytes { ends, data }, _) => {
                 Arc::new(StringArray::try_new(OffsetBuffer::new(ends.into()), data.into(), nulls)?)

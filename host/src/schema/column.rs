@@ -1,18 +1,25 @@
 //! A schema as a tree in which a member is quickly found by its name.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 
-use super::types::{list_of, map_of};
+use super::rules::Rules;
+use super::types::{field_id, list_with, map_with, with_field_id};
 
 /// Each column costs every file memory and room, whether or not its records have a value there.
 pub(super) const MAX_INFERRED_COLUMNS: usize = 1_000;
 
+/// Says why a table could not have these columns.
+pub(crate) type Veto = Arc<dyn Fn(&Fields) -> Result<(), String> + Send + Sync>;
+
 /// A schema at one moment.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Columns {
     pub(super) root: Members,
+    pub(super) rules: Rules,
+    pub(super) veto: Option<Veto>,
     /// A row fits every later schema of its own edition, since those only add to it.
     pub(super) edition: u32,
 }
@@ -22,6 +29,9 @@ pub(super) struct Column {
     pub name: String,
     pub kind: Kind,
     pub basis: Basis,
+    /// In a table that finds its columns by ids, once the table has it.
+    pub id: Option<i32>,
+    pub is_required: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,20 +62,28 @@ pub(super) enum Basis {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Members {
     pub all: Vec<Column>,
+    /// How many of them are required.
+    pub required: usize,
     by_name: HashMap<String, usize>,
     by_lower_case: HashMap<String, usize>,
 }
 
 impl Members {
-    pub fn declared(fields: &Fields) -> Self {
+    /// `is_exact` keeps each field's id, its very type, and whether it may be null.
+    pub fn declared(fields: &Fields, is_exact: bool) -> Self {
         let mut members = Self::default();
-        for field in fields {
-            members.push(Column::declared(field.name(), field.data_type()));
-        }
+        fields.iter().for_each(|field| members.push(Column::declared(field, is_exact)));
         members
     }
 
+    /// Whether each row that fits these fits the others, and no column is added.
+    pub fn are_alike(&self, others: &Self) -> bool {
+        self.all.len() == others.all.len()
+            && self.all.iter().zip(&others.all).all(|(own, other)| own.is_alike(other))
+    }
+
     pub fn push(&mut self, column: Column) {
+        self.required += usize::from(column.is_required);
         self.by_name.entry(column.name.clone()).or_insert(self.all.len());
         self.by_lower_case.entry(column.name.to_lowercase()).or_insert(self.all.len());
         self.all.push(column);
@@ -87,10 +105,10 @@ impl Members {
 }
 
 impl Column {
-    /// A type that Hive lacks becomes the nearest that it has.
-    fn declared(name: &str, kind: &DataType) -> Self {
+    /// Unless `is_exact`, a type that Hive lacks becomes the nearest that it has.
+    fn declared(field: &Field, is_exact: bool) -> Self {
         use DataType::*;
-        let part = |field: &FieldRef| Self::declared(field.name(), field.data_type());
+        let (kind, part) = (field.data_type(), |field: &FieldRef| Self::declared(field, is_exact));
         let kind = match kind {
             List(item) | LargeList(item) | FixedSizeList(item, _) => {
                 Kind::List(Box::new(part(item)))
@@ -98,8 +116,13 @@ impl Column {
             Map(entry, _) if let Struct(sides) = entry.data_type() => {
                 Kind::Map(Box::new([part(&sides[0]), part(&sides[1])]))
             }
-            Struct(fields) if !fields.is_empty() => Kind::Struct(Members::declared(fields)),
-            Dictionary(_, values) => return Self::declared(name, values),
+            Struct(fields) if !fields.is_empty() => {
+                Kind::Struct(Members::declared(fields, is_exact))
+            }
+            _ if is_exact => Kind::Scalar(kind.clone()),
+            Dictionary(_, values) => {
+                return Self::declared(&Field::new(field.name(), *values.clone(), true), false);
+            }
             Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 | Date32 => {
                 Kind::Scalar(kind.clone())
             }
@@ -110,21 +133,39 @@ impl Column {
             Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Kind::Scalar(Binary),
             _ => Kind::Scalar(Utf8),
         };
-        Self { name: name.into(), kind, basis: Basis::Declared }
+        Self {
+            name: field.name().clone(),
+            kind,
+            basis: Basis::Declared,
+            id: field_id(field).filter(|_| is_exact),
+            is_required: is_exact && !field.is_nullable(),
+        }
+    }
+
+    fn is_alike(&self, other: &Self) -> bool {
+        let is_of_one_kind = match (&self.kind, &other.kind) {
+            (Kind::List(own), Kind::List(other)) => own.is_alike(other),
+            (Kind::Map(own), Kind::Map(other)) => {
+                own[0].kind == other[0].kind && own[1].is_alike(&other[1])
+            }
+            (Kind::Struct(own), Kind::Struct(other)) => own.are_alike(other),
+            (own, other) => own == other,
+        };
+        is_of_one_kind && (&self.name, self.is_required) == (&other.name, other.is_required)
     }
 
     pub fn data_type(&self) -> DataType {
         match &self.kind {
             Kind::Scalar(kind) => kind.clone(),
-            Kind::List(item) => list_of(item.data_type()),
-            Kind::Map(sides) => map_of(sides[0].data_type(), sides[1].data_type()),
+            Kind::List(item) => list_with(item.field()),
+            Kind::Map(sides) => map_with(sides[0].field(), sides[1].field()),
             Kind::Struct(members) => DataType::Struct(members.fields()),
             Kind::Unknown => DataType::Utf8,
         }
     }
 
     pub fn field(&self) -> Field {
-        Field::new(&self.name, self.data_type(), true)
+        with_field_id(Field::new(&self.name, self.data_type(), !self.is_required), self.id)
     }
 
     /// Of one value, without its items.

@@ -3,7 +3,8 @@
 use arrow::datatypes::DataType;
 
 use super::column::{Basis, Column, Kind, MAX_INFERRED_COLUMNS, Members};
-use super::parser::{Misfit, Rules};
+use super::parser::Misfit;
+use super::rules::Rules;
 use super::scalars::{is_large, long_integer};
 use super::types::name_of;
 use crate::format::{each_element, each_member};
@@ -36,7 +37,13 @@ pub(super) fn widen(root: &mut Members, record: &str, rules: Rules) -> Result<()
 }
 
 fn unknown(name: impl Into<String>) -> Column {
-    Column { name: name.into(), kind: Kind::Unknown, basis: TENTATIVE }
+    Column {
+        name: name.into(),
+        kind: Kind::Unknown,
+        basis: TENTATIVE,
+        id: None,
+        is_required: false,
+    }
 }
 
 /// The same for all values that one inferred type could hold.

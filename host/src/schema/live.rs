@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::Fields;
 
-use super::column::{Columns, Members};
+use super::column::{Columns, Members, Veto};
 use super::infer::{settle, widen};
-use super::parser::{Misfit, Parser, Rules, UnknownFields};
+use super::parser::{Misfit, Parser};
 use super::row::NO_EDITION;
+use super::rules::{Rules, UnknownFields};
 use crate::record::Packed;
 use crate::sync::lock;
 
@@ -16,7 +17,6 @@ use crate::sync::lock;
 const MAX_DROPPED_NAMES: usize = 1_000;
 
 pub(crate) struct Schema {
-    rules: Rules,
     current: Mutex<Arc<Columns>>,
 }
 
@@ -54,12 +54,17 @@ impl Parsed {
 
 impl Schema {
     pub fn new(fields: &Fields, rules: Rules) -> Self {
-        let columns = Columns { root: Members::declared(fields), edition: NO_EDITION + 1 };
-        Self { rules, current: Mutex::new(Arc::new(columns)) }
+        let root = Members::declared(fields, false);
+        let columns = Columns { root, rules, veto: None, edition: NO_EDITION + 1 };
+        Self { current: Mutex::new(Arc::new(columns)) }
+    }
+
+    pub fn set_veto(&self, veto: Veto) {
+        Arc::make_mut(&mut lock(&self.current)).veto = Some(veto);
     }
 
     pub fn adds_columns(&self) -> bool {
-        self.rules.unknown == UnknownFields::Add
+        lock(&self.current).rules.unknown == UnknownFields::Add
     }
 
     pub fn current(&self) -> Arc<Columns> {
@@ -69,8 +74,18 @@ impl Schema {
     /// Earlier rows then no longer fit, and their records must be parsed again.
     pub fn replace(&self, fields: &Fields) -> Arc<Columns> {
         let mut current = lock(&self.current);
-        let edition = current.edition + 1;
-        *current = Arc::new(Columns { root: Members::declared(fields), edition });
+        let columns = Arc::make_mut(&mut current);
+        (columns.root, columns.edition) = (Members::declared(fields, false), columns.edition + 1);
+        current.clone()
+    }
+
+    /// The same for fields whose ids, types and need of a value must be kept as they are. Rows
+    /// still fit if the fields are those that they have brought.
+    pub fn replace_exactly(&self, fields: &Fields, unknown: UnknownFields) -> Arc<Columns> {
+        let (mut current, root) = (lock(&self.current), Members::declared(fields, true));
+        let columns = Arc::make_mut(&mut current);
+        columns.edition += u32::from(!columns.root.are_alike(&root));
+        (columns.root, columns.rules.unknown) = (root, unknown);
         current.clone()
     }
 
@@ -86,7 +101,7 @@ impl Schema {
         let (mut records, mut parsed) = (records.peekable(), Parsed::default());
         while records.peek().is_some() {
             let columns = self.current();
-            let mut parser = Parser::new(&columns, self.rules);
+            let mut parser = Parser::new(&columns);
             while let Some(&record) = records.peek() {
                 match parsed.push(&mut parser, record) {
                     Ok(()) => {}
@@ -111,7 +126,7 @@ impl Schema {
         columns: &Columns,
         record: &[u8],
     ) -> Result<(Vec<u8>, Vec<String>), Misfit> {
-        let (mut parser, mut row) = (Parser::new(columns, self.rules), Vec::new());
+        let (mut parser, mut row) = (Parser::new(columns), Vec::new());
         parser.parse(record, &mut row).map(|()| (row, parser.dropped))
     }
 
@@ -120,8 +135,14 @@ impl Schema {
         let json = str::from_utf8(record).map_err(|_| Misfit::NoObject)?;
         let mut current = lock(&self.current);
         let mut wider = Columns::clone(&current);
-        widen(&mut wider.root, json, self.rules)?;
+        // The rules may have changed since the caller looked.
+        if wider.rules.unknown == UnknownFields::Add {
+            widen(&mut wider.root, json, wider.rules)?;
+        }
         self.parse_one(&wider, record)?;
+        if let Some(veto) = &wider.veto {
+            veto(&wider.fields()).map_err(Misfit::Vetoed)?;
+        }
         *current = Arc::new(wider);
         Ok(())
     }

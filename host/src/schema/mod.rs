@@ -12,15 +12,20 @@ mod infer;
 mod live;
 mod parser;
 mod row;
+mod rules;
 mod scalars;
 mod types;
 
 pub(crate) use arrays::Arrays;
-pub(crate) use column::Columns;
+pub(crate) use column::{Columns, Veto};
 pub(crate) use declaration::{declaration_of, read_declaration};
 pub(crate) use live::{Parsed, Schema};
-pub(crate) use parser::{Rules, UnknownFields};
-pub(crate) use types::{as_twin, has_twin, list_of, map_of, name_of, parse_type};
+pub(crate) use row::{Value, value_at};
+pub(crate) use rules::{Rules, UnknownFields};
+pub(crate) use types::{
+    arguments, as_twin, field_id, has_twin, list_of, list_with, map_of, map_with, name_of,
+    parse_type, with_field_id,
+};
 
 /// A row has a cell for each column and each member of a struct, also where it has no value. So a
 /// batch is cut by its cells, and not by its text.

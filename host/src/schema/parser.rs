@@ -8,26 +8,10 @@ use penstock_json::scan;
 use super::MAX_ITEM_CELLS;
 use super::column::{Basis, Column, Columns, Kind, MAX_INFERRED_COLUMNS, Members};
 use super::row::{NO_EDITION, RowWriter, Value};
+use super::rules::{Rules, UnknownFields};
 use super::scalars::convert;
 use super::types::name_of;
 use crate::format::unquoted;
-
-/// What becomes of a field that has no column.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum UnknownFields {
-    #[default]
-    Reject,
-    Drop,
-    Add,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Rules {
-    pub unknown: UnknownFields,
-    pub ignores_case: bool,
-    /// The name of the column that is added for a field. `None` if there can be none.
-    pub column_name: fn(&str) -> Option<String>,
-}
 
 /// Why a record makes no row. Its value is left out, since it may be private.
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +28,10 @@ pub(crate) enum Misfit {
         "`{0}` is not in the schema; `--evolve-schema` adds it, and `--drop-unknown-fields` leaves it out"
     )]
     Unknown(String),
+    #[error("`{0}` has no value, and the table requires one")]
+    Missing(String),
+    #[error("the table can't have its new fields: {0}; rename them with `--jq`")]
+    Vetoed(String),
     #[error("`{0}` can't be the name of a column; rename it with `--jq`")]
     Name(String),
     #[error(
@@ -64,7 +52,7 @@ impl Misfit {
     pub fn field(&self) -> Option<&str> {
         match self {
             Self::Type { field, .. } | Self::InferredType { field, .. } => Some(field),
-            Self::Unknown(field) | Self::Name(field) => Some(field),
+            Self::Unknown(field) | Self::Name(field) | Self::Missing(field) => Some(field),
             _ => None,
         }
     }
@@ -87,9 +75,9 @@ pub(super) struct Parser<'a> {
 const ITEM: &str = "[]";
 
 impl<'a> Parser<'a> {
-    pub fn new(columns: &'a Columns, rules: Rules) -> Self {
+    pub fn new(columns: &'a Columns) -> Self {
         let (path, seen, dropped) = (Vec::new(), Vec::new(), Vec::new());
-        Self { columns, rules, path, seen, item_cells: 0, misfit: None, dropped }
+        Self { columns, rules: columns.rules, path, seen, item_cells: 0, misfit: None, dropped }
     }
 
     /// Appends the record's row to `row`, or nothing if it does not fit.
@@ -172,9 +160,23 @@ impl<'a> Parser<'a> {
             row.push_position(Some(position));
             self.named(&members.all[position].name, &members.all[position], json, at, row)
         })?;
+        if members.required > 0 {
+            self.check_required(members, first_seen)?;
+        }
         self.seen.truncate(first_seen);
         row.push_position(None);
         Some(end)
+    }
+
+    fn check_required(&mut self, members: &Members, first_seen: usize) -> Option<()> {
+        let seen = &self.seen[first_seen..];
+        if seen.iter().filter(|&&at| members.all[at].is_required).count() == members.required {
+            return Some(());
+        }
+        let mut all = members.all.iter().enumerate();
+        let (_, missing) = all.find(|(at, column)| column.is_required && !seen.contains(at))?;
+        self.misfit = Some(Misfit::Missing(self.path_to(Some(&missing.name))));
+        None
     }
 
     /// Of two fields for one column, the first counts.
@@ -224,6 +226,7 @@ impl<'a> Parser<'a> {
         let is_string = first == b'"';
         let span = if is_string { at + 1..end - 1 } else { at..end };
         match kind {
+            _ if first == b'n' && column.is_required => return self.wrong_type(column),
             _ if first == b'n' => row.push(Value::Null),
             // A string column keeps any other value as its JSON text.
             DataType::Utf8 if !is_escaped => row.push(Value::Span(span)),
@@ -250,7 +253,7 @@ impl<'a> Parser<'a> {
     ) -> Option<usize> {
         let (bytes, mut count) = (json.as_bytes(), 0);
         let (end, item) = match (&column.kind, *bytes.get(at)?) {
-            (_, b'n') => {
+            (_, b'n') if !column.is_required => {
                 row.push(Value::Null);
                 return scan::value(bytes, at);
             }
@@ -310,6 +313,13 @@ fn push_text(
         DataType::Utf8 => row.push(Value::Bytes(text.as_bytes())),
         DataType::Binary => {
             row.push(Value::Bytes(&BASE64_STANDARD.decode(text).unwrap_or_else(|_| text.into())));
+        }
+        _ if text.is_empty() && column.is_required => return None,
+        &DataType::FixedSizeBinary(length) if !text.is_empty() => {
+            let uuid = text.parse::<uuid::Uuid>().ok().map(|uuid| uuid.into_bytes().into());
+            let spellings = [uuid, BASE64_STANDARD.decode(text).ok(), Some(text.into())];
+            let fits = |bytes: &Vec<u8>| bytes.len() == length as usize;
+            row.push(Value::Bytes(&spellings.into_iter().flatten().find(fits)?));
         }
         _ => row.push(convert(kind, column.basis, text, is_string)?),
     }

@@ -17,7 +17,7 @@ const END: u32 = u32::MAX;
 /// No schema has this edition, so such a row is parsed again when it is written.
 pub(super) const NO_EDITION: u32 = 0;
 
-pub(super) enum Value<'a> {
+pub(crate) enum Value<'a> {
     Null,
     /// Also a boolean, a date or a timestamp.
     Integer(i64),
@@ -30,6 +30,25 @@ pub(super) enum Value<'a> {
     Struct,
     /// This many values follow. A map's keys and values take turns.
     Items(usize),
+}
+
+/// The value at a path of positions, which leads through structs. Text comes as bytes.
+pub(crate) fn value_at<'a>(path: &[usize], record: &'a [u8], row: &'a [u8]) -> Value<'a> {
+    let (mut reader, mut value) = (RowReader::new(row), Value::Struct);
+    for wanted in path {
+        if !matches!(value, Value::Struct) {
+            return Value::Null;
+        }
+        loop {
+            match reader.position() {
+                Some(position) if position == *wanted => break,
+                Some(_) => reader.skip_value(),
+                None => return Value::Null,
+            }
+        }
+        value = reader.value();
+    }
+    if let Value::Span(span) = value { Value::Bytes(&record[span]) } else { value }
 }
 
 pub(super) struct RowWriter<'a>(pub &'a mut Vec<u8>);

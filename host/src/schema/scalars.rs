@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use arrow::compute::kernels::cast_utils::{Parser, parse_decimal, string_to_datetime};
-use arrow::datatypes::{DataType, Date32Type, Decimal128Type};
+use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Time64MicrosecondType};
 use chrono::{Datelike, NaiveDate, Utc};
 
 use super::column::Basis;
@@ -50,6 +50,9 @@ pub(super) fn convert(
             parse_decimal::<Decimal128Type>(text, precision, scale).ok().map(Value::Decimal)
         }
         DataType::Date32 => days(text, is_string).map(|days| Value::Integer(days.into())),
+        DataType::Time64(_) if text.contains(':') => Time64MicrosecondType::parse(text)
+            .filter(|micros| *micros < 86_400_000_000)
+            .map(Value::Integer),
         DataType::Timestamp(..) => microseconds(text, is_string).map(Value::Integer),
         _ => None,
     }

@@ -3,27 +3,48 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 const MAX_DEPTH: usize = 100;
 
 pub(crate) fn list_of(item: DataType) -> DataType {
-    DataType::List(Arc::new(Field::new("element", item, true)))
+    list_with(Field::new("", item, true))
+}
+
+pub(crate) fn list_with(item: Field) -> DataType {
+    DataType::List(Arc::new(item.with_name("element")))
 }
 
 pub(crate) fn map_of(key: DataType, value: DataType) -> DataType {
     // DataFusion looks a key up only if it has the very type of the query's literal.
     let key = if key == DataType::Utf8View { DataType::Utf8 } else { key };
-    let entry = vec![Field::new("key", key, false), Field::new("value", value, true)];
+    map_with(Field::new("", key, false), Field::new("", value, true))
+}
+
+pub(crate) fn map_with(key: Field, value: Field) -> DataType {
+    let entry = vec![key.with_name("key").with_nullable(false), value.with_name("value")];
     DataType::Map(Arc::new(Field::new("key_value", DataType::Struct(entry.into()), false)), false)
+}
+
+pub(crate) fn field_id(field: &Field) -> Option<i32> {
+    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+}
+
+pub(crate) fn with_field_id(field: Field, id: Option<i32>) -> Field {
+    let id = id.map(|id| (PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string()));
+    field.with_metadata(std::collections::HashMap::from_iter(id))
 }
 
 /// As [`parse_type`] reads it.
 pub(crate) fn name_of(kind: &DataType) -> String {
-    let names =
-        ["boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "date", "timestamp"];
+    let names = ["boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "date"];
     match kind {
         DataType::Utf8 | DataType::Utf8View => "string".into(),
         DataType::Binary | DataType::BinaryView => "binary".into(),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => "timestamp".into(),
+        DataType::Time64(_) => "time".into(),
+        DataType::FixedSizeBinary(16) => "uuid or fixed[16]".into(),
+        DataType::FixedSizeBinary(bytes) => format!("fixed[{bytes}]"),
         DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
         DataType::List(item) => format!("array<{}>", name_of(item.data_type())),
         DataType::Map(entry, _) if let DataType::Struct(sides) = entry.data_type() => {
@@ -56,7 +77,7 @@ pub(crate) fn parse_type(text: &str) -> Option<DataType> {
 }
 
 /// Splits at the separators that no brackets or backticks enclose.
-pub(super) fn arguments<'a>(text: &'a str, separators: &[char]) -> Vec<&'a str> {
+pub(crate) fn arguments<'a>(text: &'a str, separators: &[char]) -> Vec<&'a str> {
     let (mut depth, mut is_quoted) = (0, false);
     let is_separator = move |character| {
         match character {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::delivery::Delivery;
+use super::transaction::{Staged, Transactional};
 use crate::aws::CallError;
 use crate::record::Batch;
 
@@ -65,6 +66,14 @@ pub(crate) type Faults = Vec<(usize, String)>;
 pub(crate) struct Written {
     /// By the records' numbers within the delivery, in any order.
     pub missed: Vec<(usize, Miss)>,
+    /// From a transactional sink. The records that it has taken are durable only once this is committed.
+    pub staged: Option<Staged>,
+}
+
+impl Written {
+    pub fn but_for(missed: impl IntoIterator<Item = (usize, Miss)>) -> Self {
+        Self { missed: missed.into_iter().collect(), staged: None }
+    }
 }
 
 /// Why one record of a write was not taken.
@@ -90,6 +99,11 @@ pub(crate) enum Blame {
 #[async_trait]
 pub(crate) trait Sink: Send + Sync {
     fn profile(&self) -> Profile;
+
+    /// Set if it delivers exactly once, by a ledger of its own.
+    fn transactional(&self) -> Option<&dyn Transactional> {
+        None
+    }
 
     /// Sees records while their originals are still at hand, and may set their routes, keys and rows.
     async fn screen(&self, _batch: &mut Batch, _source: &str) -> Faults {

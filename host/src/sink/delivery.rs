@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::batch::PartitionKey;
 use crate::error::hex;
 use crate::format::{Format, Numbering};
-use crate::ledger::{Receipt, Spans, UnitId};
+use crate::ledger::{Input, InputKey, Receipt, Settings, Spans, Unit, UnitId};
 use crate::record::{Batch, Origin};
 
 /// Where records came from, and what a dead letter for one of them would need.
@@ -18,6 +19,62 @@ pub(crate) struct Provenance {
     pub originals: Originals,
     /// Whether a record that is refused has somewhere else to go.
     pub may_dead_letter: bool,
+    /// Set for a transactional sink.
+    pub step: Option<Step>,
+}
+
+/// One step of an input. All records that were made from one of its records lie in the same step.
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    pub input: Input,
+    /// Unique in this process.
+    pub number: u64,
+}
+
+impl Step {
+    pub fn of(input: Input) -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Self { input, number: COUNT.fetch_add(1, Ordering::Relaxed) }
+    }
+}
+
+/// Names a unit for a table's ledger, which stores the result, so the way that it is made can never
+/// change. It uses only what a dead letter holds too.
+pub(crate) fn input_of(
+    unit: Unit,
+    origin: &Origin,
+    read_as: Option<&ReadAs>,
+    is_replay: bool,
+) -> Input {
+    let Origin { source, version, etag, message_id, partition_values, .. } = origin;
+    // Two local files whose names are not UTF-8 can be spelled alike.
+    let etag =
+        etag.as_ref().filter(|_| !source.starts_with("file:") || !source.contains('\u{fffd}'));
+    let modified = read_as.and_then(|read_as| read_as.modified?.try_into().ok()).unwrap_or(0_u64);
+    let id = match (read_as, etag, message_id.as_ref().filter(|id| !id.is_empty())) {
+        (Some(_), Some(etag), _) => UnitId::of(&[
+            "object",
+            source,
+            version.as_deref().unwrap_or_default(),
+            etag,
+            &modified.to_string(),
+        ]),
+        (None, Some(etag), _) => {
+            let partition = std::collections::BTreeMap::from_iter(partition_values.iter().cloned());
+            UnitId::of(&["rows", source, etag, &serde_json::json!(partition).to_string()])
+        }
+        (None, None, Some(id)) => UnitId::of(&["message", source, id]),
+        _ => UnitId::of(&["unit", &hex(&unit.id.0)]),
+    };
+    let settings = match read_as {
+        Some(ReadAs { format, numbering, dialect, .. }) => Settings {
+            numbering: Settings::hash_of(&format!("{format} {}", numbering.spelled())),
+            dialect: if is_replay { 0 } else { Settings::hash_of(dialect) },
+        },
+        None if is_replay => Settings::default(),
+        None => Settings { numbering: Settings::hash_of(&unit.numbering.to_string()), dialect: 0 },
+    };
+    Input { key: InputKey { modified, id }, settings }
 }
 
 /// How an object was read, so that a replay finds the same records at the same indexes.

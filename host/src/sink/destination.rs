@@ -16,7 +16,9 @@ use super::preview::Preview;
 use super::uploads::Uploads;
 use super::{folder, glue, http, s3, sqs, stdout};
 use crate::aws::{Aws, AwsContext, S3Path, Sqs, TableName};
+use crate::catalog::Described;
 use crate::error::{Error, Result};
+use crate::iceberg::{IcebergOptions, TableAddress};
 use crate::objects::{refuse_mistyped_url, resolve};
 use crate::sync::lock;
 
@@ -25,7 +27,9 @@ pub(crate) enum Destination {
     Stdout,
     Folder(PathBuf),
     S3(S3Path),
+    /// Glue says whether it is an Iceberg table.
     Glue(TableName),
+    Iceberg(TableAddress),
     Http(Url),
     Service(Service),
     /// By name or URL.
@@ -65,6 +69,15 @@ impl Destination {
     /// Whether it holds files or a stream of lines.
     pub fn has_files(&self) -> bool {
         matches!(self, Self::Stdout | Self::Folder(_) | Self::S3(_))
+    }
+
+    /// Where it is, if it is or may be an Iceberg table.
+    pub fn table(&self) -> Option<TableAddress> {
+        match self {
+            Self::Glue(name) => Some(TableAddress::Glue(name.clone())),
+            Self::Iceberg(address) => Some(address.clone()),
+            _ => None,
+        }
     }
 
     pub fn is_kafka(&self) -> bool {
@@ -116,7 +129,7 @@ impl Destination {
     /// For a dry run. It prints what the destination would get, each line after `prefix`.
     pub async fn preview(
         &self,
-        aws: &Aws,
+        aws: &Arc<Aws>,
         context: &Arc<AwsContext>,
         options: &SinkOptions,
         prefix: String,
@@ -134,7 +147,7 @@ impl Destination {
 
     pub async fn open(
         &self,
-        aws: &Aws,
+        aws: &Arc<Aws>,
         context: &Arc<AwsContext>,
         options: &SinkOptions,
     ) -> Result<Arc<dyn Sink>> {
@@ -169,7 +182,8 @@ impl Destination {
                 style,
                 cpu: context.share.cpu.clone(),
             })),
-            Self::Glue(name) => Arc::new(glue::GlueTable::open(name, aws, context, options).await?),
+            Self::Glue(name) => open_glue(name, aws, context, options).await?,
+            Self::Iceberg(address) => open_iceberg(address, aws, context, options).await?,
             Self::Http(url) => Arc::new(http::Endpoint::open(url, options, context)?),
             Self::Service(service) => match service.api {
                 Api::Bulk => Arc::new(http::Bulk::open(service, aws, context, options).await?),
@@ -190,6 +204,55 @@ impl Destination {
     }
 }
 
+async fn open_glue(
+    name: &TableName,
+    aws: &Arc<Aws>,
+    context: &AwsContext,
+    options: &SinkOptions,
+) -> Result<Arc<dyn Sink>> {
+    let name = match Described::load(&aws.glue().await?, context, name).await {
+        Err(failed)
+            if options.iceberg.creation.is_some()
+                && failed.error.has_code(&["EntityNotFoundException"]) =>
+        {
+            name.clone()
+        }
+        Err(failed) => return Err(failed.into()),
+        Ok(described) if described.is_iceberg() => described.name,
+        Ok(_) if options.iceberg != IcebergOptions::default() => {
+            return Err(Error::Config(format!(
+                "{name} is no Iceberg table, so it can't have each record exactly once; name a new table, or remove `--create-table` and the other flags for Iceberg"
+            )));
+        }
+        Ok(described) => {
+            return Ok(Arc::new(glue::GlueTable::open(described, aws, context, options).await?));
+        }
+    };
+    open_iceberg(&TableAddress::Glue(name), aws, context, options).await
+}
+
+#[cfg(feature = "iceberg")]
+async fn open_iceberg(
+    address: &TableAddress,
+    aws: &Arc<Aws>,
+    context: &AwsContext,
+    options: &SinkOptions,
+) -> Result<Arc<dyn Sink>> {
+    Ok(Arc::new(
+        Box::pin(super::iceberg::IcebergTable::open(address, aws, context, options)).await?,
+    ))
+}
+
+#[cfg(not(feature = "iceberg"))]
+async fn open_iceberg(
+    address: &TableAddress,
+    _: &Arc<Aws>,
+    _: &AwsContext,
+    _: &SinkOptions,
+) -> Result<Arc<dyn Sink>> {
+    Err(address.lacks_the_feature())
+}
+
 impl FromStr for Destination {
     type Err = String;
 
@@ -203,6 +266,9 @@ impl FromStr for Destination {
             }
             Some((scheme, rest)) if let Some(service) = Service::parse(scheme, rest) => {
                 Some(Self::Service(service?))
+            }
+            Some((scheme, rest)) if let Some(address) = TableAddress::parse(scheme, rest) => {
+                Some(Self::Iceberg(address?))
             }
             Some(("file", path)) => Some(Self::Folder(path.into())),
             Some(("glue", _)) => TableName::parse(text).map(Self::Glue),
@@ -232,7 +298,7 @@ impl FromStr for Destination {
             Some(_) => S3Path::parse(text).map(Self::S3),
         };
         destination.ok_or_else(||
-            "give `-`, a folder, `s3://bucket/prefix/`, `glue://db/table`, `https://host/path`, `sqs://NAME`, `kafka://host:port/topic`, `opensearch://host:port/index`, `elasticsearch://host:port/index`, `otlp://host:port` or `splunk://host:port`".into(),
+            "give `-`, a folder, `s3://bucket/prefix/`, `glue://db/table`, `iceberg:///FOLDER`, `iceberg+https://catalog/namespace/table`, `https://host/path`, `sqs://NAME`, `kafka://host:port/topic`, `opensearch://host:port/index`, `elasticsearch://host:port/index`, `otlp://host:port` or `splunk://host:port`".into(),
         )
     }
 }
@@ -244,6 +310,7 @@ impl fmt::Display for Destination {
             Self::Folder(path) => path.display().fmt(formatter),
             Self::S3(path) => path.fmt(formatter),
             Self::Glue(name) => name.fmt(formatter),
+            Self::Iceberg(address) => address.fmt(formatter),
             Self::Custom(_) => formatter.write_str("the program's sink"),
             Self::Http(url) => formatter.write_str(&url.origin().ascii_serialization()),
             Self::Service(service) => service.fmt(formatter),

@@ -1,5 +1,5 @@
-//! The task behind a sender. It starts each batch's write when the accumulator says so, and passes
-//! on what the destination has refused.
+//! The task behind a sender. It starts each batch's write when the accumulator says so, and each
+//! commit of a transactional sink, and passes on what the destination has refused.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::commits::{Pending, Schedule, commit};
 use super::delivery::Piece;
 use super::names::DeliveryIds;
 use super::plan::{Plan, Refused};
@@ -48,8 +49,21 @@ pub(crate) struct Refusals {
     memory: Vec<Permit>,
 }
 
+/// How a batch's write has ended.
+struct Outcome {
+    key: PartitionKey,
+    /// Whether it was not given up.
+    is_written: bool,
+    refusals: Refusals,
+    numbers: Vec<u64>,
+    pending: Option<Pending>,
+}
+
 pub(super) struct Driver {
-    pub batches: Accumulator<Item>,
+    /// Each item with its number in `schedule`.
+    pub batches: Accumulator<(Item, u64)>,
+    /// Set for a transactional sink.
+    pub schedule: Option<Schedule>,
     pub writer: Arc<Writer>,
     pub ids: DeliveryIds,
     pub refusals: mpsc::UnboundedSender<Refusals>,
@@ -59,18 +73,35 @@ impl Driver {
     pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
         let mut starved = self.writer.context.share.starved();
         let (backing_off, mut back_offs) = mpsc::unbounded_channel();
-        let (mut writes, mut closing) = (JoinSet::new(), None);
+        let (mut writes, mut commits, mut closing) = (JoinSet::new(), JoinSet::new(), None);
         // Refusals from a destination that has yet to take a record, and when they are given up.
         let (mut doubts, mut doubts_end) = (Refusals::default(), None);
-        while closing.is_none() || !self.batches.is_empty() {
+        loop {
             let is_urgent = closing.is_some() || *starved.borrow_and_update() > 0;
+            if let Some(schedule) = &mut self.schedule {
+                // A commit that is running frees memory, and the next one is the larger for waiting.
+                if closing.is_some()
+                    || schedule.is_due(Instant::now(), is_urgent && commits.is_empty())
+                {
+                    schedule.flush();
+                    self.batches.flush(Instant::now());
+                }
+                if let Some(due) = commits.is_empty().then(|| schedule.take()).flatten() {
+                    commits.spawn(commit(self.writer.clone(), due).in_current_span());
+                }
+            }
+            let is_staged = self.schedule.as_ref().is_some_and(|schedule| !schedule.is_empty());
+            if closing.is_some() && self.batches.is_empty() && commits.is_empty() && !is_staged {
+                break;
+            }
             while let Some(batch) =
                 self.batches.take(Instant::now(), is_urgent && writes.len() < URGENT_WRITES)
             {
                 let write = write(self.writer.clone(), batch, self.ids.next(), backing_off.clone());
                 writes.spawn(write.in_current_span());
             }
-            let deadline = self.batches.next_deadline();
+            let commit_deadline = self.schedule.as_ref().and_then(Schedule::next_deadline);
+            let deadline = self.batches.next_deadline().into_iter().chain(commit_deadline).min();
             tokio::select! {
                 command = inbox.recv(), if closing.is_none() => {
                     let Some(first) = command else { return };
@@ -78,28 +109,24 @@ impl Driver {
                     for command in std::iter::once(first).chain(std::iter::from_fn(|| inbox.try_recv().ok())) {
                         match command {
                             Command::Append(item) => self.append(*item),
-                            Command::Flush => self.batches.flush(Instant::now()),
+                            Command::Flush => self.flush(),
                             Command::Close(done) => closing = Some(done),
                         }
                     }
                 }
                 Some(write) = writes.join_next() => {
-                    let (key, is_written, refusals) = joined(write);
-                    if is_written {
-                        self.batches.complete(&key);
-                    } else {
-                        self.batches.fail(&key).into_iter().for_each(|item| item.piece.give_up(item.receipt));
-                    }
+                    let refusals = self.conclude(joined(write));
                     self.judge(refusals, &mut doubts);
                     doubts_end = (!doubts.records.is_empty()).then(|| Instant::now() + DOUBT_WAIT);
                 }
+                Some(commit) = commits.join_next() => joined(commit),
                 Some((key, until)) = back_offs.recv() => self.batches.back_off(&key, until),
                 () = sleep_until(deadline) => {}
                 () = sleep_until(doubts_end), if self.batches.is_empty() => {
                     give_up(std::mem::take(&mut doubts));
                     doubts_end = None;
                 }
-                _ = starved.changed(), if deadline.is_some() => {}
+                _ = starved.changed(), if deadline.is_some() || is_staged => {}
             }
         }
         give_up(doubts);
@@ -108,12 +135,44 @@ impl Driver {
     fn append(&mut self, item: Item) {
         let (now, batch) = (Instant::now(), &item.piece.batch);
         let size = Size { bytes: batch.records.data().len(), records: batch.len() };
-        match item.target.clone() {
-            Target::Partition(key) => self.batches.append(now, &key, item, size),
+        let (target, number) =
+            (item.target.clone(), self.schedule.as_mut().map_or(0, |it| it.append(now)));
+        match target {
+            Target::Partition(key) => self.batches.append(now, &key, (item, number), size),
             Target::Any { route, partitions } => {
-                self.batches.append_unkeyed(now, &route, partitions, fastrand::f64(), item, size);
+                self.batches.append_unkeyed(
+                    now,
+                    &route,
+                    partitions,
+                    fastrand::f64(),
+                    (item, number),
+                    size,
+                );
             }
         }
+    }
+
+    fn flush(&mut self) {
+        self.batches.flush(Instant::now());
+        self.schedule.iter_mut().for_each(Schedule::flush);
+    }
+
+    fn conclude(
+        &mut self,
+        Outcome { key, is_written, refusals, mut numbers, pending }: Outcome,
+    ) -> Refusals {
+        if is_written {
+            self.batches.complete(&key);
+        } else {
+            for (item, number) in self.batches.fail(&key) {
+                item.piece.give_up(item.receipt);
+                numbers.push(number);
+            }
+        }
+        if let Some(schedule) = &mut self.schedule {
+            schedule.written(&numbers, pending);
+        }
+        refusals
     }
 
     /// Passes refusals on, unless the destination itself may be at fault.
@@ -172,21 +231,24 @@ fn give_up(doubts: Refusals) {
     }
 }
 
-/// Returns whether the batch was not given up.
 async fn write(
     writer: Arc<Writer>,
-    Closed { key, items, .. }: Closed<Item>,
+    Closed { key, items, .. }: Closed<(Item, u64)>,
     id: String,
     backing_off: mpsc::UnboundedSender<(PartitionKey, Instant)>,
-) -> (PartitionKey, bool, Refusals) {
-    let (pieces, memory) =
-        items.into_iter().map(|item| ((item.piece, item.receipt), item.memory)).unzip();
+) -> Outcome {
+    let items =
+        items.into_iter().map(|(item, number)| ((item.piece, item.receipt), item.memory, number));
+    let (pieces, mut memory, numbers): (_, Vec<Permit>, _) = items.collect();
     let mut plan = Plan::new(key.clone(), id, pieces);
     let is_written =
         writer.write(&mut plan, |until| drop(backing_off.send((key.clone(), until)))).await;
+    let held =
+        writer.sink.transactional().map(|_| (std::mem::take(&mut plan.staged), plan.hold_open()));
     let records = plan.finish();
+    let pending = held.map(|(staged, pieces)| Pending::new(staged, pieces, memory[0].split(0)));
     // A letter that is refused is sent again from the budget that it came from.
     let keeps_memory = !records.is_empty() && matches!(writer.role, Role::Output { .. });
     let memory = if keeps_memory { memory } else { Vec::new() };
-    (key, is_written, Refusals { records, memory })
+    Outcome { key, is_written, refusals: Refusals { records, memory }, numbers, pending }
 }

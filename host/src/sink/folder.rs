@@ -17,6 +17,7 @@ use super::direct::DirectWriter;
 use super::lines::Style;
 use super::parquet_files::FileStore;
 use crate::aws::{Call, CallError};
+use crate::disk::{create_folder, sync_up_to};
 use crate::error::{Error, Result};
 use crate::pool::Threads;
 
@@ -104,21 +105,6 @@ impl Folder {
         };
         self.writes.run(rank, run).await.map_err(|error| self.call.io_error(&error))
     }
-}
-
-/// Makes an absolute folder and those above it, durably.
-pub(crate) fn create_folder(folder: &Path, permissions: u32) -> io::Result<()> {
-    let existing = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(folder);
-    DirBuilder::new().recursive(true).mode(permissions).create(folder)?;
-    sync_up_to(folder, existing)
-}
-
-/// A new name is durable only once every folder on the way to it is.
-pub(crate) fn sync_up_to(folder: &Path, top: &Path) -> io::Result<()> {
-    folder
-        .ancestors()
-        .take_while(|ancestor| ancestor.starts_with(top))
-        .try_for_each(|ancestor| File::open(ancestor)?.sync_all())
 }
 
 #[async_trait]

@@ -10,6 +10,7 @@ use reqwest::header::HeaderMap;
 use super::lines::Compression;
 use crate::aws::WriteOptions;
 use crate::error::Secret;
+use crate::iceberg::{CatalogOptions, IcebergOptions};
 use crate::schema::UnknownFields;
 use crate::tls::Tls;
 
@@ -27,6 +28,8 @@ pub(crate) struct SinkOptions {
     /// Keeps the ids of one output's records apart from those of another in the same index.
     pub id_salt: String,
     pub files: FileOptions,
+    pub iceberg: IcebergOptions,
+    pub catalog: CatalogOptions,
     pub http: HttpOptions,
     pub kafka: KafkaOptions,
 }

@@ -1,18 +1,21 @@
 //! Parses records as they arrive, and makes a Parquet file of a delivery's rows.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::Compression as Codec;
 use parquet::errors::ParquetError;
-use parquet::file::properties::WriterProperties;
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 
 use super::contract::{Faults, Miss, Written};
-use super::delivery::Delivery;
+use super::delivery::{Delivery, Piece};
 use super::lines::Compression;
 use crate::aws::{AwsContext, Call, CallError};
 use crate::pool::Cpu;
@@ -22,6 +25,8 @@ use crate::stats::Stats;
 
 /// Each takes about 100 KiB while a file is written, however few values its column has.
 const MAX_DICTIONARIES: usize = 200;
+
+pub(super) type Failure = Box<dyn Error + Send + Sync>;
 
 pub(super) struct Encoder {
     pub schema: Arc<Schema>,
@@ -39,6 +44,15 @@ pub(super) struct File {
     pub written: Written,
 }
 
+pub(super) fn codec_of(compression: Compression) -> Codec {
+    match compression {
+        Compression::None => Codec::UNCOMPRESSED,
+        Compression::Gzip => Codec::GZIP(Default::default()),
+        Compression::Zstd => Codec::ZSTD(Default::default()),
+        _ => Codec::SNAPPY,
+    }
+}
+
 impl Encoder {
     pub fn new(
         schema: Arc<Schema>,
@@ -46,12 +60,7 @@ impl Encoder {
         compression: Option<Compression>,
         context: &AwsContext,
     ) -> Self {
-        let codec = match compression {
-            Some(Compression::None) => Codec::UNCOMPRESSED,
-            Some(Compression::Gzip) => Codec::GZIP(Default::default()),
-            Some(Compression::Zstd) => Codec::ZSTD(Default::default()),
-            _ => Codec::SNAPPY,
-        };
+        let codec = codec_of(compression.unwrap_or(Compression::Snappy));
         Self { schema, keys, codec, cpu: context.share.cpu.clone(), stats: context.stats.clone() }
     }
 
@@ -99,81 +108,119 @@ impl Encoder {
         delivery: &Arc<Delivery>,
         columns: Arc<Columns>,
     ) -> Result<File, CallError> {
-        let (schema, delivery, keys, codec) =
-            (self.schema.clone(), delivery.clone(), self.keys, self.codec);
-        let encoded = self.cpu.run(move || encode(&delivery, &schema, &columns, keys, codec)).await;
-        let (file, dropped) = encoded.map_err(|error| {
-            let call = Call {
-                service: "file",
-                operation: "Encode",
-                resource: "Parquet".into(),
-                action: "",
-            };
-            call.transport_error("request", error.to_string())
-        })?;
+        let (keys, codec) = (self.keys, self.codec);
+        let encode = move |rows: &mut Rows<'_>| {
+            let (mut arrays, mut is_empty) =
+                (Arrays::new(rows.columns, keys..rows.columns.fields().len()), true);
+            let properties = WriterProperties::builder().set_compression(codec);
+            let (content, _) = write_file(arrays.schema(), properties, |writer| {
+                for (piece, position, row) in rows {
+                    is_empty = false;
+                    arrays.push(piece.batch.records.get(position), &row);
+                    if arrays.is_full() {
+                        writer.write(&arrays.take()?)?;
+                    }
+                }
+                writer.write(&arrays.take()?)
+            })?;
+            Ok((!is_empty).then_some(content))
+        };
+        let (content, written) = self.with_rows(delivery, columns, encode).await?;
+        Ok(File { content, written })
+    }
+
+    /// Runs heavy work on the rows that fit these columns. The answer names the records that don't.
+    pub async fn with_rows<T: Send + 'static>(
+        &self,
+        delivery: &Arc<Delivery>,
+        columns: Arc<Columns>,
+        work: impl FnOnce(&mut Rows<'_>) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<(T, Written), CallError> {
+        let (schema, delivery) = (self.schema.clone(), delivery.clone());
+        let run = move || {
+            let (records, (missed, dropped)) =
+                (Box::new(delivery.records().enumerate()), Default::default());
+            let mut rows = Rows { schema: &schema, columns: &columns, records, missed, dropped };
+            work(&mut rows).map(|output| (output, rows.missed, rows.dropped))
+        };
+        let (output, missed, dropped) = self.cpu.run(run).await.map_err(encoding_error)?;
         self.stats.count_dropped_fields(dropped);
-        Ok(file)
+        Ok((output, Written::but_for(missed)))
     }
 }
 
-fn properties(
-    schema: &arrow::datatypes::Schema,
-    codec: Codec,
-) -> Result<WriterProperties, ParquetError> {
-    let leaves = ArrowSchemaConverter::new().convert(schema)?;
-    let later = leaves.columns().iter().skip(MAX_DICTIONARIES);
-    let builder = later
-        .fold(WriterProperties::builder().set_compression(codec), |builder, leaf| {
-            builder.set_column_dictionary_enabled(leaf.path().clone(), false)
-        });
-    Ok(builder.build())
+pub(super) fn encoding_error(error: Failure) -> CallError {
+    let call =
+        Call { service: "file", operation: "Encode", resource: "Parquet".into(), action: "" };
+    call.transport_error("request", error.to_string())
 }
 
-/// With the fields that were left out since the schema has changed.
-fn encode(
-    delivery: &Delivery,
-    schema: &Schema,
-    columns: &Columns,
-    keys: usize,
-    codec: Codec,
-) -> Result<(File, BTreeMap<String, u64>), Box<dyn Error + Send + Sync>> {
-    let mut arrays = Arrays::new(columns, keys..columns.fields().len());
-    let properties = properties(&arrays.schema(), codec)?;
-    // Without Arrow's own schema, every reader sees plain strings.
-    let options =
-        ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-    let mut content = Vec::new();
-    let mut writer = ArrowWriter::try_new_with_options(&mut content, arrays.schema(), options)?;
-    let (mut missed, mut dropped) = (Vec::new(), BTreeMap::new());
-    for (number, (piece, position)) in delivery.records().enumerate() {
-        let (record, row) = (piece.batch.records.get(position), piece.batch.rows.get(position));
-        if columns.fits(row) {
-            arrays.push(record, row);
-        } else {
-            match schema.parse_one(columns, record) {
-                Ok((row, fields)) => {
-                    arrays.push(record, &row);
-                    fields.into_iter().for_each(|name| *dropped.entry(name).or_default() += 1);
-                }
-                // The schema was replaced once more, and the next write will widen it.
-                Err(misfit) if misfit.is_unknown_field() && schema.adds_columns() => {
-                    let is_hopeless = !schema.parse([record].into_iter()).misfits.is_empty();
-                    let miss =
-                        if is_hopeless { Miss::Refused(misfit.to_string()) } else { Miss::Untried };
-                    missed.push((number, miss));
-                }
-                Err(misfit) => missed.push((number, Miss::Refused(misfit.to_string()))),
+/// A delivery's records, each as its piece, its position there and its row. One whose row is of an
+/// earlier schema is parsed again.
+pub(super) struct Rows<'a> {
+    schema: &'a Schema,
+    pub columns: &'a Columns,
+    records: Box<dyn Iterator<Item = (usize, (&'a Piece, usize))> + 'a>,
+    missed: Vec<(usize, Miss)>,
+    /// The fields that were left out since the schema has changed.
+    dropped: BTreeMap<String, u64>,
+}
+
+impl<'a> Iterator for Rows<'a> {
+    type Item = (&'a Piece, usize, Cow<'a, [u8]>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let (number, (piece, position)) = self.records.next()?;
+            let (record, row) = (piece.batch.records.get(position), piece.batch.rows.get(position));
+            if self.columns.fits(row) {
+                return Some((piece, position, row.into()));
             }
-        }
-        if arrays.is_full() {
-            writer.write(&arrays.take()?)?;
+            let misfit = match self.schema.parse_one(self.columns, record) {
+                Ok((row, fields)) => {
+                    fields.into_iter().for_each(|name| *self.dropped.entry(name).or_default() += 1);
+                    return Some((piece, position, row.into()));
+                }
+                Err(misfit) => misfit,
+            };
+            // The schema was replaced once more, and the next write will widen it.
+            let may_fit = misfit.is_unknown_field()
+                && self.schema.adds_columns()
+                && self.schema.parse([record].into_iter()).misfits.is_empty();
+            self.missed.push((
+                number,
+                if may_fit { Miss::Untried } else { Miss::Refused(misfit.to_string()) },
+            ));
         }
     }
-    writer.write(&arrays.take()?)?;
-    let leaves = writer.close()?.file_metadata().schema_descr().num_columns();
-    use_the_old_float_order(&mut content, leaves);
-    let content = (missed.len() < delivery.len()).then(|| content.into());
-    Ok((File { content, written: Written { missed } }, dropped))
+}
+
+/// Has `fill` write batches, and returns the file with its footer.
+pub(super) fn write_file(
+    schema: SchemaRef,
+    properties: WriterPropertiesBuilder,
+    fill: impl FnOnce(&mut ArrowWriter<&mut Vec<u8>>) -> Result<(), ParquetError>,
+) -> Result<(Bytes, ParquetMetaData), ParquetError> {
+    let leaves = ArrowSchemaConverter::new().convert(&schema)?;
+    let later = leaves.columns().iter().skip(MAX_DICTIONARIES);
+    let properties = later.fold(properties, |all, leaf| {
+        all.set_column_dictionary_enabled(leaf.path().clone(), false)
+    });
+    // Without Arrow's own schema, every reader sees plain strings.
+    let options = ArrowWriterOptions::new()
+        .with_properties(properties.build())
+        .with_skip_arrow_metadata(true);
+    let mut content = Vec::new();
+    let mut writer = ArrowWriter::try_new_with_options(&mut content, schema, options)?;
+    fill(&mut writer)?;
+    let footer = writer.close()?;
+    Ok((finished(content, &footer), footer))
+}
+
+pub(super) fn finished(mut content: Vec<u8>, footer: &ParquetMetaData) -> Bytes {
+    use_the_old_float_order(&mut content, footer.file_metadata().schema_descr().num_columns());
+    content.shrink_to_fit();
+    content.into()
 }
 
 /// The parquet crate marks float columns with a new sort order, at which polars up to 1.42 and

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::contract::{Blame, Miss, Written};
 use super::delivery::{Delivery, Piece};
+use super::transaction::Staged;
 use crate::aws::CallError;
 use crate::batch::PartitionKey;
 use crate::error::printable;
@@ -26,6 +27,8 @@ pub(crate) struct Plan {
     pub taken: (usize, usize),
     /// Whether the destination has taken records that can't be told from those that it refused.
     pub has_taken_others: bool,
+    /// What a transactional sink has taken, but not yet committed.
+    pub staged: Vec<Staged>,
 }
 
 /// A record that the destination will not take.
@@ -70,6 +73,7 @@ impl Plan {
             refused: Vec::new(),
             taken: (0, 0),
             has_taken_others: false,
+            staged: Vec::new(),
         }
     }
 
@@ -109,8 +113,9 @@ impl Plan {
     }
 
     /// Takes the answer to the write that was due. Returns why some of it must be tried again.
-    pub fn written(&mut self, Written { mut missed }: Written) -> Option<CallError> {
+    pub fn written(&mut self, Written { mut missed, staged }: Written) -> Option<CallError> {
         let write = self.writes.pop()?;
+        self.staged.extend(staged);
         self.answered += 1;
         for (piece, positions) in &write {
             self.taken.0 += positions.len();
@@ -181,6 +186,11 @@ impl Plan {
             is_doubtful,
             receipt: letter,
         });
+    }
+
+    /// Each piece, with a receipt that keeps its answer open after [`finish`](Self::finish).
+    pub fn hold_open(&self) -> Vec<(Arc<Piece>, Receipt)> {
+        self.pieces.iter().map(|(piece, receipt)| (piece.clone(), receipt.fork())).collect()
     }
 
     /// Fails what is left to write, and tells the ledger of the rest.

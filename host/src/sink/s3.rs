@@ -65,7 +65,7 @@ impl Bucket {
 #[async_trait]
 impl FileStore for Bucket {
     async fn put(&self, delivery: &Arc<Delivery>, content: Bytes) -> Result<(), CallError> {
-        self.uploads.put_whole(delivery, &self.path(delivery, "parquet"), content).await
+        self.uploads.put_whole(&delivery.id, &self.path(delivery, "parquet"), content).await
     }
 }
 
@@ -90,11 +90,11 @@ impl Sink for Bucket {
             let (part, parts) = self.cpu.run(move || (parts.next().expect(IN_MEMORY), parts)).await;
             (!part.is_empty()).then_some((part, parts))
         });
-        self.uploads.put(delivery, &path, parts.boxed()).await.map(|()| Written::default())
+        self.uploads.put(&delivery.id, &path, parts.boxed()).await.map(|()| Written::default())
     }
 
     async fn abandon(&self, delivery: &Arc<Delivery>) {
-        self.uploads.abort(delivery).await;
+        self.uploads.abort(&delivery.id).await;
     }
 
     fn blame(&self, error: &CallError) -> Option<Blame> {

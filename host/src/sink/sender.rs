@@ -8,6 +8,7 @@ use futures::future::join_all;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
+use super::commits::Schedule;
 use super::contract::Sink;
 use super::delivery::{Originals, Piece, Provenance};
 use super::driver::{Command, Driver, Item, Refusals};
@@ -71,16 +72,30 @@ impl Sender {
             .unwrap_or(profile.batch_bytes)
             .min(writer.context.share.capacity(budget) / if profile.keeps_rows { 3 } else { 2 });
         let limit = Size { bytes, records: profile.batch_records };
+        let linger = options.linger.unwrap_or(profile.linger);
+        let schedule = (writer.sink.transactional())
+            .map(|_| Schedule::new(linger, writer.context.share.capacity(budget) / 3));
         let batches = Accumulator::new(Rules {
             limit,
-            linger: options.linger.unwrap_or(profile.linger),
+            linger,
             max_in_flight: if options.keeps_order { 1 } else { profile.writes_in_flight },
             is_adaptive: options.is_adaptive,
         });
         let ((commands, inbox), (refusals, refused)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let driver =
-            Driver { batches, writer: writer.clone(), ids: DeliveryIds::new(run), refusals };
+        // A step must not be cut, or the rows of one record could end up in two commits.
+        let limit = if schedule.is_some() {
+            Size { bytes: usize::MAX, records: usize::MAX }
+        } else {
+            limit
+        };
+        let driver = Driver {
+            batches,
+            schedule,
+            writer: writer.clone(),
+            ids: DeliveryIds::new(run),
+            refusals,
+        };
         spawn_vital(&writer, driver.run(inbox));
         let way = if writer.sink.known_partitions("").is_some() {
             Way::Direct(commands)
@@ -103,7 +118,8 @@ impl Sender {
 
     /// Waits for memory, not for the write. Records of one partition keep the order of the calls.
     pub async fn send(&self, mut batch: Batch, provenance: &Arc<Provenance>, receipt: Receipt) {
-        if batch.is_empty() {
+        // A transactional sink claims the records that were dropped too.
+        if batch.is_empty() && (provenance.step.is_none() || receipt.spans().is_empty()) {
             return receipt.settle();
         }
         let (share, sink) = (&self.writer.context.share, &self.writer.sink);

@@ -152,7 +152,7 @@ impl Sink for Queue {
                 _ => (number, Miss::Failed(error)),
             });
         }
-        Ok(Written { missed })
+        Ok(Written::but_for(missed))
     }
 
     /// For a server that takes less than its queue says.

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
-use super::delivery::Delivery;
 use crate::aws::{CallError, S3, S3Path, WriteOptions};
 use crate::retry::call_delay;
 use crate::sync::lock;
@@ -19,7 +18,7 @@ const ABORT_TRIES: u32 = 4;
 pub(super) struct Uploads {
     s3: Arc<S3>,
     options: WriteOptions,
-    /// By their delivery's id: the key, and the upload's id.
+    /// By the caller's id for each: its key, and S3's id for it.
     open: Mutex<HashMap<String, (S3Path, String)>>,
 }
 
@@ -28,20 +27,15 @@ impl Uploads {
         Self { s3, options, open: Mutex::default() }
     }
 
-    pub async fn put_whole(
-        &self,
-        delivery: &Delivery,
-        path: &S3Path,
-        file: Bytes,
-    ) -> Result<(), CallError> {
+    pub async fn put_whole(&self, id: &str, path: &S3Path, file: Bytes) -> Result<(), CallError> {
         let parts: Vec<_> = file.chunks(PART_BYTES).map(|part| file.slice_ref(part)).collect();
-        self.put(delivery, path, futures::stream::iter(parts).boxed()).await
+        self.put(id, path, futures::stream::iter(parts).boxed()).await
     }
 
     /// Each part but the last has [`PART_BYTES`]. An upload that fails is aborted.
     pub async fn put(
         &self,
-        delivery: &Delivery,
+        id: &str,
         path: &S3Path,
         mut parts: BoxStream<'_, Bytes>,
     ) -> Result<(), CallError> {
@@ -50,7 +44,7 @@ impl Uploads {
             return self.s3.put(path, first, &self.options).await;
         }
         let mut upload = self.s3.begin_upload(path, &self.options).await?;
-        lock(&self.open).insert(delivery.id.clone(), (path.clone(), upload.id.clone()));
+        lock(&self.open).insert(id.into(), (path.clone(), upload.id.clone()));
         let send = async {
             upload.add(first).await?;
             while let Some(part) = parts.next().await {
@@ -60,17 +54,17 @@ impl Uploads {
         };
         let result = send.await;
         if result.is_err() {
-            self.abort(delivery).await;
+            self.abort(id).await;
         }
-        lock(&self.open).remove(&delivery.id);
+        lock(&self.open).remove(id);
         result
     }
 
-    /// Does nothing if the delivery has no open upload.
-    pub async fn abort(&self, delivery: &Delivery) {
-        let Some((path, id)) = lock(&self.open).get(&delivery.id).cloned() else { return };
+    /// Does nothing if no upload with this id is open.
+    pub async fn abort(&self, id: &str) {
+        let Some((path, upload)) = lock(&self.open).get(id).cloned() else { return };
         for attempt in 1..=ABORT_TRIES {
-            match self.s3.abort_upload(&path, &id).await {
+            match self.s3.abort_upload(&path, &upload).await {
                 Ok(()) => break,
                 Err(error) if attempt == ABORT_TRIES => {
                     tracing::warn!(
@@ -80,6 +74,6 @@ impl Uploads {
                 Err(_) => tokio::time::sleep(call_delay(attempt)).await,
             }
         }
-        lock(&self.open).remove(&delivery.id);
+        lock(&self.open).remove(id);
     }
 }

@@ -13,6 +13,7 @@ use super::delivery::Delivery;
 use super::health::{RefusedRoutes, watched};
 use super::plan::Plan;
 use super::split::NO_PARTITION;
+use super::transaction::Transaction;
 use crate::aws::{AwsContext, CallError};
 use crate::error::{Error, printable};
 use crate::halt::Cutoff;
@@ -164,6 +165,21 @@ impl Writer {
         outcome == Some(true)
     }
 
+    /// Returns whether it is committed.
+    pub(super) async fn commit(&self, transaction: &mut (dyn Transaction + '_)) -> bool {
+        let commit = async {
+            let mut retries = Retries::default();
+            loop {
+                let (_slot, started) = (self.slot().await?, Instant::now());
+                let Err(error) = self.call(transaction.commit()).await else { return Some(()) };
+                retries.fail(started);
+                let class = self.context.classify(&error, retries.failures).await;
+                self.await_next_try(&error, class, &retries, |_| ()).await?;
+            }
+        };
+        self.guarded(Box::pin(commit)).await.flatten().is_some()
+    }
+
     /// `None` if it panics, or a stop's deadline cuts it off.
     async fn guarded<F: Future>(&self, work: F) -> Option<F::Output> {
         let outcome =
@@ -202,7 +218,9 @@ impl Writer {
                 Err(error) => (Some(error), true),
             };
             if plan.taken != before || std::mem::take(&mut plan.has_taken_others) {
-                self.count(plan.taken.0 - before.0, plan.taken.1 - before.1);
+                // What is only staged counts once it is committed.
+                let after = if self.sink.transactional().is_some() { before } else { plan.taken };
+                self.count(after.0 - before.0, after.1 - before.1);
                 retries = Retries::default();
             }
             let Some(error) = error else { continue };
@@ -272,7 +290,7 @@ impl Writer {
         result
     }
 
-    fn count(&self, records: usize, bytes: usize) {
+    pub(super) fn count(&self, records: usize, bytes: usize) {
         let all = &self.context.stats;
         let Role::Output { stats, check, proof: (tracker, proof), .. } = &self.role else {
             all.dead_letters.add(records);

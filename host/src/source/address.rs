@@ -7,6 +7,7 @@ use super::pushed::Inbox;
 #[cfg(feature = "sql")]
 use crate::aws::TableName;
 use crate::aws::{S3Path, Sqs};
+use crate::iceberg::TableAddress;
 use crate::objects::refuse_mistyped_url;
 
 #[derive(Clone, PartialEq)]
@@ -16,7 +17,7 @@ pub(crate) enum Address {
     /// All whose names start with this.
     Queues(String),
     #[cfg(feature = "sql")]
-    Table(TableName),
+    Table(TableAddress),
     Prefix(S3Path),
     Path(PathBuf),
     Stdin,
@@ -25,6 +26,14 @@ pub(crate) enum Address {
 }
 
 impl Address {
+    pub fn table(&self) -> Option<&TableAddress> {
+        #[cfg(feature = "sql")]
+        if let Self::Table(address) = self {
+            return Some(address);
+        }
+        None
+    }
+
     pub fn is_queue(&self) -> bool {
         matches!(self, Self::Queue(_) | Self::Queues(_))
     }
@@ -71,16 +80,18 @@ impl FromStr for Address {
                 Ok(Self::Queues(prefix.into()))
             }
             #[cfg(feature = "sql")]
-            Some(("glue", _)) => TableName::parse(text).map(Self::Table).ok_or_else(|| "give a table as `glue://db/table`".into()),
+            Some(("glue", _)) => TableName::parse(text).map(TableAddress::Glue).map(Self::Table).ok_or_else(|| "give a table as `glue://db/table`".into()),
+            #[cfg(feature = "sql")]
+            Some((scheme, rest)) if let Some(address) = TableAddress::parse(scheme, rest) => address.map(Self::Table),
             #[cfg(not(feature = "sql"))]
-            Some(("glue", _)) => Err("this build can't read tables; install one with the `sql` feature".into()),
+            Some(("glue" | "iceberg" | "iceberg+http" | "iceberg+https", _)) => Err("this build can't read tables; install one with the `sql` feature".into()),
             Some(("sqs", _)) => {
                 Err("a queue's name has only letters, digits, `-` and `_`, and may end in `.fifo`"
                     .into())
             }
 
             _ => (S3Path::parse(text).map(Self::Prefix)).ok_or_else(|| {
-                "give `sqs://NAME`, `sqs://PREFIX*`, a queue URL, `s3://bucket/prefix`, `glue://db/table`, a file, a folder or `-`"
+                "give `sqs://NAME`, `sqs://PREFIX*`, a queue URL, `s3://bucket/prefix`, `glue://db/table`, an Iceberg table's URL, a file, a folder or `-`"
                     .into()
             }),
         }

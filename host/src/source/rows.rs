@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::buffer::BooleanBuffer;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
@@ -32,6 +33,7 @@ struct Cursor {
     batch: RecordBatch,
     origin: Origin,
     first_index: u64,
+    is_live: Option<BooleanBuffer>,
     row: usize,
     writer: RowWriter,
 }
@@ -46,6 +48,11 @@ impl Cursor {
         let next = self.writer.push_rows(&self.batch, self.row, &mut decoded);
         self.row = next
             .map_err(|error| Error::Failed(format!("a row can't be written as JSON: {error}")))?;
+        if let Some(is_live) = &self.is_live {
+            let is_live = |index: u64| is_live.value((index - self.first_index) as usize);
+            decoded.batch.retain(is_live);
+            decoded.rejects.retain(|reject| is_live(reject.index));
+        }
         Ok((decoded, self.origin.clone()))
     }
 }
@@ -56,7 +63,14 @@ impl Encoding {
     }
 
     fn cursor(&self, batch: RecordBatch, origin: Origin, first_index: u64) -> Cursor {
-        Cursor { batch, origin, first_index, row: 0, writer: RowWriter::new(self.max_record_bytes) }
+        Cursor {
+            batch,
+            origin,
+            first_index,
+            is_live: None,
+            row: 0,
+            writer: RowWriter::new(self.max_record_bytes),
+        }
     }
 
     /// Each step is made only once it is wanted, so a claim never waits for a younger one.
@@ -106,11 +120,13 @@ impl Encoding {
             .boxed()
     }
 
-    pub fn table(self, scan: BoxStream<'static, Result<Scanned>>) -> Feed {
+    /// For the rows of one object.
+    pub fn table(self, scan: BoxStream<'static, Result<Scanned>>, origin: Origin) -> Feed {
         let feeds = scan.map_ok(move |scanned| {
-            let origin = origin_of(&scanned);
+            let origin = origin.clone();
             let Some((reason, text)) = scanned.reject else {
-                return self.clone().lazily(self.cursor(scanned.rows, origin, scanned.index));
+                let cursor = self.cursor(scanned.rows, origin, scanned.index);
+                return self.clone().lazily(Cursor { is_live: scanned.is_live, ..cursor });
             };
             let mut decoded = Decoded::new(scanned.index, 0);
             match text {

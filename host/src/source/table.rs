@@ -1,4 +1,4 @@
-//! Reads a Glue table's rows. Each of its objects is a unit.
+//! Reads a table's rows. Each of its objects is a unit.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::rows::Encoding;
 use super::tasks::Tasks;
 use crate::error::Result;
 use crate::ledger::UnitId;
-use crate::record;
+use crate::record::{self, Origin};
 use crate::table::TableObject;
 
 /// The rows of a larger object are held in several batches at once, so it takes more turns.
@@ -33,23 +33,39 @@ impl Source for TableSource {
         let (context, mut tasks) = (intake.context(), Tasks::new(&intake, width));
         let encoding = Encoding::new(&context.share, intake.reading.decode.max_record_bytes);
         let start_all = async {
-            while let Some(TableObject { object, partition, header_lines, rows }) =
-                objects.try_next().await?
+            while let Some(TableObject {
+                mut object,
+                partition_values,
+                needs_its_table,
+                header_lines,
+                rows,
+            }) = objects.try_next().await?
             {
                 if !intake.reading.wants(&object.location) {
                     context.stats.objects_skipped.add(1);
                     continue;
                 }
+                // Iceberg lists no ETags, and never changes a file.
+                if needs_its_table {
+                    object.etag = object.size.map(|size| size.to_string());
+                }
+                let partition = serde_json::Value::from_iter(
+                    partition_values.iter().map(|(_, value)| &**value),
+                );
                 let id =
                     object_id(&object, &listed_revision(&object), &format!("table {partition}"));
                 let unit = id
                     .unwrap_or_else(UnitId::random)
                     .numbered_by(&format!("rows after {header_lines}"));
-                let feed = encoding.clone().table(rows);
-                let job = Job::new(
-                    Content::Feed { unit, feed, is_object: true },
-                    record::origin(object.location.to_string()),
-                );
+                let (etag, format) = (object.etag.clone(), "json".into());
+                let origin = Origin {
+                    etag,
+                    format,
+                    partition_values,
+                    ..record::origin(object.location.to_string())
+                };
+                let feed = encoding.clone().table(rows, origin.clone());
+                let job = Job::new(Content::Feed { unit, feed, is_object: true }, origin);
                 let weight = if object.size > Some(SMALL_BYTES) { LARGE_WEIGHT } else { 1 };
                 let consumer = intake.consumer.clone();
                 tasks.start(weight, async move { consumer.deliver(job).await }).await;

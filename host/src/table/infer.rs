@@ -15,6 +15,7 @@ use super::text::LINE_COLUMN;
 use super::{Subject, Tables, failed, unread};
 use crate::catalog::{Layout, NULL_PARTITION, Serialization, unescape_value};
 use crate::error::{Error, Result};
+use crate::format::parquet::footer::Hints;
 use crate::format::{Decoded, Decoder};
 use crate::objects::{
     Listing, ObjectRef, ObjectStore, Reader, list_folder, list_prefix, read_range,
@@ -103,7 +104,7 @@ impl Tables {
         subject: &Subject,
     ) -> Result<(String, Vec<ObjectRef>)> {
         let (name, mut objects) = match subject {
-            Subject::Glue(name) => (name.to_string(), Vec::new()),
+            Subject::Table(address) => (address.to_string(), Vec::new()),
             Subject::Prefix(path) => {
                 let mut objects =
                     match self.all_objects(store, &Files::Under(path.as_folder())).await {
@@ -146,11 +147,20 @@ impl Tables {
         let unread = |error| unread(object, error);
         let start = 0..object.size.unwrap_or(0).min(5);
         if object.location.name().ends_with(".parquet")
-            && let Ok(footer) = self.footer(store, object).await
+            && let Ok(file) = self.open_parquet(store, object, Hints::Followed).await
         {
-            return Ok((members_of(footer.schema().fields()), true));
+            return Ok((members_of(file.footer.schema().fields()), true));
         } else if read_range(store, object, start).await.map_err(unread)? == b"PAR1\x15"[..] {
-            return Ok((members_of(self.footer(store, object).await?.schema().fields()), true));
+            return Ok((
+                members_of(
+                    self.open_parquet(store, object, Hints::Followed)
+                        .await?
+                        .footer
+                        .schema()
+                        .fields(),
+                ),
+                true,
+            ));
         }
         let decoder = Decoder::new(
             self.options.decode.clone(),

@@ -4,8 +4,11 @@
 mod cache;
 mod conform;
 mod files;
+#[cfg(feature = "iceberg")]
+mod iceberg;
 mod infer;
 mod parquet;
+mod parquet_file;
 mod s3_select;
 mod scan;
 mod shape;
@@ -25,6 +28,7 @@ pub(crate) use scan::{MAX_READS, Scanned, TableObject};
 use crate::aws::{S3Path, TableName};
 use crate::error::{Error, printable};
 use crate::format::{DecodeOptions, Format};
+use crate::iceberg::{CatalogOptions, SnapshotChoice, TableAddress};
 use crate::objects::{ObjectRef, ReadError};
 
 /// How a table's objects are scanned.
@@ -41,7 +45,8 @@ pub enum Engine {
 /// What `s3object` stands for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Subject {
-    Glue(TableName),
+    /// One in Glue can be of any kind.
+    Table(TableAddress),
     Prefix(S3Path),
     Path(PathBuf),
 }
@@ -58,6 +63,9 @@ pub(crate) struct TableOptions {
     pub format: Format,
     pub sample_objects: usize,
     pub decode: Arc<DecodeOptions>,
+    pub catalog: CatalogOptions,
+    /// Of Iceberg tables. By default the current one.
+    pub snapshot: Option<SnapshotChoice>,
 }
 
 /// Runs queries, and keeps what later ones can use again.
@@ -77,6 +85,8 @@ impl Default for TableOptions {
             format: Format::Auto,
             sample_objects: 16,
             decode: Arc::default(),
+            catalog: CatalogOptions::default(),
+            snapshot: None,
         }
     }
 }
@@ -94,6 +104,12 @@ impl Tables {
     }
 }
 
+impl Subject {
+    pub fn glue(name: TableName) -> Self {
+        Self::Table(TableAddress::Glue(name))
+    }
+}
+
 impl FromStr for Subject {
     type Err = String;
 
@@ -101,11 +117,14 @@ impl FromStr for Subject {
         let subject = match text.split_once("://") {
             None => (!text.is_empty()).then(|| Self::Path(text.into())),
             Some(("file", path)) => Some(Self::Path(path.into())),
-            Some(("glue", _)) => TableName::parse(text).map(Self::Glue),
+            Some(("glue", _)) => TableName::parse(text).map(Self::glue),
+            Some((scheme, rest)) if let Some(address) = TableAddress::parse(scheme, rest) => {
+                Some(Self::Table(address?))
+            }
             Some(_) => S3Path::parse(text).map(Self::Prefix),
         };
         subject.ok_or_else(|| {
-            "give a file, a folder, `s3://bucket/prefix` or `glue://db/table`".into()
+            "give a file, a folder, `s3://bucket/prefix`, `glue://db/table` or an Iceberg table's URL".into()
         })
     }
 }

@@ -5,83 +5,16 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt64Array, new_null_array};
 use arrow::compute::take_record_batch;
-use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
-use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 
 use super::conform::{conform, position_for};
+use super::failed;
+use super::parquet_file::{Next, ParquetFile};
 use super::scan::{Piece, RowSender, Task};
-use super::{Tables, failed, unread};
 use crate::error::Result;
 use crate::format::Decoded;
 use crate::format::arrow_json::RowWriter;
-use crate::format::parquet::footer::{self, Footer};
-use crate::format::parquet::{BatchStep, Batches, Bounds};
-use crate::objects::{ObjectRef, ObjectStore, read_range};
-use crate::pool::{Claim, Pace};
-
-const BATCH_BYTES: usize = 2 << 20;
-const RANGES_AT_ONCE: usize = 32;
-
-/// The end of an object, as it was read for its footer.
-type Tail = Option<(u64, Bytes)>;
-
-impl Tables {
-    pub(super) async fn footer(
-        &self,
-        store: &ObjectStore,
-        object: &ObjectRef,
-    ) -> Result<Arc<ArrowReaderMetadata>> {
-        self.footer_and_tail(store, object, &mut None, &mut store.reads.open()).await
-    }
-
-    fn bounds(&self, store: &ObjectStore, object: &ObjectRef) -> Bounds {
-        Bounds::new(self.options.decode.clone(), object.size.unwrap_or(0), store.reads.capacity())
-    }
-
-    async fn footer_and_tail(
-        &self,
-        store: &ObjectStore,
-        object: &ObjectRef,
-        tail: &mut Tail,
-        claim: &mut Claim,
-    ) -> Result<Arc<ArrowReaderMetadata>> {
-        let size = object.size.unwrap_or(0);
-        let load = async {
-            let mut range = footer::likely_range(size);
-            loop {
-                let bounds = self.bounds(store, object);
-                claim.resize(footer::needed_bytes(&range, &bounds)).await;
-                let bytes = read_range(store, object, range.clone())
-                    .await
-                    .map_err(|error| unread(object, error))?;
-                *tail = Some((range.start, bytes.clone()));
-                let pace = if range == footer::likely_range(size) {
-                    Pace::default()
-                } else {
-                    Pace::slow()
-                };
-                let footer = store
-                    .context
-                    .share
-                    .cpu
-                    .run_paced(&pace, move || footer::read(&bytes, &bounds))
-                    .await;
-                match footer.map_err(|error| failed(object, error))? {
-                    Footer::Needs(more) => range = more,
-                    Footer::Read(footer) => {
-                        let bytes = footer.metadata().memory_size();
-                        return Ok((footer, bytes));
-                    }
-                }
-            }
-        };
-        self.cache
-            .get_or_load(format!("footer {size} {:?} {}", object.etag, object.location), load)
-            .await
-    }
-}
+use crate::format::parquet::footer::Hints;
 
 impl Task {
     /// The position in the file of each column that the scan needs, where it has one.
@@ -113,64 +46,49 @@ impl Task {
         all.filter(|&group| may_match.as_ref().is_none_or(|may_match| may_match[group])).collect()
     }
 
+    /// The row groups to read now, or else the pieces that other tasks are to read side by side.
+    pub(super) fn own_row_groups(
+        &self,
+        file: &ParquetFile<'_>,
+        roots: &[Option<usize>],
+    ) -> Result<Vec<usize>, Vec<Piece>> {
+        let groups = match &self.piece {
+            Piece::RowGroups(groups) => groups.clone(),
+            _ => self.row_groups(&file.footer, roots),
+        };
+        if groups.len() > 1
+            && !self.scan.keeps_order
+            && !file.is_in_hand()
+            && roots.iter().any(Option::is_some)
+        {
+            return Err(groups.into_iter().map(|group| Piece::RowGroups(vec![group])).collect());
+        }
+        Ok(groups)
+    }
+
     pub(super) async fn read_parquet(
         &self,
         by_position: bool,
         row_sender: &mut RowSender,
     ) -> Result<Vec<Piece>> {
-        let (store, object, mut tail) = (&self.scan.store, &*self.object, None);
-        let mut claim = store.reads.open();
-        let footer = self.scan.tables.footer_and_tail(store, object, &mut tail, &mut claim).await?;
-        let roots = self.roots(&footer, by_position);
-        let groups = match &self.piece {
-            Piece::RowGroups(groups) => groups.clone(),
-            _ => self.row_groups(&footer, &roots),
+        let file =
+            self.scan.tables.open_parquet(&self.scan.store, &self.object, Hints::Followed).await?;
+        let roots = Arc::new(self.roots(&file.footer, by_position));
+        let groups = match self.own_row_groups(&file, &roots) {
+            Ok(groups) => groups,
+            Err(pieces) => return Ok(pieces),
         };
-        let is_in_hand = tail.as_ref().is_some_and(|(start, _)| *start == 0);
-        if groups.len() > 1
-            && !self.scan.keeps_order
-            && !is_in_hand
-            && roots.iter().any(Option::is_some)
-        {
-            return Ok(groups.into_iter().map(|group| Piece::RowGroups(vec![group])).collect());
-        }
-        let mask = ProjectionMask::roots(footer.parquet_schema(), roots.iter().flatten().copied());
-        let bounds = self.scan.tables.bounds(store, object);
-        let mut batches = Batches::new(footer.as_ref().clone(), bounds, groups, &mask, BATCH_BYTES);
-        let roots = Arc::new(roots);
-        // The first step only names the bytes that it needs.
-        let (mut pace, mut turn) = (Pace::default(), None);
-        loop {
-            let (task, own_roots) = (self.clone(), roots.clone());
-            let run = move || {
-                let step = batches.step();
-                let rows = match &step {
-                    Ok(BatchStep::Batch(batch)) => task.conform_batch(batch, &own_roots).ok(),
-                    _ => None,
-                };
-                (batches, step, rows)
-            };
-            let (step, rows);
-            (batches, step, rows) = store.context.share.cpu.run_paced(&pace, run).await;
-            match step.map_err(|error| failed(object, error))? {
-                BatchStep::Done => return Ok(Vec::new()),
-                BatchStep::Batch(_) if let Some(rows) = rows => row_sender.send(self, rows).await,
-                BatchStep::Batch(batch) => self.send_what_fits(batch, &roots, row_sender).await?,
-                BatchStep::Oversized => {
-                    row_sender.reject(self, batches.oversized_reason(), None).await?
-                }
-                BatchStep::Needs(ranges) => {
-                    drop(turn.take());
-                    claim.resize(batches.needed_bytes() + BATCH_BYTES).await;
-                    let fetches: Vec<_> =
-                        ranges.iter().map(|range| self.fetch(range, &tail)).collect();
-                    let fetched: Vec<_> =
-                        stream::iter(fetches).buffered(RANGES_AT_ONCE).try_collect().await?;
-                    batches.supply(&fetched);
-                    (pace, turn) = (Pace::slow(), self.scan.decoders.acquire().await.ok());
-                }
+        let mut batches = file.decode(groups, roots.iter().flatten().copied(), &self.scan.decoders);
+        let (task, own_roots) = (self.clone(), roots.clone());
+        let conform = move |batch: &RecordBatch| task.conform_batch(batch, &own_roots).ok();
+        while let Some(next) = batches.next(conform.clone()).await? {
+            match next {
+                Next::Batch(_, Some(rows)) => row_sender.send(self, rows).await,
+                Next::Batch(batch, None) => self.send_what_fits(batch, &roots, row_sender).await?,
+                Next::Oversized(reason) => row_sender.reject(self, reason, None).await?,
             }
         }
+        Ok(Vec::new())
     }
 
     /// For a batch that does not fit the table. It halves the rows until it has found those at fault.
@@ -212,16 +130,6 @@ impl Task {
             }
         }
         Ok(())
-    }
-
-    async fn fetch(&self, range: &Range<u64>, tail: &Tail) -> Result<Bytes> {
-        match tail {
-            Some((start, bytes)) if *start <= range.start => {
-                Ok(bytes.slice((range.start - start) as usize..(range.end - start) as usize))
-            }
-            _ => (read_range(&self.scan.store, &self.object, range.clone()).await)
-                .map_err(|error| unread(&self.object, error)),
-        }
     }
 
     /// The batch has the columns of `roots`, in the file's order.

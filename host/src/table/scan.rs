@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Fields, SchemaRef};
 use datafusion::common::ScalarValue;
 use futures::StreamExt;
@@ -37,6 +38,9 @@ pub(super) struct Kept {
     pub values: Vec<ScalarValue>,
     pub files: Files,
     pub serialization: Arc<Serialization>,
+    /// Set for an Iceberg table, each of whose data files is one of these.
+    #[cfg(feature = "iceberg")]
+    pub plan: Option<Arc<super::iceberg::FilePlan>>,
 }
 
 pub(super) struct Scan {
@@ -71,6 +75,8 @@ pub(crate) struct Scanned {
     pub partition_values: Vec<(String, String)>,
     /// Of its first row, among those that came from its object or range.
     pub index: u64,
+    /// Which of the rows are not deleted, if some are. They keep their indexes in this way.
+    pub is_live: Option<BooleanBuffer>,
     /// Set in the place of any rows, for one that can't be read: the reason, and its text.
     pub reject: Option<(String, Option<Vec<u8>>)>,
 }
@@ -110,8 +116,10 @@ type Rows = BoxStream<'static, Result<Scanned>>;
 /// An object of a table, whose rows are read once they are asked for.
 pub(crate) struct TableObject {
     pub object: ObjectRef,
-    /// Spells out what tells its rows from those of another partition with the same location.
-    pub partition: String,
+    /// They tell its rows from those of another partition with the same location.
+    pub partition_values: Vec<(String, String)>,
+    /// Whether its table may have deleted or renamed some of what the object holds.
+    pub needs_its_table: bool,
     pub header_lines: u64,
     pub rows: Rows,
 }
@@ -146,6 +154,15 @@ impl Scan {
         let count =
             self.positions.partition_point(|&position| position < self.source.columns.len());
         self.schema.fields()[..count].into()
+    }
+
+    pub fn partition_values(&self, part: &Kept) -> Vec<(String, String)> {
+        self.source
+            .keys
+            .iter()
+            .map(|key| key.name().clone())
+            .zip(part.texts.iter().cloned())
+            .collect()
     }
 
     /// It starts at the first poll, and dropping it stops every listing and read.
@@ -206,7 +223,9 @@ impl Scan {
                         match task.read(&mut row_sender).await {
                             // A listing does not show the archive tiers of Intelligent-Tiering.
                             Err(Error::Archived(_))
-                                if matches!(task.piece, Piece::Whole) && row_sender.is_fresh() =>
+                                if matches!(task.piece, Piece::Whole)
+                                    && row_sender.is_fresh()
+                                    && !task.scan.source.is_iceberg() =>
                             {
                                 Ok(Done::Skipped)
                             }
@@ -277,6 +296,10 @@ impl Scan {
 impl Task {
     /// Returns the pieces that it has left for other tasks.
     async fn read(&self, row_sender: &mut RowSender) -> Result<Vec<Piece>> {
+        #[cfg(feature = "iceberg")]
+        if let Some(plan) = &self.part.plan {
+            return self.read_iceberg(plan, row_sender).await;
+        }
         if let Some(raw) = &self.scan.raw {
             return self.select_raw(raw, row_sender).await.map(|()| Vec::new());
         }
@@ -330,7 +353,12 @@ impl RowSender {
             return;
         }
         task.scan.rows_sent.fetch_add(rows.num_rows(), Ordering::Relaxed);
-        self.pass_on(task, rows, None).await;
+        self.pass_on(task, rows, None, None).await;
+    }
+
+    /// For a scan with no filter, whose rows must keep their indexes whichever are deleted.
+    pub async fn send_some(&mut self, task: &Task, rows: RecordBatch, is_live: BooleanBuffer) {
+        self.pass_on(task, rows, Some(is_live), None).await;
     }
 
     /// For a row that can't be read.
@@ -339,7 +367,7 @@ impl RowSender {
             return Err(failed(&task.object, reason));
         }
         let no_rows = RecordBatch::new_empty(task.scan.schema.clone());
-        self.pass_on(task, no_rows, Some((reason, text.map(Vec::from)))).await;
+        self.pass_on(task, no_rows, None, Some((reason, text.map(Vec::from)))).await;
         Ok(())
     }
 
@@ -347,12 +375,16 @@ impl RowSender {
         &mut self,
         task: &Task,
         rows: RecordBatch,
+        is_live: Option<BooleanBuffer>,
         reject: Option<(String, Option<Vec<u8>>)>,
     ) {
-        let keys = task.scan.source.keys.iter().map(|key| key.name().clone());
-        let partition_values = keys.zip(task.part.texts.iter().cloned()).collect();
+        let partition_values = task.scan.partition_values(&task.part);
         let (index, object) = (self.sent, task.object.clone());
         self.sent += rows.num_rows() as u64 + u64::from(reject.is_some());
-        drop(self.sender.send(Ok(Scanned { rows, object, partition_values, index, reject })).await);
+        drop(
+            self.sender
+                .send(Ok(Scanned { rows, object, partition_values, index, is_live, reject }))
+                .await,
+        );
     }
 }

@@ -8,8 +8,9 @@ use arrow::datatypes::{Fields, Schema, SchemaRef};
 
 use super::{Subject, Tables};
 use crate::aws::S3Path;
-use crate::catalog::{self, Column, NULL_PARTITION, Partition, Serialization};
+use crate::catalog::{self, Column, Described, NULL_PARTITION, Partition, Serialization};
 use crate::error::{Error, Result};
+use crate::iceberg::TableAddress;
 use crate::objects::{ObjectRef, ObjectStore};
 
 pub(super) struct Source {
@@ -26,6 +27,8 @@ pub(super) struct Source {
 pub(super) enum Parts {
     Catalog(Box<catalog::Table>),
     Found(Arc<Vec<Part>>),
+    #[cfg(feature = "iceberg")]
+    Iceberg(Arc<super::iceberg::IcebergTable>),
 }
 
 /// A partition.
@@ -50,6 +53,10 @@ impl From<Partition> for Part {
 }
 
 impl Source {
+    pub fn is_iceberg(&self) -> bool {
+        !matches!(self.parts, Parts::Catalog(_) | Parts::Found(_))
+    }
+
     pub fn schema(&self) -> SchemaRef {
         Arc::new(Schema::new(self.columns.iter().chain(&self.keys).cloned().collect::<Fields>()))
     }
@@ -90,9 +97,15 @@ impl Tables {
         subject: &Subject,
     ) -> Result<Arc<Source>> {
         let load = async {
-            let Subject::Glue(name) = subject else { return self.infer(store, subject).await };
-            let table =
-                catalog::Table::load(&store.aws.glue().await?, &store.context, name).await?;
+            let Subject::Table(address) = subject else { return self.infer(store, subject).await };
+            let TableAddress::Glue(name) = address else {
+                return self.iceberg(store, address).await;
+            };
+            let described = Described::load(&store.aws.glue().await?, &store.context, name).await?;
+            if described.is_iceberg() {
+                return self.iceberg(store, &TableAddress::Glue(described.name)).await;
+            }
+            let table = catalog::Table::of(described)?;
             let projected =
                 table.projection.iter().flat_map(|projection| projection.values.iter().flatten());
             let bytes = 4096 + 128 * (table.columns.len() + projected.map(Vec::len).sum::<usize>());
@@ -106,7 +119,19 @@ impl Tables {
             };
             Ok((source, bytes))
         };
-        self.cache.get_or_load(format!("table {subject:?}"), load).await
+        let source = self.cache.get_or_load(format!("table {subject:?}"), load).await?;
+        if self.options.snapshot.is_some() && !source.is_iceberg() {
+            return Err(Error::Config(format!(
+                "{} is no Iceberg table, and has no snapshots; remove `--snapshot`",
+                source.name
+            )));
+        }
+        Ok(source)
+    }
+
+    #[cfg(not(feature = "iceberg"))]
+    async fn iceberg(&self, _: &ObjectStore, address: &TableAddress) -> Result<(Source, usize)> {
+        Err(address.lacks_the_feature())
     }
 
     /// For a table without projection.
@@ -118,6 +143,8 @@ impl Tables {
         let table = match &source.parts {
             Parts::Found(parts) => return Ok(parts.clone()),
             Parts::Catalog(table) => table,
+            #[cfg(feature = "iceberg")]
+            Parts::Iceberg(_) => return Ok(Arc::default()),
         };
         let load = async {
             let partitions = table.partitions(&store.aws.glue().await?, &store.context).await?;

@@ -1,4 +1,4 @@
-//! Reads the rows of an object of JSON or delimited text.
+//! Reads the rows of an object of JSON, Avro or delimited text.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -32,7 +32,7 @@ impl Task {
             Layout::Detected => {
                 self.scan.tables.options.format == Format::Auto && head.has_json_lines()
             }
-            Layout::Parquet { .. } | Layout::CloudTrail => false,
+            Layout::Parquet { .. } | Layout::CloudTrail | Layout::Avro { .. } => false,
         };
         let header_bytes: usize = head
             .lines
@@ -71,6 +71,7 @@ impl Task {
         let format = match serialization.layout {
             Layout::Json { .. } if serialization.header_lines == 0 => Format::Ndjson,
             Layout::CloudTrail => Format::JsonAt("Records".into()),
+            Layout::Avro { .. } => Format::Avro,
             Layout::Detected if range.is_some() => Format::Json,
             Layout::Detected => options.format.clone(),
             _ => Format::Text,
@@ -279,7 +280,15 @@ impl Task {
             _ => (&no_keys, false),
         };
         let (mut push_row, mut rows, mut items) = (keys.row_pusher(&mut columns), 0, 0);
-        for line in texts_of(all, range) {
+        for mut line in texts_of(all, range) {
+            // Of two members with one name, the first counts.
+            if let Layout::Avro { defaults } = &self.part.serialization.layout
+                && let Some(members) = line
+                    .strip_suffix('}')
+                    .filter(|members| members.len() > 1 && !defaults.is_empty())
+            {
+                line = format!("{members}{defaults}}}").into();
+            }
             items += push_row(rows, &line)
                 .or_else(|| push_row(rows, "{}").filter(|_| ignores_malformed))
                 .ok_or_else(|| failed(&self.object, "a record is no JSON object"))?

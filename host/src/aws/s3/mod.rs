@@ -86,6 +86,8 @@ enum Purpose<'a> {
     Read {
         region: Option<&'a str>,
     },
+    /// Of what the pipeline has written. It is signed even where other reads are not.
+    ReadBack,
     Write,
 }
 
@@ -160,6 +162,11 @@ impl S3 {
         self.access.allows(bucket)
     }
 
+    /// What is left of `options` for a file that must be readable at once.
+    pub fn for_reading_back(&self, options: &WriteOptions) -> WriteOptions {
+        options.for_reading_back(self.access.customer_key.is_some())
+    }
+
     fn client(&self, path: &S3Path, region: Option<&str>, is_read: bool) -> Client {
         // A region ends up in a host name, and may come from a message.
         let is_name = |region: &&str| {
@@ -203,7 +210,7 @@ impl S3 {
     where
         F: Future<Output = Result<T, CallError>>,
     {
-        let (bucket, is_read) = (&*path.bucket, purpose != Purpose::Write);
+        let (bucket, is_read) = (&*path.bucket, matches!(purpose, Purpose::Read { .. }));
         let hint = if let Purpose::Read { region } = purpose { region } else { None };
         let known = lock(&self.bucket_regions).get(bucket).cloned();
         let mut hint = hint.filter(|_| !self.is_custom && known.is_none());
@@ -243,6 +250,22 @@ impl S3 {
         if_match: Option<&str>,
         range: Option<&str>,
     ) -> Result<Download, CallError> {
+        self.get_for(Purpose::Read { region }, path, version, if_match, range).await
+    }
+
+    /// For a file that the pipeline writes too.
+    pub async fn get_own(&self, path: &S3Path, range: Option<&str>) -> Result<Download, CallError> {
+        self.get_for(Purpose::ReadBack, path, None, None, range).await
+    }
+
+    async fn get_for(
+        &self,
+        purpose: Purpose<'_>,
+        path: &S3Path,
+        version: Option<&str>,
+        if_match: Option<&str>,
+        range: Option<&str>,
+    ) -> Result<Download, CallError> {
         let call = path.call(
             "GetObject",
             if version.is_some() { "s3:GetObjectVersion" } else { "s3:GetObject" },
@@ -255,7 +278,7 @@ impl S3 {
                 .set_range(range.map(String::from));
             call.send(TIMEOUT, request.send())
         };
-        let reply = self.in_region(path, Purpose::Read { region }, send).await?;
+        let reply = self.in_region(path, purpose, send).await?;
         let span = reply.content_range.as_deref().and_then(|range| {
             let (start, rest) = range.strip_prefix("bytes ")?.split_once('-')?;
             Some((start.parse().ok()?, rest.split_once('/')?.1.parse().ok()))
@@ -279,6 +302,20 @@ impl S3 {
         prefix: &S3Path,
         token: Option<&str>,
     ) -> Result<(Vec<Listed>, Option<String>), CallError> {
+        self.list_for(Purpose::Read { region: None }, prefix, token).await
+    }
+
+    /// The first page of a folder that the pipeline writes to.
+    pub async fn list_own(&self, folder: &S3Path) -> Result<Vec<Listed>, CallError> {
+        Ok(self.list_for(Purpose::ReadBack, folder, None).await?.0)
+    }
+
+    async fn list_for(
+        &self,
+        purpose: Purpose<'_>,
+        prefix: &S3Path,
+        token: Option<&str>,
+    ) -> Result<(Vec<Listed>, Option<String>), CallError> {
         let call = prefix.call("ListObjectsV2", "s3:ListBucket");
         // A directory bucket lists only whole folders, and has no archives.
         let is_directory = prefix.is_in_directory_bucket();
@@ -295,7 +332,7 @@ impl S3 {
                 .set_continuation_token(token.map(String::from));
             call.send(TIMEOUT, request.send())
         };
-        let reply = self.in_region(prefix, Purpose::Read { region: None }, send).await?;
+        let reply = self.in_region(prefix, purpose, send).await?;
         let is_encoded = reply.encoding_type == Some(EncodingType::Url);
         let decode = |key: String| {
             if is_encoded {

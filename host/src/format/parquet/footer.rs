@@ -25,6 +25,14 @@ pub(crate) enum Footer {
     Needs(Range<u64>),
 }
 
+/// What becomes of the Arrow schema that some writers store beside Parquet's own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Hints {
+    Followed,
+    /// It would hide the fields' ids.
+    Ignored,
+}
+
 /// What to try first for a file of this size.
 pub(crate) fn likely_range(size: u64) -> Range<u64> {
     size.saturating_sub(TAIL_BYTES)..size
@@ -36,7 +44,7 @@ pub(crate) fn needed_bytes(range: &Range<u64>, bounds: &Bounds) -> usize {
 }
 
 /// `tail` is the end of the file.
-pub(crate) fn read(tail: &[u8], bounds: &Bounds) -> Result<Footer, DecodeError> {
+pub(crate) fn read(tail: &[u8], bounds: &Bounds, hints: Hints) -> Result<Footer, DecodeError> {
     let Some((rest, &[a, b, c, d, b'P', b'A', b'R', b'1'])) = tail.split_last_chunk() else {
         return Err(corrupt("it has no footer"));
     };
@@ -56,9 +64,10 @@ pub(crate) fn read(tail: &[u8], bounds: &Bounds) -> Result<Footer, DecodeError> 
         let load = |options| ArrowReaderMetadata::try_new(metadata.clone(), options);
         // The writer's own Arrow schema could only change how values are held, not what they are,
         // but for durations and zones.
-        let plain = load(ArrowReaderOptions::new())
-            .or_else(|_| load(ArrowReaderOptions::new().with_skip_arrow_metadata(true)))
-            .map_err(corrupt)?;
+        let plain =
+            load(ArrowReaderOptions::new().with_skip_arrow_metadata(hints == Hints::Ignored))
+                .or_else(|_| load(ArrowReaderOptions::new().with_skip_arrow_metadata(true)))
+                .map_err(corrupt)?;
         let schema = Arc::new(Schema::new(preferred(&plain, Strings::Shared)));
         Ok(Footer::Read(load(ArrowReaderOptions::new().with_schema(schema)).unwrap_or(plain)))
     })

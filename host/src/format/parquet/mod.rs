@@ -19,7 +19,7 @@ use std::ops::Range;
 use arrow::array::RecordBatch;
 pub(crate) use batches::Batches;
 use bytes::Bytes;
-use footer::Footer;
+use footer::{Footer, Hints};
 use guard::corrupt;
 pub(crate) use guard::{Bounds, guarded, is_guarding};
 use parquet::arrow::ProjectionMask;
@@ -102,7 +102,12 @@ impl ParquetRows {
     }
 
     fn read_footer(&mut self) -> Result<ParquetStep, DecodeError> {
-        match self.tail_bytes.take().map(|tail| footer::read(&tail, &self.bounds)).transpose()? {
+        match self
+            .tail_bytes
+            .take()
+            .map(|tail| footer::read(&tail, &self.bounds, Hints::Followed))
+            .transpose()?
+        {
             None => {}
             Some(Footer::Needs(range)) => self.tail = range,
             Some(Footer::Read(footer)) => {

@@ -201,7 +201,7 @@ pub(super) fn text() -> Vec<Case> {
             .with(|options| options.encoding = Some(encoding_rs::SHIFT_JIS)),
         case("forced", "{\"a\":1}\nplain", "{\"a\":1}\nplain").read_as("text"),
         case("a.orc", b"ORC\x11\0\0\x0a\x06\x12\x04", "!!ORC file"),
-        case("a.avro", gzip(b"Obj\x01\x04\x14avro.codec"), "!!Avro file"),
+        case("a.avro", gzip(b"Obj\x01\x04\x14avro.codec"), "!!Avro data is truncated"),
         case("a.png", b"\x89PNG\r\n\x1a\n", "!!--exclude"),
         case("a.bin", (0..=255).collect::<Vec<u8>>(), "!!binary data"),
     ]

@@ -16,8 +16,8 @@ use super::delivery::Delivery;
 use super::options::SinkOptions;
 use super::parquet::Encoder;
 use super::uploads::Uploads;
-use crate::aws::{Aws, AwsContext, CallError, TableName};
-use crate::catalog::{NULL_PARTITION, escape_value};
+use crate::aws::{Aws, AwsContext, CallError};
+use crate::catalog::{Described, NULL_PARTITION, escape_value};
 use crate::error::Result;
 use crate::record::{Batch, Labels};
 use crate::schema::{Arrays, Columns};
@@ -33,12 +33,12 @@ pub(super) struct GlueTable {
 
 impl GlueTable {
     pub async fn open(
-        name: &TableName,
+        described: Described,
         aws: &Aws,
         context: &AwsContext,
         options: &SinkOptions,
     ) -> Result<Self> {
-        let table = LiveTable::open(name, aws, context, options.files.unknown_fields).await?;
+        let table = LiveTable::open(described, aws, context, options.files.unknown_fields).await?;
         Ok(Self {
             encoder: Encoder::new(table.schema.clone(), table.keys, options.compression, context),
             uploads: Uploads::new(aws.s3().await, options.files.writes.clone()),
@@ -121,13 +121,13 @@ impl Sink for GlueTable {
         let file = self.encoder.encode(delivery, columns).await?;
         if let Some(content) = file.content {
             let path = folder.with_key(folder.key.clone() + &delivery.file_name("parquet"));
-            self.uploads.put_whole(delivery, &path, content).await?;
+            self.uploads.put_whole(&delivery.id, &path, content).await?;
         }
         Ok(file.written)
     }
 
     async fn abandon(&self, delivery: &Arc<Delivery>) {
-        self.uploads.abort(delivery).await;
+        self.uploads.abort(&delivery.id).await;
     }
 
     /// The route holds the partition's values.

@@ -1,29 +1,20 @@
 //! A Glue table that is being written to. It follows what others change in the catalog, and adds
 //! the columns that records bring.
 
-use std::collections::HashSet;
 use std::num::NonZero;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use arrow::datatypes::Fields;
 use lru::LruCache;
 use tokio::time::Instant;
 
-use crate::aws::{Aws, AwsContext, CallError, Glue, S3Path, TableName};
-use crate::catalog::{Layout, Table, unescape_value};
+use crate::aws::{Aws, AwsContext, CallError, Glue, S3Path};
+use crate::catalog::{Described, Layout, Table, column_name, unescape_value};
 use crate::error::{Error, Result, printable};
 use crate::pool::Lane;
 use crate::schema::{Columns, Parsed, Rules, Schema, UnknownFields, declaration_of};
+use crate::sink::freshness::Freshness;
 use crate::sync::lock;
-
-/// How old our copy may be while all records fit it, and while they keep failing to.
-const CALM_AGE: Duration = Duration::from_secs(60);
-const MISFIT_AGE: Duration = Duration::from_secs(2);
-/// So that a catalog that hangs does not hold up each batch.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
-/// Bounds the calls that records with ever new names can cause.
-const MAX_KNOWN_MISFITS: usize = 1_000;
 
 pub(super) struct LiveTable {
     glue: Glue,
@@ -34,18 +25,13 @@ pub(super) struct LiveTable {
     state: Mutex<State>,
     /// Held through each call that reads or changes the table.
     turn: tokio::sync::Mutex<()>,
-    /// Lets one reader at a time ask for it, so that they take one slot at most.
-    readers: tokio::sync::Mutex<()>,
+    freshness: Freshness,
 }
 
 struct State {
     table: Arc<Table>,
     /// The schema's fields as the catalog has them.
     published: Fields,
-    /// When the last call for it began. After a failure, the end of the pause.
-    asked_at: Instant,
-    /// Those that a fresh copy has not cured.
-    known_misfits: HashSet<String>,
     /// Why it can no longer be written to.
     fault: Option<String>,
     /// By route.
@@ -71,30 +57,20 @@ fn fields_of(table: &Table) -> Fields {
     table.keys.iter().chain(&table.columns).cloned().collect()
 }
 
-/// Glue keeps names in lower case, and a struct's type can't quote those of its members.
-fn column_name(field: &str) -> Option<String> {
-    let name = field.to_lowercase();
-    let is_plain = name.chars().all(|it| it.is_alphanumeric() || "_-.@$".contains(it));
-    (is_plain && (1..=255).contains(&name.len()) && !name.contains("--")).then_some(name)
-}
-
 impl LiveTable {
     pub async fn open(
-        name: &TableName,
+        described: Described,
         aws: &Aws,
         context: &AwsContext,
         unknown: UnknownFields,
     ) -> Result<Self> {
-        let (glue, asked_at) = (aws.glue().await?, Instant::now());
-        let table = Table::load(&glue, context, name).await?;
+        let (glue, table) = (aws.glue().await?, Table::of(described)?);
         check_writable(&table).map_err(Error::Failed)?;
         let rules = Rules { unknown, ignores_case: true, column_name };
         let (schema, keys) = (Arc::new(Schema::new(&fields_of(&table), rules)), table.keys.len());
         let state = State {
             table: Arc::new(table),
             published: schema.current().fields(),
-            asked_at,
-            known_misfits: HashSet::new(),
             fault: None,
             locations: LruCache::sparse(const { NonZero::new(20_000).unwrap() }),
         };
@@ -106,7 +82,7 @@ impl LiveTable {
             keys,
             state: Mutex::new(state),
             turn: ().into(),
-            readers: ().into(),
+            freshness: Freshness::new(),
         })
     }
 
@@ -114,36 +90,16 @@ impl LiveTable {
         lock(&self.state).table.clone()
     }
 
-    /// Asks the catalog again if its answer may change what has become of these records, so that
-    /// a column that was just added costs none of them. They were parsed from `began` on.
+    /// See [`Freshness::refresh_for`].
     pub async fn refresh_for(&self, parsed: &Parsed, began: Instant) {
-        let misfits = parsed.misfits.iter().filter_map(|(_, misfit)| misfit.field());
-        let names: HashSet<_> = misfits.chain(parsed.dropped.keys().map(String::as_str)).collect();
-        let is_fresh = || {
-            let State { asked_at, known_misfits: known, .. } = &*lock(&self.state);
-            let has_new =
-                known.len() < MAX_KNOWN_MISFITS && names.iter().any(|name| !known.contains(*name));
-            let age = if names.is_empty() { CALM_AGE } else { MISFIT_AGE };
-            *asked_at + if has_new { Duration::ZERO } else { age } >= began
-        };
-        if is_fresh() {
-            return;
-        }
-        let _one_reader = self.readers.lock().await;
-        if !is_fresh() {
+        let reload = async {
             // Not the intake's lane, since the readers that wait for this may hold all of it. Writes
             // take their slot before their turn too.
             let _slot = self.context.share.slot(Lane::Outflow).await;
             let _turn = self.turn.lock().await;
-            if let Err(error) = self.reload().await {
-                tracing::warn!("{error}; records are checked against the schema that it last gave");
-                lock(&self.state).asked_at = Instant::now() + PAUSE_AFTER_FAILURE;
-                return;
-            }
-        }
-        let known = &mut lock(&self.state).known_misfits;
-        let room = MAX_KNOWN_MISFITS - known.len();
-        known.extend(names.into_iter().take(room).map(String::from));
+            self.reload().await
+        };
+        self.freshness.refresh_for(parsed, began, reload).await;
     }
 
     /// One try. Returns whether its columns have changed.
@@ -151,7 +107,7 @@ impl LiveTable {
         let (old, asked_at) = (self.table(), Instant::now());
         let reply = self.glue.table(&old.name).await;
         let mut state = lock(&self.state);
-        state.asked_at = asked_at;
+        self.freshness.answered(asked_at, false);
         let table = Table::new(old.name.clone(), reply?);
         let table = table.and_then(|table| match check_writable(&table) {
             Ok(()) if table.keys != old.keys => {
@@ -165,7 +121,7 @@ impl LiveTable {
         if has_changed {
             tracing::info!("the columns of {} have changed", table.name);
             state.published = self.schema.replace(&fields_of(&table)).fields();
-            state.known_misfits.clear();
+            self.freshness.answered(asked_at, true);
         }
         if has_changed || table.location != old.location {
             state.locations.clear();

@@ -297,7 +297,7 @@ impl Sink for Bulk {
         let missed = answers
             .filter_map(|(at, item)| Some((at, self.judge(&item.create, route, adds_times)?)));
         let untried = (count..delivery.len()).map(|number| (number, Miss::Untried));
-        Ok(Written { missed: missed.chain(untried).collect() })
+        Ok(Written::but_for(missed.chain(untried)))
     }
 
     fn blame(&self, error: &CallError) -> Option<Blame> {

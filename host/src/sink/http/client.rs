@@ -1,95 +1,49 @@
-//! Sends the requests of an HTTP-based sink. Errors name the host alone, since a path, a query or a
-//! header may hold a secret. For the same reason those are blanked out where a reply quotes them.
+//! What the HTTP-based sinks add to the plain client: compressed bodies, and a bound on requests.
 
 use std::io;
-use std::time::Duration;
+use std::ops::{Deref, DerefMut};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use percent_encoding::percent_decode_str;
-use reqwest::Url;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::{Method, Url};
 use tokio::sync::Semaphore;
 
-use crate::aws::{AwsContext, Call, CallError, Signer};
-use crate::error::{Error, Result, with_causes};
+use crate::aws::{AwsContext, Call, CallError};
+use crate::error::Result;
+use crate::http;
+pub(super) use crate::http::{Reply, Request};
 use crate::pool::Cpu;
 use crate::sink::contract::Blame;
 use crate::sink::lines::{Compression, Compressor};
-use crate::sink::options::SinkOptions;
-
-const SHORT_REPLY_BYTES: usize = 64 << 10;
-/// A shorter part of a URL or a header is a plain word, such as `Bearer` or `ingest`.
-const MIN_SECRET_BYTES: usize = 7;
+use crate::sink::options::{HttpOptions, SinkOptions};
 
 pub(super) struct Client {
-    http: reqwest::Client,
-    headers: HeaderMap,
+    plain: http::Client,
     compression: Compression,
     requests: Semaphore,
     cpu: Cpu,
-    pub signer: Option<Signer>,
-    pub call: Call,
-    /// The longest first.
-    secrets: Vec<String>,
 }
 
-pub(super) struct Request {
-    pub body: Vec<u8>,
-    headers: HeaderMap,
-    /// More of the reply is not read.
-    pub max_reply_bytes: usize,
-}
+impl Deref for Client {
+    type Target = http::Client;
 
-pub(super) struct Reply {
-    pub status: u16,
-    pub headers: HeaderMap,
-    pub body: Vec<u8>,
-    /// Whether the body was neither too long nor cut off.
-    pub is_whole: bool,
-}
-
-impl Request {
-    pub fn new(content_type: &'static str, body: Vec<u8>) -> Self {
-        let headers =
-            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
-        Self { body, headers, max_reply_bytes: SHORT_REPLY_BYTES }
-    }
-
-    /// `value` is left out if no header can hold it.
-    pub fn with_header(mut self, name: &'static str, value: &str) -> Self {
-        let name = HeaderName::from_static(name);
-        self.headers.extend(HeaderValue::from_str(value).ok().map(|value| (name, value)));
-        self
+    fn deref(&self) -> &http::Client {
+        &self.plain
     }
 }
 
-impl Reply {
-    pub fn is_success(&self) -> bool {
-        (200..300).contains(&self.status)
+impl DerefMut for Client {
+    fn deref_mut(&mut self) -> &mut http::Client {
+        &mut self.plain
     }
 }
 
 impl Client {
     pub fn new(url: &Url, call: Call, options: &SinkOptions, context: &AwsContext) -> Result<Self> {
-        let builder = (reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()))
-            .user_agent(concat!("penstock/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(Duration::from_secs(5))
-            .timeout(options.request_timeout);
-        // Plain HTTP must work on a machine that has no certificates.
-        let builder = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
-        let http = (options.http.tls.apply(builder))
-            .and_then(|builder| builder.build().map_err(|error| with_causes(&error)))
-            .map_err(|why| Error::Failed(format!("HTTP can't be set up: {why}")))?;
+        let HttpOptions { headers, tls, lanes, .. } = &options.http;
         Ok(Self {
-            http,
-            headers: options.http.headers.clone(),
+            plain: http::Client::new(url, call, headers.clone(), tls, options.request_timeout)?,
             compression: options.compression.unwrap_or_default(),
-            requests: Semaphore::new(options.http.lanes as usize),
+            requests: Semaphore::new(*lanes as usize),
             cpu: context.share.cpu.clone(),
-            signer: None,
-            call,
-            secrets: secrets(url, &options.http.headers),
         })
     }
 
@@ -121,67 +75,8 @@ impl Client {
 
     /// One try. Any status is a reply.
     pub async fn post(&self, url: &Url, request: Request) -> Result<Reply, CallError> {
-        let Request { body, mut headers, max_reply_bytes } = request;
         let _turn = self.requests.acquire().await;
-        headers.extend(self.headers.clone());
-        if let Some(signer) = &self.signer {
-            headers.extend(signer.sign_post(&self.call, url, &body).await?);
-        }
-        let sent = self.http.post(url.clone()).headers(headers).body(body).send().await;
-        let mut reply = sent.map_err(|error| {
-            let kind = if error.is_connect() {
-                "connect"
-            } else if error.is_timeout() {
-                "timeout"
-            } else {
-                "io"
-            };
-            self.call.transport_error(kind, with_causes(&error.without_url()))
-        })?;
-        // Read to its end, so that the connection can be used again.
-        let mut body = Vec::new();
-        let is_whole = loop {
-            match reply.chunk().await {
-                Ok(Some(chunk)) if body.len() < max_reply_bytes => body.extend_from_slice(&chunk),
-                chunk => break matches!(chunk, Ok(None)),
-            }
-        };
-        let (status, headers) = (reply.status().as_u16(), std::mem::take(reply.headers_mut()));
-        Ok(Reply { status, headers, body, is_whole })
-    }
-
-    /// For a reply that is no success. It quotes the reply's body.
-    pub fn failure(&self, reply: &Reply) -> CallError {
-        self.failure_saying(reply, &String::from_utf8_lossy(&reply.body))
-    }
-
-    /// The same, quoting `words` of the server's.
-    pub fn failure_saying(&self, reply: &Reply, words: &str) -> CallError {
-        let wait =
-            reply.headers.get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
-        self.quoting(self.call.status_error(reply.status, wait), words)
-    }
-
-    /// For a 2xx whose body does not show that the records were taken. They are sent again.
-    pub fn unconfirmed(&self, reply: &Reply, problem: &str) -> CallError {
-        let (kind, problem) = match reply.is_whole {
-            true => ("response", problem),
-            false => ("body", "the reply is too long, or was cut off"),
-        };
-        let error = self.call.transport_error(kind, problem);
-        self.quoting(error, &String::from_utf8_lossy(&reply.body))
-    }
-
-    pub fn quoting(&self, error: CallError, words: &str) -> CallError {
-        error.with_reply(&self.blanked(words))
-    }
-
-    /// The start of a server's words, without the secrets that they may quote.
-    pub fn blanked(&self, words: &str) -> String {
-        let start = &words[..words.floor_char_boundary(SHORT_REPLY_BYTES)];
-        let text = percent_decode_str(start).decode_utf8_lossy().into();
-        let blank = |text: String, secret: &String| text.replace(secret, "…");
-        self.secrets.iter().fold(text, blank)
+        self.plain.send(Method::POST, url, request).await
     }
 }
 
@@ -192,51 +87,4 @@ pub(super) fn blame_by_status(error: &CallError) -> Option<Blame> {
         400 | 422 => Some(Blame::Content),
         _ => None,
     }
-}
-
-/// All that the operator has put into a request, whole and in parts, as sent and as decoded.
-fn secrets(url: &Url, headers: &HeaderMap) -> Vec<String> {
-    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let login = url
-        .password()
-        .map(|password| BASE64_STANDARD.encode(decoded(&format!("{}:{password}", url.username()))));
-    let values =
-        headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-    let values: Vec<_> = values.collect();
-    let basic = values.iter().filter_map(|value| {
-        let encoded = value.strip_prefix("Basic ").or(value.strip_prefix("ApiKey "))?;
-        String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
-    });
-    let passwords = basic.filter_map(|login| Some(login.split_once(':')?.1.into()));
-    let wholes: Vec<_> = values
-        .iter()
-        .cloned()
-        .chain(passwords)
-        .chain(login)
-        .chain([url.password(), url.query()].into_iter().flatten().map(String::from))
-        .collect();
-    let texts = wholes.iter().map(String::as_str).chain([url.path()]);
-    let parts = texts
-        .flat_map(|text| text.split([' ', '/', '&', '=', ';']))
-        // A token can itself hold slashes.
-        .chain(values.iter().flat_map(|value| value.split(' ')))
-        .filter(|part| part.len() >= MIN_SECRET_BYTES);
-    let all = wholes.iter().map(String::as_str).chain(parts).filter(|text| !text.is_empty());
-    let mut all: Vec<_> = all.flat_map(|text| [text.into(), decoded(text)]).collect();
-    all.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    all
-}
-
-/// Seconds, or a date.
-fn retry_after(text: &str) -> Option<Duration> {
-    let until = || {
-        (chrono::DateTime::parse_from_rfc2822(text).ok()?.to_utc() - chrono::Utc::now())
-            .to_std()
-            .ok()
-    };
-    text.trim()
-        .parse::<u32>()
-        .ok()
-        .map(|seconds| Duration::from_secs(seconds.into()))
-        .or_else(until)
 }

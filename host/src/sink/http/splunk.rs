@@ -256,7 +256,7 @@ impl Sink for Splunk {
             missed.extend((number + 1..count).map(|later| (later, Miss::Untried)));
             count = number;
         }
-        Ok(Written { missed })
+        Ok(Written::but_for(missed))
     }
 
     fn blame(&self, error: &CallError) -> Option<Blame> {

@@ -141,7 +141,7 @@ impl Sink for Cluster {
             Some(_) => (number, Miss::Untried),
             None => (number, Miss::Failed(error)),
         });
-        Ok(Written { missed: missed.collect() })
+        Ok(Written::but_for(missed))
     }
 
     fn blame(&self, error: &CallError) -> Option<Blame> {

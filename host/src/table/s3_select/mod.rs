@@ -16,6 +16,7 @@ use crate::aws::select::{SelectFormat, SelectRequest, Selected};
 use crate::aws::{CallError, FailedCall};
 use crate::catalog::Layout;
 use crate::error::{Error, Result};
+use crate::format::parquet::footer::Hints;
 use crate::objects::Location;
 use crate::pool::Lane;
 use crate::record::Packed;
@@ -47,7 +48,7 @@ impl Task {
     pub(super) async fn select(&self, row_sender: &mut RowSender) -> Result<Option<Vec<Piece>>> {
         let (store, tables) = (&self.scan.store, &self.scan.tables);
         let request = if let Layout::Parquet { by_position } = self.part.serialization.layout {
-            let footer = tables.footer(store, &self.object).await?;
+            let footer = tables.open_parquet(store, &self.object, Hints::Followed).await?.footer;
             let roots = self.roots(&footer, by_position);
             if self.row_groups(&footer, &roots).is_empty() {
                 return Ok(Some(Vec::new()));

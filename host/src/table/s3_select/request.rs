@@ -152,6 +152,7 @@ pub(in crate::table) fn describe(scan: &Scan, layout: &Layout) -> String {
         Layout::Detected => json_dialect(scan, layout, &JsonKeys::default(), None),
         Layout::Parquet { .. } => json_dialect(scan, layout, &exact, None),
         Layout::Delimited(_) | Layout::OpenCsv(_) => numbered_dialect(scan, layout),
+        Layout::Avro { .. } => return "none; Avro objects are read locally".into(),
         Layout::CloudTrail => return "none; CloudTrail objects are read locally".into(),
     };
     dialect.expression(scan)

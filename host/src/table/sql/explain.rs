@@ -42,7 +42,7 @@ impl Planned {
                 shown(self.filter.as_ref().and_then(|filter| may_be(filter, true, &source.keys))),
             ),
             (
-                "partitions",
+                if source.is_iceberg() { "files" } else { "partitions" },
                 format!(
                     "{} kept, {} pruned",
                     scan.parts.len(),

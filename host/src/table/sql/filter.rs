@@ -52,8 +52,13 @@ impl Filter {
         footer: &ArrowReaderMetadata,
         roots: &[Option<usize>],
     ) -> Option<Vec<bool>> {
+        self.may_match(&Statistics { task, footer, roots })
+    }
+
+    /// The same for whatever has these statistics.
+    pub fn may_match(&self, statistics: &impl PruningStatistics) -> Option<Vec<bool>> {
         let predicate = self.statistics.as_ref().filter(|predicate| !predicate.always_true())?;
-        guarded(|| Ok(predicate.prune(&Statistics { task, footer, roots }).ok())).ok()?
+        guarded(|| Ok(predicate.prune(statistics).ok())).ok()?
     }
 }
 

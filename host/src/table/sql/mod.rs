@@ -39,6 +39,7 @@ use super::source::Source;
 use super::{Engine, Raw, Scanned, Subject, TableObject, Tables};
 use crate::aws::TableName;
 use crate::error::{Error, Result, printable};
+use crate::iceberg::TableAddress;
 use crate::objects::ObjectStore;
 
 const CATALOG: &str = "awsdatacatalog";
@@ -134,6 +135,11 @@ impl Tables {
         raw: Option<Raw>,
     ) -> Result<BoxStream<'static, Result<Scanned>>> {
         let mut scan = self.whole(store).await?;
+        if raw.is_some() && scan.source.is_iceberg() {
+            return Err(Error::Config(
+                "S3 Select knows nothing of an Iceberg table's deleted rows; remove `--raw`".into(),
+            ));
+        }
         (scan.raw, scan.may_split_text) = (raw, false);
         Ok(Arc::new(scan).start())
     }
@@ -153,7 +159,8 @@ impl Tables {
                 Result::<_>::Ok(objects.into_iter().map(move |object| TableObject {
                     rows: scan.read_object(&part, object.clone()),
                     object,
-                    partition: serde_json::Value::from(part.texts.clone()).to_string(),
+                    partition_values: scan.partition_values(&part),
+                    needs_its_table: scan.source.is_iceberg(),
                     header_lines: part.serialization.header_lines,
                 }))
             }
@@ -193,7 +200,7 @@ impl Tables {
     }
 
     async fn open(&self, store: &ObjectStore, reference: &TableReference) -> Result<Arc<Source>> {
-        let named = |database| Subject::Glue(TableName::new(database, reference.table()));
+        let named = |database| Subject::glue(TableName::new(database, reference.table()));
         let subject = match (reference.schema(), &self.options.subject) {
             (None, subject) if reference.table().eq_ignore_ascii_case(SUBJECT) => {
                 subject.clone().ok_or_else(|| {
@@ -203,12 +210,12 @@ impl Tables {
                     )
                 })?
             }
-            (None, Some(Subject::Path(_) | Subject::Prefix(_))) => {
+            (None, Some(Subject::Table(TableAddress::Glue(name)))) => named(&name.database),
+            (None, Some(_)) => {
                 return Err(Error::Config(printable(&format!(
                     "there is no table `{reference}`; write `FROM s3object` for what `--from` names, or `DATABASE.TABLE`"
                 ))));
             }
-            (None, Some(Subject::Glue(name))) => named(&name.database),
             (database, _) => named(database.unwrap_or(&self.options.database)),
         };
         if self.options.engine == Engine::S3Select && matches!(subject, Subject::Path(_)) {

@@ -77,19 +77,23 @@ impl Provider {
         }
         let positions: Vec<_> = needed.into_iter().collect();
         let schema = Arc::new(all.project(&positions)?);
+        let row_filter =
+            filter.as_ref().map(|filter| Filter::new(session, filter, &schema)).transpose()?;
+        let (parts, all_partitions) = match &source.parts {
+            #[cfg(feature = "iceberg")]
+            Parts::Iceberg(table) => table.plan(store, source, row_filter.as_ref()).await?,
+            _ => (pruning::prune(session, source, &parts, filter.as_ref())?, all_partitions),
+        };
         let scan = Scan {
             tables: tables.clone(),
             store: ObjectStore::new(store.aws.clone(), store.context.clone()),
             source: source.clone(),
-            parts: pruning::prune(session, source, &parts, filter.as_ref())?,
+            parts,
             output: projection
                 .iter()
                 .map(|wanted| positions.partition_point(|position| position < wanted))
                 .collect(),
-            filter: filter
-                .as_ref()
-                .map(|filter| Filter::new(session, filter, &schema))
-                .transpose()?,
+            filter: row_filter,
             schema,
             positions,
             limit,

@@ -67,7 +67,14 @@ pub(super) fn prune(
         let values = typed.columns().iter().map(|values| ScalarValue::try_from_array(values, row));
         let values =
             values.collect::<Result<_, _>>().map_err(|error| Error::Failed(error.to_string()))?;
-        Ok(Arc::new(Kept { texts: part.values.clone(), values, files, serialization }))
+        Ok(Arc::new(Kept {
+            texts: part.values.clone(),
+            values,
+            files,
+            serialization,
+            #[cfg(feature = "iceberg")]
+            plan: None,
+        }))
     });
     kept.collect()
 }

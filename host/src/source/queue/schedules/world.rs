@@ -286,6 +286,7 @@ impl World<'_> {
         let Some(unit) = unit else { return (false, done) };
         let origin = record::origin(source);
         let provenance = Arc::new(Provenance {
+            step: None,
             unit: unit.id,
             origin,
             read_as: None,
@@ -371,11 +372,7 @@ impl World<'_> {
                     },
                 )
             };
-            if write
-                .plan
-                .written(Written { missed: (taken..records.len()).map(miss).collect() })
-                .is_none()
-            {
+            if write.plan.written(Written::but_for((taken..records.len()).map(miss))).is_none() {
                 self.soon(20, Event::Try(write));
                 return Ok(());
             }

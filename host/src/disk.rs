@@ -1,0 +1,43 @@
+//! Local files that must outlive a crash.
+
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use crate::aws::{Call, CallError};
+use crate::sync::joined;
+
+/// Makes an absolute folder and those above it, durably.
+pub(crate) fn create_folder(folder: &Path, permissions: u32) -> io::Result<()> {
+    let existing = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(folder);
+    DirBuilder::new().recursive(true).mode(permissions).create(folder)?;
+    sync_up_to(folder, existing)
+}
+
+/// A new name is durable only once every folder on the way to it is.
+pub(crate) fn sync_up_to(folder: &Path, top: &Path) -> io::Result<()> {
+    folder
+        .ancestors()
+        .take_while(|ancestor| ancestor.starts_with(top))
+        .try_for_each(|ancestor| File::open(ancestor)?.sync_all())
+}
+
+/// Runs `work` on a thread. Its error names the path.
+pub(crate) async fn at_path<T: Send + 'static>(
+    path: PathBuf,
+    operation: &'static str,
+    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> Result<T, CallError> {
+    let call =
+        Call { service: "file", operation, resource: path.to_string_lossy().into(), action: "" };
+    joined(tokio::task::spawn_blocking(move || work(&path)).await)
+        .map_err(|error| call.io_error(&error))
+}
+
+pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
