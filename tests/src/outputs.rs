@@ -5,13 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use bytes::Bytes;
-use parquet::file::reader::SerializedFileReader;
-use parquet::record::RowAccessor;
-use parquet::record::reader::RowIter;
-
 use crate::data::{id_of, lines_of};
 use crate::http::HttpServer;
+use crate::lake::{Catalog, Table, ids_in_parquet};
 use crate::process::Workspace;
 use crate::services::{Fate, LogService, Protocol};
 use crate::simulator::glue::table;
@@ -32,9 +28,10 @@ pub enum Kind {
     OpenSearch,
     Otlp,
     Splunk,
+    Iceberg,
 }
 
-pub const KINDS: [Kind; 12] = [
+pub const KINDS: [Kind; 13] = [
     Kind::Folder,
     Kind::S3,
     Kind::Http,
@@ -47,6 +44,7 @@ pub const KINDS: [Kind; 12] = [
     Kind::OpenSearch,
     Kind::Otlp,
     Kind::Splunk,
+    Kind::Iceberg,
 ];
 
 /// How an HTTP server misbehaves.
@@ -64,6 +62,7 @@ pub struct Output {
     pub keys: String,
     server: Option<HttpServer>,
     service: Option<LogService>,
+    lake: Table,
 }
 
 impl Output {
@@ -98,6 +97,7 @@ impl Output {
             (status, Duration::from_millis(number as u64 % 20))
         };
         let server = (kind == Kind::Http).then(|| HttpServer::start("".into(), answer));
+        let lake = Table::new(Catalog::Glue, name, simulator, workspace);
         let to = match kind {
             Kind::Folder | Kind::Parquet => name.into(),
             Kind::OpenSearch | Kind::Otlp | Kind::Splunk => service.as_ref().unwrap().to.clone(),
@@ -115,6 +115,7 @@ impl Output {
                 );
                 format!("glue://default/{name}")
             }
+            Kind::Iceberg => lake.url.clone(),
             Kind::Kafka => format!("kafka://{brokers}/out"),
         };
         let more = match kind {
@@ -123,18 +124,29 @@ impl Output {
                 workspace.write("schema", "id bigint");
                 "to_format = 'parquet'\nschema = 'schema'\nevolve_schema = true"
             }
+            Kind::Iceberg => {
+                workspace.write("schema", "id bigint");
+                "create_table = true\nschema = 'schema'\nevolve_schema = true"
+            }
             Kind::Splunk => {
                 workspace.write("token", "a-splunk-token");
                 "splunk_token_file = 'token'"
             }
             _ => "",
         };
-        Self { name, kind, keys: format!("name = '{name}'\nto = '{to}'\n{more}"), server, service }
+        Self {
+            name,
+            kind,
+            keys: format!("name = '{name}'\nto = '{to}'\n{more}"),
+            server,
+            service,
+            lake,
+        }
     }
 
     /// Whether [`ids`](Self::ids) gives them in the order in which they were written.
     pub fn shows_order(&self) -> bool {
-        !matches!(self.kind, Kind::Queue | Kind::Kafka | Kind::OpenSearch)
+        !matches!(self.kind, Kind::Queue | Kind::Kafka | Kind::OpenSearch | Kind::Iceberg)
     }
 
     /// Of the records that are durable. `None` for Kafka, which can be read only at the end.
@@ -173,6 +185,7 @@ impl Output {
                     records.iter().map(|record| record["id"].as_u64().unwrap() as usize).collect(),
                 );
             }
+            Kind::Iceberg => return Some(self.lake.ids(state)),
             Kind::Kafka => return None,
         };
         Some(
@@ -182,11 +195,6 @@ impl Output {
                 .collect(),
         )
     }
-}
-
-fn ids_in_parquet(file: Bytes) -> impl Iterator<Item = usize> {
-    let rows = RowIter::from_file_into(Box::new(SerializedFileReader::new(file).unwrap()));
-    rows.map(|row| row.unwrap().get_long(0).unwrap() as usize)
 }
 
 /// An index also throttles one item in fifty.

@@ -17,13 +17,14 @@ usage: cargo xtask COMMAND
   test [FILTER]      install the test servers and run the tests
   lint               check formatting, and run each language's linter and type checker
   bench [NAME]...    run benchmarks on a release build
-  chaos [--release] [COUNT [FIRST_SEED]]
-                     run seeded schedules of faults
+  interop            install Spark, and run the tests that share tables with it
+  chaos [--release] [--replicas] [COUNT [FIRST_SEED]]
+                     run seeded schedules of faults; with --replicas, on an Iceberg table
   chaos --mutant [NAME]...
                      show that those catch builds that were broken on purpose
   fuzz [SECONDS] [TARGET]...
                      search for input that breaks a parser, for 600 seconds each
-  dist [--minimal]   leave an archive in target/dist/; the minimal one has no SQL and no Kafka";
+  dist [--minimal]   leave an archive in target/dist/; the minimal one has no SQL, Kafka or Iceberg";
 
 /// The folders of guest crates, and where in `target/` their components go.
 const GUESTS: [(&str, &str); 2] = [("guest", "guests"), ("tests/guests", "test-guests")];
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
         ["demo"] => build(&[]).and_then(|()| run(&mut Command::new(target().join("debug/demo")))),
         ["build"] | ["build", "--release"] => build(&args[1..]),
         ["test", ..] => test(&args[1..]),
+        ["interop"] => tools::install_spark().and_then(|()| test(&["--ignored", "spark::"])),
         ["lint"] => lint::all(),
         ["chaos", "--mutant", ..] => chaos::mutants(&args[2..]),
         ["chaos", ..] => chaos::schedules(&args[1..]),

@@ -8,7 +8,14 @@ use crate::{Result, run, target};
 const PYTHON_PACKAGES: &[&str] = &[
     "moto[server]>=5,<6",
     "pyarrow",
-    "duckdb",
+    // Its extensions are built for one version.
+    "duckdb==1.5.5",
+    "duckdb-extensions==1.5.5",
+    "duckdb-extension-avro==1.5.5",
+    "duckdb-extension-httpfs==1.5.5",
+    "duckdb-extension-iceberg==1.5.5",
+    "pyiceberg[pyarrow,sql-sqlite,pyiceberg-core]==0.12.0",
+    "fastavro[snappy,zstandard]",
     // The last that fails on the new order of float columns, so it shows that we avoid that.
     "polars>=1.42,<1.43",
     "rotel==0.0.1a15",
@@ -31,6 +38,8 @@ const NODE_PACKAGES: &[&str] = &[
     "@aws-sdk/client-sqs@3",
 ];
 const PYTHON_PEERS: &[&str] = &["orjson", "polars>=2", "chdb", "duckdb", "boto3", "numpy"];
+/// The second has Iceberg's jars.
+const SPARK: &[&str] = &["pyspark==3.5.10", "snowpark-connect-deps-iceberg==1.0.2"];
 
 pub fn add_rust_target(name: &str) -> Result {
     let libraries =
@@ -48,6 +57,15 @@ pub fn add_rust_target(name: &str) -> Result {
 pub fn install_peers() -> Result {
     install_servers()?;
     install_python("peers", PYTHON_PEERS)
+}
+
+pub fn install_spark() -> Result {
+    let java = target().join("tools/java");
+    if !java.exists() {
+        from_conda_forge(&java, "openjdk=17")
+            .map_err(|error| format!("{error}; put `micromamba` on the PATH"))?;
+    }
+    install_python("spark", SPARK)
 }
 
 /// Outside CI a server that can't be installed only skips its tests, which then say so.

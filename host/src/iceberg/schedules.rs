@@ -179,8 +179,14 @@ impl Table for Replica<'_> {
             let mut world = self.world.borrow_mut();
             match if world.fails(3) { world.random.u8(..4) } else { 4 } {
                 0 => Err(()),
-                1 => Err(world.late.push(offer)),
-                2 => Err(drop(world.land(offer))),
+                1 => {
+                    world.late.push(offer);
+                    Err(())
+                }
+                2 => {
+                    world.land(offer);
+                    Err(())
+                }
                 // A proxy has sent it twice, and passes on the second answer.
                 3 => Ok(world.land(offer.clone()) && world.land(offer)),
                 _ => Ok(world.land(offer)),

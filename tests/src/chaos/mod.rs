@@ -1,7 +1,6 @@
 //! Seeded schedules of faults over whole pipelines, and the check of their history.
 
+mod faults;
 mod history;
-
-mod schedule;
-
-pub use schedule::run;
+pub mod replicas;
+pub mod schedule;

@@ -1,4 +1,4 @@
-//! One schedule. Its seed picks the source and the first output in turn, so that 48 seeds in a row
+//! One schedule. Its seed picks the source and the first output in turn, so that 52 seeds in a row
 //! meet every pair, and picks the rest by chance.
 
 use std::collections::{BTreeSet, HashMap};
@@ -11,16 +11,15 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
+use super::faults::{DEADLOCK, await_that, fault};
 use super::history::History;
 use crate::data::{gzip, id_of, ndjson, record};
 use crate::kafka::Kafka;
 use crate::outputs::{KINDS, Kind, Moods, Output};
 use crate::process::{Running, Signal, Workspace};
-use crate::simulator::{Call, Fault, Simulator};
+use crate::simulator::{Fault, Simulator};
 use crate::syncs;
 
-/// Only a run that makes no progress gets near this.
-const DEADLOCK: Duration = Duration::from_secs(240);
 /// The sizes of the pool, the first being the smallest there is.
 const POOLS: [(usize, &str); 3] = [(4, "4MiB"), (12, "8MiB"), (256, "512MiB")];
 const GROUPS: usize = 3;
@@ -54,22 +53,6 @@ struct Schedule {
     config: String,
     /// The id on which the plugin panics.
     poison: usize,
-}
-
-fn fault(call: &Call, random: &mut Rng) -> Fault {
-    let pause = Duration::from_millis(random.u64(..300));
-    match (call.operation.as_str(), random.u8(..6)) {
-        ("GetObject", 0) => Fault::CutBody(random.usize(..400)),
-        ("GetObject", 1) => Fault::SlowBody(pause),
-        ("DeleteMessageBatch" | "ChangeMessageVisibilityBatch", 0 | 1) => {
-            Fault::FailEntries { chance: 0.5, code: "InternalError", sender_fault: false }
-        }
-        (_, 2) => Fault::LoseReply,
-        // It reorders replies too.
-        (_, 3) => Fault::Delay(pause),
-        (_, 4) => Fault::Error(503, "SlowDown"),
-        _ => Fault::Error(500, "InternalError"),
-    }
 }
 
 /// The error says which promise was broken. `binary` stands in for the usual one.
@@ -443,8 +426,8 @@ impl Schedule {
         for (output, ids) in self.history.outputs.iter().zip(stored) {
             let all = ids.or_else(|| in_kafka.take()).unwrap_or_default();
             let ids = BTreeSet::from_iter(all.iter().copied());
-            if output.kind == Kind::OpenSearch && ids.len() < all.len() {
-                return Err("the index has a record twice".into());
+            if matches!(output.kind, Kind::OpenSearch | Kind::Iceberg) && ids.len() < all.len() {
+                return Err(format!("the {} output has a record twice", output.name));
             }
             if let Some(id) = self.all_ids().find(|id| !ids.contains(id)) {
                 return Err(format!(
@@ -455,18 +438,4 @@ impl Schedule {
         }
         Ok(())
     }
-}
-
-fn await_that(
-    running: &mut Running,
-    mut condition: impl FnMut(&mut Running) -> bool,
-) -> Result<(), String> {
-    let start = Instant::now();
-    while !condition(running) {
-        if start.elapsed() > DEADLOCK {
-            return Err(format!("it makes no progress:\n{}", running.stderr()));
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    Ok(())
 }

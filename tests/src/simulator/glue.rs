@@ -1,4 +1,4 @@
-//! Glue's JSON protocol, for reading and for changing a table. Tables and partitions are kept as the API spells them.
+//! Glue's JSON protocol, for reading, making and changing a table. Tables and partitions are kept as the API spells them.
 
 use bytes::Bytes;
 use hyper::Response;
@@ -14,6 +14,20 @@ pub(super) fn answer(operation: &str, body: &[u8], state: &mut State) -> Respons
     let input: Value = serde_json::from_slice(body).unwrap_or_default();
     let names = [&input["TableName"], &input["Name"], &input["TableInput"]["Name"]];
     let name = names.into_iter().find_map(Value::as_str).unwrap_or_default();
+    match operation {
+        "GetDatabase" if name == "default" => {
+            let database = json!({"Name": name, "LocationUri": "s3://logs/lake/"});
+            return Response::new(json!({"Database": database}).to_string().into());
+        }
+        "CreateTable" if state.tables.contains_key(name) => {
+            return error(400, "AlreadyExistsException");
+        }
+        "CreateTable" if input["DatabaseName"] == "default" => {
+            state.put_table(input["TableInput"].clone());
+            return Response::new("{}".into());
+        }
+        _ => {}
+    }
     let Some((table, partitions)) =
         state.tables.get(name).filter(|_| input["DatabaseName"] == "default")
     else {

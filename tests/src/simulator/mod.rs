@@ -1,8 +1,9 @@
-//! SQS, S3 and Glue on a loopback port, with seeded latency and faults. It speaks the wire protocols to
-//! the real SDK, and is as strict as the real services where emulators are lax.
+//! SQS, S3, Glue and a REST catalog on a loopback port, with seeded latency and faults. It speaks the wire
+//! protocols to the real SDK, and is as strict as the real services where emulators are lax.
 
 pub mod glue;
 mod queue;
+mod rest;
 mod s3;
 mod select;
 mod sqs;
@@ -18,6 +19,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 pub use queue::Queue;
+pub use rest::RestCatalog;
 pub use s3::{Bucket, Stored};
 
 use crate::process::{REGION, Workspace};
@@ -45,6 +47,8 @@ pub enum Fault {
     Error(u16, &'static str),
     /// Carries the call out, then drops the connection.
     LoseReply,
+    /// Drops the connection, and carries a catalog's call out after this time.
+    LandLate(Duration),
     Delay(Duration),
     /// Drops the connection after this many bytes of the body.
     CutBody(usize),
@@ -67,7 +71,8 @@ pub struct State {
     pub queues: HashMap<String, Queue>,
     pub buckets: HashMap<String, Bucket>,
     /// Each with its partitions.
-    tables: HashMap<String, (Value, Vec<Value>)>,
+    pub tables: HashMap<String, (Value, Vec<Value>)>,
+    pub rest: RestCatalog,
     /// Of each body.
     pub bytes_per_second: Option<f64>,
     pub random: fastrand::Rng,
@@ -93,6 +98,7 @@ impl Simulator {
             queues: HashMap::from([("events".into(), Queue::default())]),
             buckets: HashMap::from([("logs".into(), Bucket::default())]),
             tables: HashMap::new(),
+            rest: RestCatalog::default(),
             bytes_per_second: None,
             random: fastrand::Rng::with_seed(seed),
             latency: Duration::ZERO,

@@ -101,7 +101,7 @@ impl<'a> Request<'a> {
         match self.head.method {
             Method::GET if self.query.contains_key("list-type") => "ListObjectsV2",
             Method::GET if self.query.contains_key("session") => "CreateSession",
-            Method::GET => "GetObject",
+            Method::GET | Method::HEAD => "GetObject",
             Method::PUT if self.query.contains_key("uploadId") => "UploadPart",
             Method::PUT => "PutObject",
             Method::POST if self.query.contains_key("select") => "SelectObjectContent",

@@ -15,7 +15,7 @@ use hyper::{HeaderMap, Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 
-use super::{Call, Fault, State, glue, s3, sqs};
+use super::{Call, Fault, State, glue, rest, s3, sqs};
 
 const SIGMA: f64 = 0.8;
 
@@ -97,18 +97,31 @@ async fn answer(
         .map(|operation| sqs::Request::new(operation, &body));
     let glue = target.and_then(|target| target.strip_prefix("AWSGlue."));
     let s3 = s3::Request::new(&head, body.clone());
-    let (operation, resource) = match &sqs {
-        Some(sqs) => (sqs.operation, sqs.queue.clone()),
-        None => (glue.unwrap_or(s3.operation()), s3.resource()),
+    let rest = rest::Request::new(&head, body.clone());
+    let (operation, resource) = match (&sqs, &rest) {
+        (Some(sqs), _) => (sqs.operation, sqs.queue.clone()),
+        (_, Some(rest)) => (rest.operation, rest.table.clone()),
+        _ => (glue.unwrap_or(s3.operation()), s3.resource()),
     };
     let (latency, fault) = arrive(&mut state.lock().unwrap(), operation, resource, &head.headers);
     let _in_flight = InFlight(state.clone(), operation.into());
     delay(if let Some(Fault::Delay(extra)) = fault { latency + extra } else { latency }).await;
 
+    if let Some(Fault::LandLate(time)) = fault {
+        let (state, operation) = (state.clone(), operation.to_owned());
+        tokio::spawn(async move {
+            tokio::time::sleep(time).await;
+            let state = &mut state.lock().unwrap();
+            rest.map_or_else(|| glue::answer(&operation, &body, state), |rest| rest.answer(state));
+        });
+        return Err(io::Error::other("the call lands late"));
+    }
     let response = match (&fault, &sqs) {
         (Some(Fault::Error(status, code)), Some(_)) => sqs::error(*status, code),
         (Some(Fault::Error(status, code)), None) if glue.is_some() => glue::error(*status, code),
+        (Some(Fault::Error(status, code)), None) if rest.is_some() => rest::error(*status, code),
         (Some(Fault::Error(status, code)), None) => s3::error(*status, code),
+        _ if let Some(rest) = &rest => rest.answer(&mut state.lock().unwrap()),
         _ if glue.is_some() => glue::answer(operation, &body, &mut state.lock().unwrap()),
         (_, Some(sqs)) => sqs.answer(&state, &head.headers, fault.as_ref()).await,
         (_, None) => s3.answer(&mut state.lock().unwrap(), fault.as_ref()),

@@ -115,7 +115,7 @@ fn a_record_that_it_can_not_take_costs_no_other(kind: Kind) {
             ),
         ),
         Kind::Queue | Kind::FifoQueue => ("{\"id\":\"\u{ffff}\"}".into(), String::new()),
-        Kind::Glue | Kind::Parquet => (r#"{"id":"none"}"#.into(), String::new()),
+        Kind::Glue | Kind::Parquet | Kind::Iceberg => (r#"{"id":"none"}"#.into(), String::new()),
         Kind::Kafka => (format!(r#"{{"large":"{}"}}"#, "x".repeat(100_000)), String::new()),
         Kind::Http | Kind::OpenSearch | Kind::Otlp | Kind::Splunk => {
             (record(RECORDS), String::new())
@@ -169,4 +169,5 @@ sinks! {
     opensearch: OpenSearch,
     otlp: Otlp,
     splunk: Splunk,
+    iceberg: Iceberg,
 }

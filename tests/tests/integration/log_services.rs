@@ -21,7 +21,11 @@ fn ids(service: &LogService) -> Vec<u64> {
 fn only_the_throttled_items_of_a_bulk_request_are_sent_again() {
     let seen = AtomicUsize::new(0);
     let service = LogService::start(Protocol::Bulk, move |_| {
-        if seen.fetch_add(1, Ordering::Relaxed) % 3 == 0 { Fate::Drop } else { Fate::Store }
+        if seen.fetch_add(1, Ordering::Relaxed).is_multiple_of(3) {
+            Fate::Drop
+        } else {
+            Fate::Store
+        }
     });
     (filled(2, 50)
         .workspace()

@@ -1,6 +1,7 @@
 //! Tests of the real binary, with real SDK clients and real components. They are one program, so
 //! that there is one link.
 
+mod avro;
 mod aws;
 mod buffers;
 mod checkpoints;
@@ -13,6 +14,7 @@ mod faults;
 mod fifo;
 mod formats;
 mod http_options;
+mod iceberg;
 mod jq;
 mod kafka;
 mod kit;

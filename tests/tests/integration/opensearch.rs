@@ -145,7 +145,7 @@ fn a_data_stream_gets_the_time_that_it_needs(cluster: &Cluster) {
     );
     let workspace = Workspace::offline();
     let own = r#"{"@timestamp":"2026-05-06T07:08:09Z","time":"2001-01-01T00:00:00Z"}"#;
-    workspace.write("in", [own, r#"{"time":1767323045}"#.into(), "{}"].join("\n"));
+    workspace.write("in", [own, r#"{"time":1767323045}"#, "{}"].join("\n"));
     for _ in 0..2 {
         workspace.run(&format!("run --from in {}", cluster.to("stream"))).exits(0);
     }

@@ -260,7 +260,7 @@ fn what_is_no_plain_table_or_no_query_is_refused_by_name() {
     simulator.put("u/_delta_log/0.json", "{}");
     let orc = table("u", "id int", "", "OrcSerde", json!({}));
     for (table, name) in [
-        (plain(json!({"table_type": "ICEBERG"})), "Iceberg"),
+        (plain(json!({"table_type": "ICEBERG"})), "metadata_location"),
         (plain(json!({})), "Delta"),
         (hudi, "Hudi"),
         (view, "a view"),

@@ -151,7 +151,7 @@ impl Pick {
     fn array<'a>(
         &self,
         rows: usize,
-        sibling: impl Fn(usize) -> &'a ArrayRef,
+        sibling: &dyn Fn(usize) -> &'a ArrayRef,
     ) -> Result<ArrayRef, Failure> {
         let (array, kind, picks) = match self {
             Self::Constant(value) => return Ok(value.to_array_of_size(rows)?),
@@ -172,7 +172,7 @@ impl Pick {
             }
         };
         let all = |arrays: &[ArrayRef], rows| -> Result<Vec<_>, Failure> {
-            picks.iter().map(|pick| pick.array(rows, |position| &arrays[position])).collect()
+            picks.iter().map(|pick| pick.array(rows, &|position| &arrays[position])).collect()
         };
         let nulls = array.nulls().cloned();
         Ok(match kind {
@@ -246,6 +246,6 @@ impl Columns {
             return Err("a column is missing".into());
         }
         let root = |position| batch.column(self.roots.partition_point(|root| *root < position));
-        self.picks.iter().map(|pick| pick.array(batch.num_rows(), root)).collect()
+        self.picks.iter().map(|pick| pick.array(batch.num_rows(), &root)).collect()
     }
 }

@@ -6,7 +6,9 @@ mod buffers;
 mod bulk;
 mod chart;
 mod drain;
+mod iceberg;
 mod jq;
+mod ledger;
 mod memory;
 mod parquet;
 mod plugin;
@@ -43,13 +45,14 @@ impl Outcome {
 
 type Benchmark = fn() -> Vec<Outcome>;
 
-const BENCHMARKS: [(&str, Benchmark); 15] = [
+const BENCHMARKS: [(&str, Benchmark); 16] = [
     ("drain", drain::run),
     ("small", small::run),
     ("inflate", bulk::inflate),
     ("redact", bulk::redact),
     ("jq", jq::run),
     ("parquet", parquet::run),
+    ("iceberg", iceberg::run),
     ("ranges", bulk::ranges),
     ("sql", sql::run),
     ("start", small::start),

@@ -15,7 +15,7 @@ const OBJECT_BYTES: usize = 16 << 20;
 const MEMORY_MIB: u64 = 512;
 
 /// Each object has records of its own, since repeats would flatter a dictionary.
-fn fill(workspace: &Workspace, line: fn(u64) -> String) {
+pub fn fill(workspace: &Workspace, line: fn(u64) -> String) {
     let mut ids = 0..;
     for number in 0..OBJECTS {
         let mut lines = Vec::new();
