@@ -112,10 +112,15 @@ impl Table {
         sorted(files.flat_map(ids_in_parquet).collect())
     }
 
-    /// The rows of `sql`, in which `t` is the table after `filter`. pyiceberg and DuckDB must agree on
-    /// them. `None` if those are not installed.
+    /// The rows of `sql`, in which `t` is the table after `filter`: pyiceberg's, and DuckDB's. `None`
+    /// if those are not installed.
     #[track_caller]
-    pub fn query(&self, simulator: &Simulator, filter: &str, sql: &str) -> Option<Vec<String>> {
+    pub fn query(
+        &self,
+        simulator: &Simulator,
+        filter: &str,
+        sql: &str,
+    ) -> Option<[Vec<String>; 2]> {
         static READER: LazyLock<Option<Mutex<Peer>>> = LazyLock::new(|| {
             let script = include_str!("../peers/lake_reader.py");
             let (mut command, home) =
@@ -126,9 +131,7 @@ impl Table {
         let request =
             json!({"metadata": metadata, "endpoint": self.endpoint, "filter": filter, "sql": sql});
         let reply = READER.as_ref()?.lock().unwrap().ask(request);
-        let [pyiceberg, duckdb]: [Vec<String>; 2] = from_value(reply.unwrap()).unwrap();
-        assert_eq!(pyiceberg, duckdb, "pyiceberg and DuckDB differ on `{filter}`: {sql}");
-        Some(duckdb)
+        Some(from_value(reply.unwrap()).unwrap())
     }
 
     /// Both engines find each id below `count` once, and no other.
@@ -136,7 +139,7 @@ impl Table {
     pub fn assert_each_once(&self, simulator: &Simulator, count: usize) {
         assert_eq!(self.ids(&simulator.state()), Vec::from_iter(0..count), "{}", self.url);
         let sql = "select count(*), count(distinct id) as ids, max(id) + 1 from t";
-        if let Some(rows) = self.query(simulator, "true", sql) {
+        for rows in self.query(simulator, "true", sql).into_iter().flatten() {
             assert_eq!(rows, [format!("{count} | {count} | {count}")]);
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 
 use super::fan_out::FanOut;
 use super::fetch::{Fetcher, is_lasting};
@@ -14,7 +14,7 @@ use crate::aws::ObjectAccess;
 use crate::deadletter::Kind;
 use crate::error::printable;
 use crate::format::Numbering;
-use crate::ledger::{Done, Input, Renumbered, Spans, Tracker, Turn, Unit};
+use crate::ledger::{Done, Input, Spans, Tracker, Turn, Unit};
 use crate::objects::{Location, ObjectStore, ReadError, Revision};
 use crate::record::{Origin, Rejected};
 use crate::sink::{ReadAs, input_of};
@@ -37,6 +37,8 @@ struct Envelope {
     default_key: Option<Vec<u8>>,
     turn: Option<Turn>,
     output: Option<String>,
+    /// The outputs that can't take the unit as it is read now. The others still get it.
+    refusing: Vec<usize>,
 }
 
 #[async_trait]
@@ -78,7 +80,7 @@ impl Flow {
             );
             return Sent::failed();
         }
-        let job = Envelope { origin, default_key, turn, output };
+        let mut job = Envelope { origin, default_key, turn, output, refusing: Vec::new() };
         // A letter that is a unit by itself speaks for its own record, and not for the rest of its input.
         let others = match &content {
             Content::Records { decoded, asked, .. } if self.is_replay && asked.is_all() => {
@@ -114,9 +116,7 @@ impl Flow {
                 (unit, Spans::all(), None, feed, Some(is_object))
             }
         };
-        let Ok(input) = self.ask_the_outputs(unit, &job, read_as.as_deref(), &others).await else {
-            return Sent::failed();
-        };
+        let input = self.ask_the_outputs(unit, &mut job, read_as.as_deref(), &others).await;
         let (fan_out, done) = self.open(unit, &asked, read_as, &job);
         let Some(mut fan_out) = fan_out else {
             self.outputs.context.stats.objects_repeated.add(usize::from(is_object.is_some()));
@@ -142,29 +142,38 @@ impl Flow {
     async fn ask_the_outputs(
         &self,
         unit: Unit,
-        job: &Envelope,
+        job: &mut Envelope,
         read_as: Option<&ReadAs>,
         others: &Spans,
-    ) -> Result<Option<Input>, Renumbered> {
+    ) -> Option<Input> {
         let mut input = None;
+        job.refusing.clear();
         for (number, output) in self.outputs.all.iter().enumerate() {
             let Some(sink) = output.transactional() else { continue };
             let input =
                 input.get_or_insert_with(|| input_of(unit, &job.origin, read_as, self.is_replay));
-            let mut stored = sink.stored(input).await.inspect_err(|error| {
-                tracing::error!(
-                    "{} is not loaded into {}: {error}",
-                    printable(&job.origin.source),
-                    sink.identity()
-                );
-                self.outputs.context.stats.objects_failed.add(1);
-            })?;
-            stored.add(others);
-            if !stored.is_empty() {
-                self.tracker.learn(unit, number, &stored);
+            match sink.stored(input).await {
+                Ok(mut stored) => {
+                    stored.add(others);
+                    if !stored.is_empty() {
+                        self.tracker.learn(unit, number, &stored);
+                    }
+                }
+                Err(_) if self.asked(job, &Spans::all())[number].is_empty() => {}
+                Err(error) => {
+                    let (source, table) = (printable(&job.origin.source), sink.identity());
+                    tracing::error!("{source} is not loaded into {table}: {error}");
+                    self.outputs.context.stats.objects_failed.add(1);
+                    job.refusing.push(number);
+                }
             }
         }
-        Ok(input)
+        input
+    }
+
+    /// For each output.
+    fn asked(&self, job: &Envelope, spans: &Spans) -> Vec<Spans> {
+        self.outputs.ask(job.output.as_deref(), spans).expect("its output was looked for")
     }
 
     /// There is no fan-out if all that is asked for is done or on its way.
@@ -175,9 +184,13 @@ impl Flow {
         read_as: Option<Arc<ReadAs>>,
         job: &Envelope,
     ) -> (Option<FanOut>, Done) {
-        let asked =
-            self.outputs.ask(job.output.as_deref(), asked).expect("its output was looked for");
+        let mut asked = self.asked(job, asked);
+        for &output in &job.refusing {
+            asked[output] = Spans::default();
+            job.turn.iter().for_each(|turn| turn.fail(output, 0));
+        }
         let (unit, done) = self.tracker.open(unit, asked, job.turn.clone());
+        let done = if job.refusing.is_empty() { done } else { done.map(|_| false).boxed() };
         if unit.as_ref().is_some_and(|unit| unit.is_renumbered) {
             tracing::warn!(
                 "{} is sent again from its start, since the settings for reading it have changed",
@@ -231,11 +244,8 @@ impl Flow {
                 job.origin.version.clone_from(&revision.version);
             }
             let unit = object.unit(&revision);
-            let Ok(input) =
-                self.ask_the_outputs(unit, &job, read_as.as_deref(), &Spans::default()).await
-            else {
-                return Sent::failed();
-            };
+            let input =
+                self.ask_the_outputs(unit, &mut job, read_as.as_deref(), &Spans::default()).await;
             let (fan_out, done) = self.open(unit, &object.asked_of(&revision), read_as, &job);
             let Some(mut fan_out) = fan_out else {
                 stats.objects_repeated.add(1);

@@ -203,6 +203,13 @@ pub(crate) fn sniffer(input: &[u8]) {
 }
 
 pub(crate) fn sniffer_seeds() -> Vec<Vec<u8>> {
+    /// One record, `{"a":[1],"b":"x"}`.
+    const AVRO: [&[u8]; 4] = [
+        b"Obj\x01\x02\x16avro.schema\xfa\x01",
+        br#"{"type":"record","name":"r","fields":[{"name":"a","type":{"type":"array","items":["int","r"]}},{"name":"b","type":"string"}]}"#,
+        b"\x000123456789abcdef",
+        b"\x02\x0c\x02\x00\x02\x00\x02x0123456789abcdef",
+    ];
     const EMPTY_FILE: &[u8] =
         b"PK\x03\x04\x14\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\0\0\0a";
     let text = TEXTS[4].as_bytes();
@@ -220,6 +227,7 @@ pub(crate) fn sniffer_seeds() -> Vec<Vec<u8>> {
         snappy.into_inner().unwrap(),
         zstd::encode_all(text, 1).unwrap(),
         utf16,
+        AVRO.concat(),
         [&b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01\0\0\0"[..], &[block.len() as u8], &block].concat(),
         [&[0, 0, 0, text.len() as u8, 0, 0, 0, block.len() as u8], &block[..]].concat(),
         block,

@@ -56,6 +56,11 @@ impl Numbering {
         }
     }
 
+    /// A replay may correct the names of columns, which leaves the rows' numbers as they are.
+    pub fn without_names(&self) -> Self {
+        Self { csv_columns: self.csv_columns.as_ref().map(|_| Vec::new()), ..self.clone() }
+    }
+
     /// Checkpoints store a hash of this text, so its form can never change.
     pub fn spelled(&self) -> String {
         let mut text =

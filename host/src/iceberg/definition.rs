@@ -6,7 +6,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use iceberg::TableRequirement;
 use iceberg::spec::{
-    FormatVersion, PartitionSpec, Schema, SortOrder, TableMetadata, TableMetadataBuilder, Transform,
+    FormatVersion, PartitionField, PartitionSpec, PrimitiveType, Schema, SortOrder, TableMetadata,
+    TableMetadataBuilder, Transform,
 };
 
 use super::Creation;
@@ -116,6 +117,11 @@ pub(crate) fn writable_fields(metadata: &TableMetadata) -> Result<Fields, String
     let is_unusable = |transform| {
         matches!(transform, Transform::Unknown | Transform::Bucket(0) | Transform::Truncate(0))
     };
+    let holds_a_uuid = |field: &PartitionField| {
+        let source = metadata.current_schema().field_by_id(field.source_id);
+        field.transform == Transform::Identity
+            && source.is_some_and(|source| *source.field_type == PrimitiveType::Uuid.into())
+    };
     Err(match metadata.format_version() {
         FormatVersion::V1 => "it has Iceberg's format 1, in which a commit can't be told from an earlier one; set its `format-version` to 2".into(),
         FormatVersion::V3 => "it has Iceberg's format 3, and penstock writes only format 2; use a table of that format".into(),
@@ -124,6 +130,9 @@ pub(crate) fn writable_fields(metadata: &TableMetadata) -> Result<Fields, String
         }
         _ if let Some(field) = spec.fields().iter().find(|field| is_unusable(field.transform)) => {
             format!("its partition field `{}` has a transform that penstock does not know", field.name)
+        }
+        _ if let Some(field) = spec.fields().iter().find(|field| holds_a_uuid(field)) => {
+            format!("its partition field `{}` is a UUID, which penstock can't write; partition by a bucket of it", field.name)
         }
         _ if !has_plain_names(spec) => {
             "one of its partition fields has a name with other characters than letters, digits and `_`; rename that field".into()

@@ -111,7 +111,7 @@ fn days(text: &str, is_string: bool) -> Option<i32> {
     match text.parse() {
         // The text `2026` may be a year as well.
         Ok(days) if text.len() < 8 => (!is_string).then_some(days),
-        _ => Date32Type::parse(text),
+        _ => Date32Type::parse(text).filter(|days| days.unsigned_abs() < 10_000_000),
     }
 }
 

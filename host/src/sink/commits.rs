@@ -157,7 +157,10 @@ pub(super) async fn commit(writer: Arc<Writer>, all: Vec<Pending>) {
     }
     // An earlier record of their FIFO group may have failed since they were staged.
     steps.retain(|step| {
-        step.receipt.barred_from().is_none_or(|barred| step.receipt.spans().end() <= barred)
+        step.receipt.barred_from().is_none_or(|barred| {
+            step.receipt.fail(&(barred..Spans::END).into());
+            step.rows.end() <= barred
+        })
     });
     let part = |Waiting { step, receipt, rows, .. }: &Waiting| {
         (

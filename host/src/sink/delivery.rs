@@ -8,6 +8,7 @@ use crate::batch::PartitionKey;
 use crate::error::hex;
 use crate::format::{Format, Numbering};
 use crate::ledger::{Input, InputKey, Receipt, Settings, Spans, Unit, UnitId};
+use crate::objects::{Location, resolve};
 use crate::record::{Batch, Origin};
 
 /// Where records came from, and what a dead letter for one of them would need.
@@ -47,6 +48,9 @@ pub(crate) fn input_of(
     is_replay: bool,
 ) -> Input {
     let Origin { source, version, etag, message_id, partition_values, .. } = origin;
+    let resolved =
+        source.strip_prefix("file://").map(|path| Location::File(resolve(path.as_ref())));
+    let source = &resolved.map_or_else(|| source.clone(), |file| file.to_string());
     // Two local files whose names are not UTF-8 can be spelled alike.
     let etag =
         etag.as_ref().filter(|_| !source.starts_with("file:") || !source.contains('\u{fffd}'));
@@ -68,7 +72,10 @@ pub(crate) fn input_of(
     };
     let settings = match read_as {
         Some(ReadAs { format, numbering, dialect, .. }) => Settings {
-            numbering: Settings::hash_of(&format!("{format} {}", numbering.spelled())),
+            numbering: Settings::hash_of(&format!(
+                "{format} {}",
+                numbering.without_names().spelled()
+            )),
             dialect: if is_replay { 0 } else { Settings::hash_of(dialect) },
         },
         None if is_replay => Settings::default(),

@@ -217,6 +217,12 @@ async fn open_glue(
         {
             name.clone()
         }
+        Err(failed) if failed.error.has_code(&["EntityNotFoundException"]) => {
+            let error = Error::from(failed);
+            return Err(Error::Failed(format!(
+                "{error}, or give `--create-table` to make an Iceberg table"
+            )));
+        }
         Err(failed) => return Err(failed.into()),
         Ok(described) if described.is_iceberg() => described.name,
         Ok(_) if options.iceberg != IcebergOptions::default() => {

@@ -112,7 +112,10 @@ async fn answer(
         tokio::spawn(async move {
             tokio::time::sleep(time).await;
             let state = &mut state.lock().unwrap();
-            rest.map_or_else(|| glue::answer(&operation, &body, state), |rest| rest.answer(state));
+            match rest {
+                Some(rest) => rest.answer(state),
+                None => glue::answer(&operation, &body, state),
+            }
         });
         return Err(io::Error::other("the call lands late"));
     }

@@ -121,8 +121,13 @@ impl Layout {
     }
 }
 
-/// One partition after another, since each open Parquet writer takes memory for every column.
-pub(super) fn encode(rows: &mut Rows<'_>, layout: Arc<Layout>) -> Result<Vec<Chunk>, Failure> {
+/// One partition after another, since each open Parquet writer takes memory for every column. The inner
+/// error is the number of partitions, if their chunks take more bytes than `room`.
+pub(super) fn encode(
+    rows: &mut Rows<'_>,
+    layout: Arc<Layout>,
+    room: usize,
+) -> Result<Result<Vec<Chunk>, usize>, Failure> {
     type Row<'a> = (&'a Piece, usize, Cow<'a, [u8]>);
     let (columns, mut positions) = (rows.columns, HashMap::new());
     let (mut partitions, mut values, mut last) =
@@ -143,7 +148,7 @@ pub(super) fn encode(rows: &mut Rows<'_>, layout: Arc<Layout>) -> Result<Vec<Chu
         partitions[last].1.push((piece, position, row));
     }
     let mut arrays = Arrays::new(columns, 0..columns.fields().len());
-    let chunk = |(values, rows): (Vec<Option<PrimitiveLiteral>>, Vec<Row<'_>>)| {
+    let mut chunk = |(values, rows): (Vec<Option<PrimitiveLiteral>>, Vec<Row<'_>>)| {
         let mut records = Vec::new();
         let (content, footer) = write_file(arrays.schema(), layout.properties(), |writer| {
             for (piece, position, row) in rows {
@@ -157,7 +162,7 @@ pub(super) fn encode(rows: &mut Rows<'_>, layout: Arc<Layout>) -> Result<Vec<Chu
             writer.write(&arrays.take()?)
         })?;
         let partition = values.into_iter().map(|value| value.map(Literal::Primitive)).collect();
-        Ok(Chunk {
+        Ok::<_, Failure>(Chunk {
             layout: layout.clone(),
             partition,
             content,
@@ -166,7 +171,15 @@ pub(super) fn encode(rows: &mut Rows<'_>, layout: Arc<Layout>) -> Result<Vec<Chu
             records,
         })
     };
-    partitions.into_iter().map(chunk).collect()
+    let (count, mut chunks, mut bytes) = (partitions.len(), Vec::<Chunk>::new(), 0);
+    for partition in partitions {
+        bytes += chunks.last().map_or(0, Chunk::held_bytes);
+        if bytes > room {
+            return Ok(Err(count));
+        }
+        chunks.push(chunk(partition)?);
+    }
+    Ok(Ok(chunks))
 }
 
 impl Chunk {

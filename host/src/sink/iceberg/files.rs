@@ -8,6 +8,7 @@ use iceberg::spec::{DataFile, ManifestFile, TableMetadata};
 
 use super::chunk::{Chunk, join};
 use super::table::LiveTable;
+use crate::format::parquet::guarded;
 use crate::iceberg::catalog::data_folder;
 use crate::iceberg::manifests::write_added;
 use crate::iceberg::metrics::data_file;
@@ -41,7 +42,9 @@ fn layout_ids(chunk: &Chunk) -> (i32, i32) {
 }
 
 fn folder_of(chunk: &Chunk) -> String {
-    let path = chunk.layout.spec.partition_to_path(&chunk.partition, chunk.layout.schema.clone());
+    // The path is only for people, and the crate panics on some times before 1970.
+    let (spec, schema) = (&chunk.layout.spec, chunk.layout.schema.clone());
+    let path = guarded(|| Ok(spec.partition_to_path(&chunk.partition, schema))).unwrap_or_default();
     // Readers disagree on whether a percent sign in a path is an escape.
     let path = path.replace(['%', '+', '*'], "_");
     if (1..=MAX_PATH_BYTES).contains(&path.len()) { path + "/" } else { String::new() }

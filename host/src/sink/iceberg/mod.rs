@@ -28,7 +28,23 @@ use crate::iceberg::TableAddress;
 use crate::iceberg::catalog::{data_folder, metadata_folder};
 use crate::iceberg::store::{lies_in, location_of};
 use crate::ledger::{Input, Part, Renumbered, Spans};
+use crate::pool::Budget;
 use crate::record::Batch;
+
+const OWN_ENDINGS: [&str; 10] = [
+    ".parquet",
+    ".orc",
+    ".avro",
+    ".puffin",
+    ".stats",
+    ".metadata.json",
+    ".metadata.json.gz",
+    "/version-hint.text",
+    ".head",
+    ".run",
+];
+/// For the chunks of one batch, however small the budget is.
+const LEAST_ROOM: usize = 64 << 20;
 
 pub(super) struct IcebergTable {
     table: LiveTable,
@@ -107,10 +123,17 @@ impl Sink for IcebergTable {
         });
         let layout = Layout::new(&metadata, codec_of(compression))
             .map_err(|why| self.table.store.fault(why))?;
+        let room = self.table.store.context.share.capacity(Budget::Batches).max(LEAST_ROOM);
         let (chunks, written) = self
             .encoder
-            .with_rows(delivery, columns, |rows| chunk::encode(rows, layout.into()))
+            .with_rows(delivery, columns, move |rows| chunk::encode(rows, layout.into(), room))
             .await?;
+        let chunks = chunks.map_err(|count| {
+            self.table.store.fault(format!(
+                "one batch has rows for {count} of its partitions, which take more than `--memory` allows; \
+                 use coarser partitions, such as `day(ts)` for `ts`, or a smaller `--batch-size`"
+            ))
+        })?;
         let bytes = chunks.iter().map(chunk::Chunk::held_bytes).sum();
         Ok(Written { staged: Some(Staged { rows: Box::new(chunks), bytes }), ..written })
     }
@@ -123,6 +146,10 @@ impl Transactional for IcebergTable {
     }
 
     async fn owns(&self, source: &str) -> bool {
+        // Its folders may hold other files too, and those are input.
+        if !OWN_ENDINGS.iter().any(|ending| source.ends_with(ending)) {
+            return false;
+        }
         let Some(current) = self.table.recent().await.or_else(|| self.table.current()) else {
             return false;
         };

@@ -17,24 +17,6 @@ fn announce_many(lake: &Lake) {
     lake.simulator.announce("in/mixed", format!("{}\n{{\"id\":\"x\"}}\n", record(1030)));
 }
 
-#[test]
-fn make_the_stored_table() {
-    let lake = Lake::new(Catalog::Glue);
-    announce_many(&lake);
-    let flags = "--ledger-retention 500years --schema schema --drop-unknown-fields --dead-letter dead --partition-by day(time)";
-    lake.workspace.write("schema", "id bigint, time timestamp");
-    lake.drain(flags).exits(0);
-    lake.simulator.announce("in/last", ndjson(1031..1033));
-    lake.drain(flags).exits(0);
-    for (key, content) in lake.simulator.bucket("logs", |bucket| bucket.under("lake/")) {
-        let path = Path::new("/tmp/stored").join(key);
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(path, content).unwrap();
-    }
-    let last = lake.simulator.bucket("logs", |bucket| bucket.objects["in/last"][0].sequence);
-    std::fs::write("/tmp/stored/last", last.to_string()).unwrap();
-}
-
 fn put_tree(lake: &Lake, folder: &Path, key: &str) {
     for entry in folder.read_dir().unwrap().map(Result::unwrap) {
         let key = format!("{key}/{}", entry.file_name().display());
@@ -145,7 +127,8 @@ fn other_format_settings_never_renumber_what_is_claimed() {
     lake.simulator.send(&whole);
     lake.drain(as_text).exits(0).says(&["other format settings"]);
     lake.simulator.send(&part);
-    lake.drain(as_text).exits(3).says(&["in/part", "other format settings"]);
+    lake.drain(&format!("{as_text} --to out")).exits(3).says(&["in/part", "other format settings"]);
+    assert_eq!(lake.workspace.lines("out").len(), 4);
     assert_ne!(lake.simulator.left(), (0, 0));
     lake.has_each_once(4);
 }

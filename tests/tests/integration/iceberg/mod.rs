@@ -79,7 +79,7 @@ impl Lake {
     /// What pyiceberg and DuckDB answer.
     #[track_caller]
     fn answers(&self, filter: &str, sql: &str, expected: &[&str]) {
-        if let Some(rows) = self.table.query(&self.simulator, filter, sql) {
+        for rows in self.table.query(&self.simulator, filter, sql).into_iter().flatten() {
             assert_eq!(rows, expected, "`{filter}`: {sql}");
         }
     }

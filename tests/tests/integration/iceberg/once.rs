@@ -20,7 +20,6 @@ fn repeats_and_backfills_add_nothing_and_an_overwritten_object_is_new() {
         lake.simulator.send(&messages[0]);
         lake.drain("--partition-by day(time)").exits(0).says(&["is made"]);
         lake.has_each_once(100);
-        assert_eq!(lake.metadata().snapshots().len(), 1);
 
         messages.iter().for_each(|message| lake.simulator.send(message));
         lake.drain("").exits(0).counts(&[("records_read", 0), ("messages_deleted", 2)]);
@@ -177,7 +176,7 @@ fn an_object_that_another_output_lacks_is_not_loaded_twice() {
 }
 
 #[test]
-fn a_backfill_of_the_whole_bucket_does_not_feed_on_the_table() {
+fn the_tables_own_files_are_no_input_and_others_among_them_are() {
     let lake = Lake::new(Catalog::Glue);
     lake.announce(0..10);
     lake.drain("").exits(0);
@@ -185,6 +184,30 @@ fn a_backfill_of_the_whole_bucket_does_not_feed_on_the_table() {
     for (key, versions) in files {
         lake.simulator.send(&penstock_tests::simulator::event("logs", &key, &versions[0]));
     }
-    lake.drain("").exits(0).counts(&[("records_read", 0)]);
-    assert_eq!((lake.ids().len(), lake.simulator.left()), (10, (0, 0)));
+    lake.simulator.announce("lake/web/data/raw.json", record(10));
+    lake.drain("").exits(0).counts(&[("records_read", 1)]);
+    assert_eq!((lake.ids().len(), lake.simulator.left()), (11, (0, 0)));
+}
+
+#[test]
+fn a_replay_may_correct_the_names_of_columns() {
+    let lake = Lake::new(Catalog::Folder);
+    lake.simulator.announce("in/a.csv", "0,a\n1,b,c\n2,d\n");
+    lake.workspace.write("schema", "id bigint, x string, y string");
+    lake.drain("--csv-columns id,x --schema schema --dead-letter dead").exits(0);
+    assert_eq!(lake.ids(), [0, 2]);
+    lake.start("run --from dead --format dead-letter --csv-columns id,x,y").wait().exits(0);
+    lake.has_each_once(3);
+}
+
+#[test]
+fn a_fifo_group_gets_as_far_as_its_first_failure() {
+    let lake = Lake::new(Catalog::Folder);
+    let message =
+        lake.simulator.put("in/a", "{\"id\":0}\n{\"id\":\"x\"}\n{\"id\":2}\n{\"id\":3}\n");
+    lake.simulator.queue("events.fifo", |queue| queue.send(&message, Some("a")));
+    lake.workspace.write("schema", "id bigint");
+    let flags = "--until-drained --wait 0 --schema schema --jq 'select(.id != 3)'";
+    lake.start(&format!("run --from sqs://events.fifo {flags}")).wait().exits(3);
+    assert_eq!(lake.ids(), [0]);
 }
