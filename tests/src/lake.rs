@@ -39,14 +39,13 @@ pub struct Table {
 pub fn read(state: &State, url: &str) -> Bytes {
     match url.strip_prefix("s3://logs/") {
         Some(key) => state.buckets["logs"].objects[key].last().unwrap().content.clone(),
-        None => std::fs::read(url.trim_start_matches("file://")).unwrap().into(),
+        None => std::fs::read(url.trim_start_matches("file:")).unwrap().into(),
     }
 }
 
 /// `None` deletes it.
 pub fn replace(state: &mut State, url: &str, content: Option<Bytes>) {
-    let (bucket, path) =
-        (state.buckets.get_mut("logs").unwrap(), url.trim_start_matches("file://"));
+    let (bucket, path) = (state.buckets.get_mut("logs").unwrap(), url.trim_start_matches("file:"));
     match (url.strip_prefix("s3://logs/"), content) {
         (Some(key), Some(content)) => drop(bucket.put(key, content)),
         (Some(key), None) => drop(bucket.objects.remove(key)),

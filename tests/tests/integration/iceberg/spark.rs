@@ -48,7 +48,7 @@ fn spark_appends_compacts_expires_and_removes_orphans_in_mid_run() {
         orphan.set_modified(UNIX_EPOCH).unwrap();
         let statements = [
             format!("INSERT INTO rest.default.web (id, time, ip, method, path, status, bytes, agent, trace) VALUES ({count}, '', '', '', '', 200, 0, '', '')"),
-            "CALL rest.system.rewrite_data_files('default.web', options => map('min-input-files', '2'))".into(),
+            "CALL rest.system.rewrite_data_files(table => 'default.web', options => map('min-input-files', '2'))".into(),
             "CALL rest.system.rewrite_manifests('default.web')".into(),
             "CALL rest.system.expire_snapshots('default.web', TIMESTAMP '2100-01-01', 10)".into(),
             format!("CALL rest.system.remove_orphan_files('default.web', TIMESTAMP '{calm}')"),
