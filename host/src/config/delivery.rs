@@ -118,14 +118,19 @@ impl DeliverySettings {
     }
 
     pub fn sink_options(&self, to: &Destination) -> Result<SinkOptions> {
+        let (files, iceberg) = (self.files.options(to)?, self.iceberg.options(to)?);
+        #[cfg(feature = "iceberg")]
+        if let Some((creation, schema)) = iceberg.creation.as_ref().zip(files.schema.as_ref()) {
+            creation.metadata(schema, false, None).map_err(crate::error::Error::Config)?;
+        }
         Ok(SinkOptions {
             compression: self.compress,
             allowed_routes: match to.is_kafka() {
                 true => glob_set("--allow-topics", &self.kafka.allow_topics)?,
                 false => glob_set("--allow-indexes", &self.http.allow_indexes)?,
             },
-            files: self.files.options(to)?,
-            iceberg: self.iceberg.options(to)?,
+            files,
+            iceberg,
             http: self.http.options(to)?,
             kafka: self.kafka.options()?,
             ..self.plain_options()

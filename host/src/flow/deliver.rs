@@ -316,6 +316,13 @@ impl Flow {
                     }
                     _ => {
                         tracing::warn!("{}: {}", printable(&origin.source), printable(&reason));
+                        if fan_out.input.is_some()
+                            && matches!(failure, Failure::Read(ReadError::Undecodable(_)))
+                        {
+                            tracing::warn!(
+                                "the table gets the records before that place, and would get them again from a new upload"
+                            );
+                        }
                         matches!(failure, Failure::Read(ReadError::Undecodable(_)))
                             .then_some(Rejected::DECODE)
                     }

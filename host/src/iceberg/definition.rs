@@ -82,6 +82,14 @@ impl Creation {
                 .ok_or_else(|| wrong("the schema has no such column"))?;
             let transform: Transform =
                 field.transform.parse().map_err(|_| wrong("the transform is unknown"))?;
+            if let Some(kind) = id.and_then(|id| schema.field_by_id(id)).map(|it| &it.field_type)
+                && transform.result_type(kind).is_err()
+            {
+                return Err(wrong(&format!(
+                    "`{}` takes no {kind}; change the column's type in `--schema`",
+                    field.transform
+                )));
+            }
             // Manifests are Avro files, whose names have only these characters.
             let mut name = source.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
             if name.starts_with(|it: char| it.is_ascii_digit()) {

@@ -174,6 +174,12 @@ impl Destination {
                         "{self} is a folder that gets lines of text; for Parquet files, give `--to-format parquet`"
                     );
                 }
+                if path.join("metadata/version-hint.text").exists() {
+                    tracing::warn!(
+                        "{self} holds an Iceberg table, which these files don't join; to add rows to it, give `--to iceberg://{}`",
+                        resolve(path).display()
+                    );
+                }
                 files(Box::new(folder))
             }
             Self::S3(path) => files(Box::new(s3::Bucket {

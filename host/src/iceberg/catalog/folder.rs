@@ -33,6 +33,8 @@ fn write_hint(folder: &Path, mut number: u64) -> io::Result<()> {
         if unless_missing(fs::read(folder.join(HINT)))?.as_deref() != Some(text.as_bytes()) {
             let hidden = folder.join(format!(".{}.hint", uuid::Uuid::new_v4()));
             create_file(&hidden, text.as_bytes())?;
+            // Hadoop keeps a checksum beside each file, and would take ours for damaged.
+            unless_missing(fs::remove_file(folder.join(format!(".{HINT}.crc"))))?;
             fs::rename(hidden, folder.join(HINT))?;
             sync_up_to(folder, folder)?;
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::SchemaRef as ArrowSchema;
+use arrow::datatypes::{DataType, Fields, SchemaRef as ArrowSchema};
 use bytes::Bytes;
 use iceberg::spec::{
     Literal, PartitionSpecRef, PrimitiveLiteral, PrimitiveType, SchemaRef, Struct, StructType,
@@ -64,6 +64,33 @@ fn path_to(id: i32, members: &StructType) -> Option<(Vec<usize>, PrimitiveType)>
         };
         Some(([vec![position], rest].concat(), kind))
     })
+}
+
+/// `name` has dots between a struct and its member.
+fn path_by_name(name: &str, fields: &Fields) -> Option<Vec<usize>> {
+    let position = |name| fields.iter().position(|field| field.name().eq_ignore_ascii_case(name));
+    position(name).map(|position| vec![position]).or_else(|| {
+        let (first, rest) = name.split_once('.')?;
+        let position = position(first)?;
+        let DataType::Struct(members) = fields[position].data_type() else { return None };
+        Some([vec![position], path_by_name(rest, members)?].concat())
+    })
+}
+
+/// One of these columns in which no row has a value, unless there are no rows.
+pub(super) fn empty_column(rows: &mut Rows<'_>, names: Vec<String>) -> Option<String> {
+    let (fields, mut rows) = (rows.columns.fields(), rows.peekable());
+    rows.peek()?;
+    let mut columns =
+        Vec::from_iter(names.into_iter().map(|name| (path_by_name(&name, &fields), name)));
+    for (piece, position, row) in rows {
+        let is_null = |path: &Vec<usize>| {
+            matches!(value_at(path, piece.batch.records.get(position), &row), Value::Null)
+        };
+        columns.retain(|(path, _)| path.as_ref().is_none_or(is_null));
+        columns.first()?;
+    }
+    columns.pop().map(|(_, name)| name)
 }
 
 fn literal(value: Value<'_>, kind: &PrimitiveType) -> Option<PrimitiveLiteral> {

@@ -20,7 +20,7 @@ use super::contract::{Faults, Profile, Sink, Written};
 use super::delivery::Delivery;
 use super::lines::Compression;
 use super::options::SinkOptions;
-use super::parquet::{Encoder, codec_of};
+use super::parquet::{Encoder, Rows, codec_of};
 use super::transaction::{Staged, Transaction, Transactional};
 use crate::aws::{Aws, AwsContext, CallError};
 use crate::error::Result;
@@ -70,6 +70,21 @@ impl IcebergTable {
             has_warned_of_settings: false.into(),
         })
     }
+
+    /// A slip in `--partition-by` would else stay in the table for good.
+    async fn check_partitions(&self, delivery: &Arc<Delivery>) -> Result<(), CallError> {
+        let names = self.table.unproven_columns();
+        if names.is_empty() {
+            return Ok(());
+        }
+        let find = |rows: &mut Rows<'_>| Ok(chunk::empty_column(rows, names));
+        match self.encoder.with_rows(delivery, self.table.schema.settle(), find).await?.0 {
+            Some(name) if self.table.load().await?.is_none() => Err(self.table.store.fault(format!(
+                "it is not made, since none of the first records has `{name}`; correct `--partition-by`, or declare that column in a `--schema`"
+            ))),
+            _ => Ok(()),
+        }
+    }
 }
 
 #[async_trait]
@@ -107,6 +122,7 @@ impl Sink for IcebergTable {
     async fn write(&self, delivery: &Arc<Delivery>) -> Result<Written, CallError> {
         let (columns, metadata) = loop {
             self.encoder.widen_for(delivery).await;
+            self.check_partitions(delivery).await?;
             if let Some(published) = Box::pin(self.table.publish_columns()).await? {
                 break published;
             }

@@ -104,7 +104,7 @@ impl LiveTable {
         let (started, mut attempt) = (Instant::now(), 0);
         loop {
             attempt += 1;
-            match table.check().await {
+            match table.check(declared).await {
                 Ok(outcome) => return outcome.map(|()| table).map_err(Error::Config),
                 Err(error) => context.back_off(error, attempt, started).await?,
             }
@@ -112,7 +112,10 @@ impl LiveTable {
     }
 
     /// Loads the table for the first time, and writes nothing. The inner error is a wrong setting.
-    async fn check(&mut self) -> Result<std::result::Result<(), String>> {
+    async fn check(
+        &mut self,
+        declared: Option<&Fields>,
+    ) -> Result<std::result::Result<(), String>> {
         let address = self.store.address.clone();
         self.reload().await?;
         match (self.current(), &self.options.creation) {
@@ -123,6 +126,9 @@ impl LiveTable {
             }
             (None, Some(creation)) => {
                 let location = self.catalog.place(creation.location.as_deref()).await?;
+                for url in location.iter().chain(&self.options.ledger) {
+                    self.store.locate(url).await?;
+                }
                 let metadata = creation.metadata(
                     &self.schema.current().fields(),
                     self.is_inferred,
@@ -147,6 +153,20 @@ impl LiveTable {
                         "{address} exists, and keeps its own partitions, which differ from `--partition-by`"
                     );
                 }
+                let spelled = |fields: &Fields| {
+                    Vec::from_iter(
+                        fields.iter().map(|field| declaration_of([&**field]).to_lowercase()),
+                    )
+                };
+                let own = spelled(&lock(&self.state).published);
+                if let Some(other) =
+                    declared.iter().flat_map(|fields| spelled(fields)).find(|it| !own.contains(it))
+                {
+                    tracing::warn!(
+                        "{address} exists, and keeps its own columns, which lack `{}` of `--schema`",
+                        printable(&other)
+                    );
+                }
                 if self
                     .options
                     .ledger
@@ -165,6 +185,16 @@ impl LiveTable {
 
     pub fn current(&self) -> Option<Current> {
         lock(&self.state).current.clone()
+    }
+
+    /// The columns that it would be partitioned by, while it is not made and no schema vouches for them.
+    pub fn unproven_columns(&self) -> Vec<String> {
+        let creation =
+            self.options.creation.iter().filter(|_| self.is_inferred && self.current().is_none());
+        creation
+            .flat_map(|creation| &creation.partition_by)
+            .map(|field| field.column.clone())
+            .collect()
     }
 
     /// Returns whether its columns have changed. The caller has the turn.
@@ -309,7 +339,15 @@ impl LiveTable {
         let mut state = lock(&self.state);
         if was_missing && has_changed {
             let columns = declaration_of(state.published.iter().map(AsRef::as_ref));
-            tracing::info!("{address} is made, with these columns: {}", printable(&columns));
+            let advice = if self.is_inferred {
+                "; to have times and exact decimals, make a table with `--schema`"
+            } else {
+                ""
+            };
+            tracing::info!(
+                "{address} is made, with these columns: {}{advice}",
+                printable(&columns)
+            );
         }
         state.losses = if has_changed { 0 } else { state.losses + 1 };
         if state.losses >= MAX_LOSSES { Err(self.store.contended()) } else { Ok(None) }

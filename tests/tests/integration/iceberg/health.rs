@@ -138,7 +138,7 @@ fn a_new_field_is_rejected_dropped_or_made_a_column() {
 }
 
 #[test]
-fn a_partition_that_can_not_be_made_is_refused_before_anything_is_read() {
+fn a_partition_that_can_not_be_made_is_refused_before_the_table_is_made() {
     let lake = Lake::new(Catalog::Folder);
     lake.workspace.write("schema", "id bigint, ratio double");
     let lines = String::from_utf8(ndjson(0..1)).unwrap();
@@ -153,7 +153,29 @@ fn a_partition_that_can_not_be_made_is_refused_before_anything_is_read() {
             .exits(2)
             .says(&[words]);
     }
+    lake.workspace.write("config", format!("[pipelines.p]\nfrom = '-'\nto = '{}'\ncreate_table = true\nschema = 'schema'\npartition_by = 'ts'", lake.table.url));
+    lake.workspace.run("check config").exits(2).says(&["no such column"]);
+    for partitions in ["day(tss)", "status,nope", "bucket(4,ip.inner)"] {
+        lake.load(&lines, &format!("--partition-by {partitions}"))
+            .exits(1)
+            .says(&["none of the first records"]);
+    }
     assert!(!lake.workspace.path("lake").exists());
+}
+
+#[test]
+fn settings_that_a_table_does_not_follow_are_named() {
+    let lake = Lake::new(Catalog::Folder);
+    lake.load(r#"{"id":0,"who":{"at":"2026-01-02T03:04:05Z"}}"#, "--partition-by day(who.at)")
+        .exits(0);
+    lake.workspace.write("schema", "id string");
+    lake.load(r#"{"id":1}"#, "--schema schema --partition-by id")
+        .exits(0)
+        .says(&["`id string`", "its own partitions"]);
+    lake.workspace.run("run --from schema --to lake/web").exits(0).says(&["--to iceberg://"]);
+    let packed = penstock_tests::data::gzip("{\"id\":2}\n");
+    lake.simulator.announce("in/cut", packed[..packed.len() - 4].to_vec());
+    lake.drain("").exits(3).says(&["again from a new upload"]);
 }
 
 #[test]

@@ -154,6 +154,8 @@ fn the_ledger_lies_outside_the_table() {
     let lake = Lake::new(Catalog::Glue);
     lake.load(&record(0), "--ledger s3://logs/lake/web/ledger").exits(2).says(&["outside"]);
     lake.load(&record(0), "--table-location s3://logs").exits(2).says(&["--ledger"]);
+    lake.load(&record(0), "--ledger local").exits(1).says(&["in S3"]);
+    assert!(lake.table.metadata(&lake.simulator.state()).is_none());
     lake.load(&record(0), "--ledger s3://logs/ledgers/").exits(0);
     lake.load(&record(1), "").exits(0);
     assert!(lake.table.head(&lake.simulator.state()).starts_with("s3://logs/ledgers/"));
