@@ -27,14 +27,11 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest import mock as patching
 
-
-
 import confluent_kafka
 import scramp
 import trustme
 from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
 from botocore.credentials import EnvProvider
-
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 BROKERS, PARTITIONS = (1, 2, 3), 4

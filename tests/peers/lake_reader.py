@@ -47,7 +47,7 @@ def main() -> None:
     for line in sys.stdin:
         try:
             reply: object = answer(database, json.loads(line))
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (the test reports it)
             reply = {"error": repr(error)}
         print(json.dumps(reply), flush=True)
 

@@ -42,7 +42,7 @@ def main() -> None:
         try:
             rows = spark.sql(json.loads(line)).collect()
             reply: object = [" | ".join(str(value) for value in row) for row in rows]
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (the test reports it)
             reply = {"error": str(error)[:2000]}
         print(json.dumps(reply), flush=True)
 

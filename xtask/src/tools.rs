@@ -25,7 +25,8 @@ const PYTHON_PACKAGES: &[&str] = &[
     "scramp",
     "trustme",
     "componentize-py>=0.25,<0.26",
-    "ruff",
+    // A new version brings new rules.
+    "ruff>=0.17,<0.18",
     "mypy",
 ];
 const NODE_PACKAGES: &[&str] = &[

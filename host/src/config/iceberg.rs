@@ -9,9 +9,9 @@ use serde::Deserialize;
 
 use super::inherit::{Fit, Inherit};
 use super::secrets::{secret, tls};
-use super::values::{Size, needs, parsed, value};
+use super::values::{Size, needs, value};
 use crate::error::{Error, Result, Secret};
-use crate::iceberg::{CatalogOptions, Creation, IcebergOptions, PartitionBy, TableAddress};
+use crate::iceberg::{CatalogOptions, Creation, IcebergOptions, PartitionField, TableAddress};
 use crate::sink::Destination;
 
 #[derive(Args, Clone, Default, PartialEq, Deserialize)]
@@ -23,8 +23,7 @@ pub(super) struct IcebergSettings {
     pub create_table: bool,
     /// Its partitions, such as 'day(ts),status' or 'bucket(16,id)'
     #[arg(long, value_name = "FIELDS")]
-    #[serde(deserialize_with = "parsed")]
-    partition_by: Option<PartitionBy>,
+    partition_by: Vec<Partitions>,
     /// Where its files go [default: the catalog's choice]
     #[arg(long, value_name = "S3_URL")]
     table_location: Option<String>,
@@ -63,6 +62,7 @@ pub(crate) struct CatalogSettings {
     catalog_ca: Option<PathBuf>,
 }
 
+value!(Partitions(Vec<PartitionField>) = PartitionField::list);
 value!(
     /// It needs a unit, since a bare `30` is more likely meant as days than as seconds.
     Retention(Duration) = |text| {
@@ -85,7 +85,7 @@ impl IcebergSettings {
     pub fn fits(&self, to: &Destination) -> Vec<Fit> {
         let given = [
             ("create-table", self.create_table),
-            ("partition-by", self.partition_by.is_some()),
+            ("partition-by", !self.partition_by.is_empty()),
             ("table-location", self.table_location.is_some()),
             ("file-size", self.file_size.is_some()),
             ("ledger", self.ledger.is_some()),
@@ -100,7 +100,11 @@ impl IcebergSettings {
         let is_inherited = create_table || !pipeline.create_table;
         Self {
             create_table,
-            partition_by: self.partition_by.or(pipeline.partition_by.filter(|_| is_inherited)),
+            partition_by: if self.partition_by.is_empty() && is_inherited {
+                pipeline.partition_by
+            } else {
+                self.partition_by
+            },
             table_location: self
                 .table_location
                 .or(pipeline.table_location.filter(|_| is_inherited)),
@@ -116,12 +120,12 @@ impl IcebergSettings {
             return Ok(IcebergOptions::default());
         }
         let creates = ("create-table", self.create_table);
-        needs(("partition-by", self.partition_by.is_some()), creates)?;
+        needs(("partition-by", !self.partition_by.is_empty()), creates)?;
         needs(("table-location", self.table_location.is_some()), creates)?;
         let url = |flag, text: &Option<String>| {
             text.as_ref().map(|text| folder_url(flag, text)).transpose()
         };
-        let partition_by = self.partition_by.clone().map(|fields| fields.0).unwrap_or_default();
+        let partition_by = self.partition_by.iter().flat_map(|fields| fields.0.clone()).collect();
         let creation =
             Creation { partition_by, location: url("table-location", &self.table_location)? };
         Ok(IcebergOptions {

@@ -162,14 +162,20 @@ impl FanOut {
             output.stats.records_rejected.add(share.rejects.len());
         }
         let rejects = || {
-            prepared.rejects.iter().chain(prepared.shares.iter().flat_map(|share| &share.rejects))
+            let own = self.outputs.all.iter().zip(&prepared.shares).flat_map(|(output, share)| {
+                share.rejects.iter().map(move |reject| (reject, Some(&output.name)))
+            });
+            prepared.rejects.iter().map(|reject| (reject, None)).chain(own)
         };
         stats.records_rejected.add(rejects().count());
         self.rejected += rejects().count();
         if self.first_reject.is_none()
-            && let Some(first) = rejects().min_by_key(|reject| reject.index)
+            && let Some((first, output)) = rejects().min_by_key(|(reject, _)| reject.index)
         {
-            let text = format!("record {} ({}): {}", first.index + 1, first.stage, first.reason);
+            let output = output.filter(|_| self.outputs.are_named);
+            let place = output.map(|name| format!(", at the output `{name}`")).unwrap_or_default();
+            let text =
+                format!("record {} ({}{place}): {}", first.index + 1, first.stage, first.reason);
             self.first_reject = Some(printable(&text));
         }
     }

@@ -8,7 +8,9 @@ mod address;
 mod options;
 
 pub(crate) use address::TableAddress;
-pub(crate) use options::{CatalogOptions, Creation, IcebergOptions, PartitionBy, SnapshotChoice};
+pub(crate) use options::{
+    CatalogOptions, Creation, IcebergOptions, PartitionField, SnapshotChoice,
+};
 
 #[cfg(feature = "iceberg")]
 pub(crate) mod catalog;

@@ -42,13 +42,17 @@ pub(crate) struct PartitionField {
     pub transform: String,
 }
 
-/// Such as `day(ts), bucket(16, id), status`.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct PartitionBy(pub Vec<PartitionField>);
-
 impl PartitionField {
     pub fn needs_a_time(&self) -> bool {
         ["year", "month", "day", "hour"].contains(&&*self.transform)
+    }
+
+    /// Reads a list such as `day(ts), bucket(16, id), status`.
+    pub fn list(text: &str) -> Result<Vec<Self>, String> {
+        let fields = crate::schema::arguments(text, &[',']).into_iter().map(Self::parse);
+        fields.collect::<Option<_>>().ok_or_else(|| {
+            "give columns, or `year`, `month`, `day` or `hour` of one, `bucket(N, COLUMN)` or `truncate(N, COLUMN)`, as in 'day(ts),status'".into()
+        })
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -76,24 +80,11 @@ impl PartitionField {
     }
 }
 
-impl FromStr for PartitionBy {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let fields = crate::schema::arguments(text, &[',']).into_iter().map(PartitionField::parse);
-        fields.collect::<Option<_>>().map(Self).ok_or(
-            "give columns, or `year`, `month`, `day` or `hour` of one, `bucket(N, COLUMN)` or `truncate(N, COLUMN)`, as in 'day(ts),status'",
-        )
-    }
-}
-
 /// The state of a table that is read.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum SnapshotChoice {
     Id(i64),
-    /// What it was at this time, in milliseconds since 1970.
-    At(i64),
-    /// A branch or a tag.
+    /// A branch or a tag, or else a time. Only the table can say which, since a tag may be a date.
     Named(String),
 }
 
@@ -101,11 +92,9 @@ impl FromStr for SnapshotChoice {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Ok(match (text.parse(), chrono::DateTime::parse_from_rfc3339(text)) {
-            _ if text.is_empty() => return Err("give a snapshot's id, a branch, a tag or a time"),
-            (Ok(id), _) => Self::Id(id),
-            (_, Ok(time)) => Self::At(time.timestamp_millis()),
-            _ => Self::Named(text.into()),
-        })
+        if text.is_empty() {
+            return Err("give a snapshot's id, a branch, a tag or a time");
+        }
+        Ok(text.parse().map_or_else(|_| Self::Named(text.into()), Self::Id))
     }
 }

@@ -55,11 +55,12 @@ impl Host {
             .or_else(|| Some(variable("HOME")?.join(".cache/penstock")));
         let slots = settings.concurrency.map_or(Self::SLOTS.into(), |count| count.0 as usize);
         let bytes = settings.memory.map_or(Self::BYTES, |size| size.0);
-        // The allocator keeps freed blocks for seconds, and a few huge ones outweigh a small budget.
+        // The allocator keeps freed blocks for seconds. Those that one huge record leaves behind as
+        // its buffer grows would outweigh a small budget.
         #[cfg(feature = "mimalloc")]
         mimalloc::option_set(
             mimalloc::sys::mi_option_arena_purge_immediate_size,
-            ((bytes / 8).clamp(4 << 20, 32 << 20) >> 10) as _,
+            (if bytes < 128 << 20 { 1 << 20 } else { (bytes / 8).min(32 << 20) } >> 10) as _,
         );
         Ok(Arc::new(Self::new(
             open_files::fit(slots),

@@ -185,8 +185,9 @@ impl Driver {
                 .then(|| format!(", and {} more of its batch", records.len() - 1));
             let others = others.unwrap_or_default();
             tracing::warn!(
-                "{source}: record {} is rejected{others}: {}",
+                "{source}: record {} is rejected by {}{others}: {}",
                 index + 1,
+                self.writer.name,
                 printable(reason)
             );
         }

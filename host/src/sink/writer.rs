@@ -70,7 +70,7 @@ pub(crate) struct Writer {
     /// Once it is set, nothing more is tried.
     failure: OnceLock<Error>,
     /// For the log.
-    name: String,
+    pub(super) name: String,
     was_cut_off: AtomicBool,
     refused_routes: RefusedRoutes,
     /// Only that of an output is shown.

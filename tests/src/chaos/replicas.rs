@@ -25,10 +25,12 @@ struct Schedule {
     flags: String,
     /// The id that some replicas turn into a dead letter.
     poison: usize,
-    /// Each message's body, with the ids of its object.
-    messages: Arc<Mutex<Vec<(String, Range<usize>)>>>,
+    messages: Arc<Mutex<Vec<Message>>>,
     records: usize,
 }
+
+/// Its body, and the ids of its object.
+type Message = (String, Range<usize>);
 
 /// The error says which promise was broken.
 pub fn run(seed: u64) -> Result<(), String> {

@@ -69,6 +69,16 @@ fn each_output_has_its_own_routes_and_plugins_and_the_unwanted_are_counted() {
 }
 
 #[test]
+fn a_reject_names_the_output_that_has_refused_it() {
+    let workspace = Workspace::offline();
+    workspace.write("in", [ndjson(0..2), "[1]\n".into()].concat());
+    let outputs = [output("to = 'lines'"), output("to = 'columns'\nto_format = 'parquet'")];
+    workspace.write("config", format!("[pipelines.web]\nfrom = 'in'\n{}", outputs.concat()));
+    let run = workspace.run("run --config config").exits(3);
+    run.says(&["record 3 (sink, at the output `columns`)"]);
+}
+
+#[test]
 fn an_output_that_is_down_makes_no_other_repeat_a_record() {
     for refusal in [503, 403] {
         let (simulator, (server, status), port) = (filled(10, 3), switchable(refusal), free_port());

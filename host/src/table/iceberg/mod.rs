@@ -10,6 +10,7 @@ mod read;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::datatypes::Field;
 use iceberg::spec::{NameMapping, SchemaRef, SnapshotRef, TableMetadata};
 pub(super) use plan::FilePlan;
@@ -17,7 +18,7 @@ pub(super) use plan::FilePlan;
 use super::Tables;
 use super::source::{Parts, Source};
 use crate::catalog::Layout;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, printable};
 use crate::iceberg::store::Store;
 use crate::iceberg::types::{Use, fields_of};
 use crate::iceberg::{SnapshotChoice, TableAddress, catalog};
@@ -43,11 +44,14 @@ fn chosen<'a>(
         SnapshotChoice::Id(id) => {
             metadata.snapshot_by_id(*id).ok_or(format!("it has no snapshot {id}"))
         }
-        SnapshotChoice::Named(name) => {
-            metadata.snapshot_for_ref(name).ok_or(format!("it has no branch or tag `{name}`"))
+        SnapshotChoice::Named(name) if let Some(named) = metadata.snapshot_for_ref(name) => {
+            Ok(named)
         }
-        SnapshotChoice::At(time) => {
-            let entry = metadata.history().iter().rfind(|entry| entry.timestamp_ms <= *time);
+        SnapshotChoice::Named(name) => {
+            let time = string_to_datetime(&chrono::Utc, name)
+                .map_err(|_| format!("it has no branch or tag `{}`", printable(name)))?
+                .timestamp_millis();
+            let entry = metadata.history().iter().rfind(|entry| entry.timestamp_ms <= time);
             entry
                 .and_then(|entry| metadata.snapshot_by_id(entry.snapshot_id))
                 .ok_or("it has kept no snapshot of that time".into())

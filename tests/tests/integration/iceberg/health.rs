@@ -153,7 +153,7 @@ fn a_partition_that_can_not_be_made_is_refused_before_the_table_is_made() {
             .exits(2)
             .says(&[words]);
     }
-    lake.workspace.write("config", format!("[pipelines.p]\nfrom = '-'\nto = '{}'\ncreate_table = true\nschema = 'schema'\npartition_by = 'ts'", lake.table.url));
+    lake.workspace.write("config", format!("[pipelines.p]\nfrom = '-'\nto = '{}'\ncreate_table = true\nschema = 'schema'\npartition_by = ['bucket(4, id)', 'ts']", lake.table.url));
     lake.workspace.run("check config").exits(2).says(&["no such column"]);
     for partitions in ["day(tss)", "status,nope", "bucket(4,ip.inner)"] {
         lake.load(&lines, &format!("--partition-by {partitions}"))

@@ -49,7 +49,8 @@ fn a_ledger_that_is_missing_or_damaged_stops_delivery_until_it_is_reset() {
     let later = |_: &[u8]| Some(b"{\"version\":2}\n".to_vec());
     let flipped =
         |head: &[u8]| Some([&head[..head.len() - 9], b"!", &head[head.len() - 8..]].concat());
-    let damages: [(fn(&[u8]) -> _, _); 4] = [
+    type Damage = fn(&[u8]) -> Option<Vec<u8>>;
+    let damages: [(Damage, _); 4] = [
         (|_| None, "is missing"),
         (|_| Some(Vec::new()), "is damaged"),
         (flipped, "is damaged"),

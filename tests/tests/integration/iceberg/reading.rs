@@ -104,6 +104,10 @@ finish()"#;
         let table = format!("{table} --snapshot {snapshot}");
         assert_eq!(rows(&workspace, &table, sql), "id,part,name 0,a,u 1,a,v");
     }
+    for time in ["2999-01-01", "'2999-01-01 12:00:00'", "2999-01-01T12:00:00+02:00"] {
+        let table = format!("{table} --snapshot {time}");
+        assert_eq!(rows(&workspace, &table, sql), "id,part,label,name 0,a,u, 6,c,l,new 7,c,added,");
+    }
     for snapshot in ["last", "12", "2001-01-01T00:00:00Z"] {
         select(&workspace, sql, &format!("--from {table} --snapshot {snapshot}"))
             .exits(1)
