@@ -46,7 +46,8 @@ fn load_a_table(simulator: &Simulator, workspace: &Workspace, messages: &[String
     let first = workspace.start(LOAD);
     wait_until("it has committed", || !simulator.calls("DeleteMessageBatch").is_empty());
     first.stop(Signal::KILL);
-    let (rows, (visible, in_flight)) = (table.ids(&simulator.state()).len(), simulator.left());
+    let rows = table.ids(&simulator.state()).len();
+    let (visible, in_flight) = simulator.left();
     assert!(rows > 0 && visible + in_flight == early.len());
     println!(
         "The first gets `kill -9`. It has committed {rows} rows and deleted no message, so they all come again."
