@@ -32,7 +32,7 @@ def with_polars() -> Callable[[], object]:
 def checksum(folder: str, columns: str) -> object:
     import duckdb
 
-    return duckdb.sql(f"SELECT count(*), sum(hash({columns})) FROM '{folder}/*.parquet'").fetchone()
+    return duckdb.sql(f"SELECT count(*), sum(hash({columns})) FROM '{folder}/*.parquet'").fetchall()
 
 
 def main(command: str, *arguments: str) -> None:
