@@ -18,6 +18,7 @@ use super::row::{RowReader, Value};
 
 /// Of the records and rows of one batch. Its arrays then stay in the processor's cache.
 const BATCH_BYTES: usize = 2 << 20;
+const SHORT_BYTES: usize = 32;
 
 pub(crate) struct Arrays<'a> {
     columns: &'a [Column],
@@ -161,8 +162,16 @@ impl Builder {
             (Values::Floats(numbers), Value::Integer(value)) => numbers.push(value as f64),
             (Values::Decimals(numbers), Value::Integer(value)) => numbers.push(value.into()),
             (Values::Bytes { ends, data }, Value::Span(span)) => {
-                data.extend_from_slice(&record[span]);
-                ends.push(data.len() as i32);
+                let end = data.len() + span.len();
+                // A copy of a fixed size needs no call.
+                match record[span.start..].first_chunk::<SHORT_BYTES>() {
+                    Some(more) if span.len() <= SHORT_BYTES => {
+                        data.extend_from_slice(more);
+                        data.truncate(end);
+                    }
+                    _ => data.extend_from_slice(&record[span]),
+                }
+                ends.push(end as i32);
             }
             (Values::Bytes { ends, data }, Value::Bytes(bytes)) => {
                 data.extend_from_slice(bytes);

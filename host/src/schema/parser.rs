@@ -140,10 +140,14 @@ impl<'a> Parser<'a> {
         let (mut expected, mut past_highest) = (0, 0);
         row.push(Value::Struct);
         let end = scan::members(bytes, at, |key, at| {
-            let name = key.text(json)?;
             let position = match members.all.get(expected) {
-                Some(column) if column.name == name => Some(expected),
-                _ => members.position(&name, self.rules.ignores_case),
+                Some(column)
+                    if !key.is_escaped
+                        && is_same(column.name.as_bytes(), &bytes[key.start + 1..key.end - 1]) =>
+                {
+                    Some(expected)
+                }
+                _ => members.position(&key.text(json)?, self.rules.ignores_case),
             };
             expected = position.map_or(expected, |position| position + 1);
             if bytes.get(at) == Some(&b'n') {
@@ -153,7 +157,9 @@ impl<'a> Parser<'a> {
                 *position >= past_highest || !self.seen[first_seen..].contains(position)
             };
             let Some(position) = position.filter(is_first) else {
-                return self.leave_out(&name, position.is_some()).and(scan::value(bytes, at));
+                return self
+                    .leave_out(&key.text(json)?, position.is_some())
+                    .and(scan::value(bytes, at));
             };
             past_highest = past_highest.max(position + 1);
             self.seen.push(position);
@@ -230,6 +236,10 @@ impl<'a> Parser<'a> {
             _ if first == b'n' => row.push(Value::Null),
             // A string column keeps any other value as its JSON text.
             DataType::Utf8 if !is_escaped => row.push(Value::Span(span)),
+            // These fit every such column, however it has got its type.
+            DataType::Int64 if !is_string && let Some(number) = few_digits(&bytes[at..end]) => {
+                row.push(Value::Integer(number));
+            }
             _ => {
                 let text = if is_escaped {
                     unquoted(json.get(at..end)?)
@@ -299,6 +309,30 @@ impl<'a> Parser<'a> {
         }
         Some(())
     }
+}
+
+/// At most 15, which a double holds exactly too.
+#[inline(always)]
+fn few_digits(text: &[u8]) -> Option<i64> {
+    let next = |number: i64, byte: &u8| {
+        byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0'))
+    };
+    (text.len() <= 15).then(|| text.iter().try_fold(0, next))?
+}
+
+/// Names are short, and a call of `memcmp` would take longer than this.
+#[inline(always)]
+fn is_same(name: &[u8], key: &[u8]) -> bool {
+    fn ends<const N: usize>(text: &[u8]) -> Option<(&[u8; N], &[u8; N])> {
+        text.first_chunk().zip(text.last_chunk())
+    }
+    name.len() == key.len()
+        && match name.len() {
+            2..4 => ends::<2>(name) == ends(key),
+            4..8 => ends::<4>(name) == ends(key),
+            8..=16 => ends::<8>(name) == ends(key),
+            _ => name == key,
+        }
 }
 
 #[inline]

@@ -122,6 +122,19 @@ fn types_widen_until_the_first_file_and_then_only_columns_are_added() {
 }
 
 #[test]
+fn a_name_is_told_from_one_that_differs_in_any_byte_and_a_value_of_any_length_is_whole() {
+    for (length, at) in (1..40).flat_map(|length| (0..length).map(move |at| (length, at))) {
+        let (name, mut other) = ("a".repeat(length), "a".repeat(length));
+        other.replace_range(at..=at, "b");
+        let rest = format!(r#""rest":{}"#, "9".repeat(length.min(18)));
+        let records = [&name, &other].map(|name| format!(r#"{{"{name}":"{other}",{rest}}}"#));
+        let (_, rows) = file(&schema("", UnknownFields::Add), &[&records[0], &records[1]]);
+        let parsed = |text: &String| without_nulls(serde_json::from_str(text).unwrap());
+        assert!(rows.iter().map(parsed).eq(records.iter().map(parsed)), "{rows:?}");
+    }
+}
+
+#[test]
 fn fields_that_are_left_out_are_counted_by_their_paths() {
     let schema = schema("a int, b array<struct<c:int>>", UnknownFields::Drop);
     let records = [r#"{"a":1,"A":2,"b":[{"d":1},{"d":2}],"e":null}"#, r#"{"f":1,"a":"x"}"#];

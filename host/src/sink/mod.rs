@@ -21,6 +21,7 @@ mod names;
 mod options;
 mod parquet;
 mod parquet_files;
+mod parquet_writer;
 mod plan;
 mod preview;
 mod s3;

@@ -5,26 +5,19 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::Compression as Codec;
-use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetMetaData;
-use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
+use parquet::file::properties::WriterProperties;
 
 use super::contract::{Faults, Miss, Written};
 use super::delivery::{Delivery, Piece};
 use super::lines::Compression;
+use super::parquet_writer::write_file;
 use crate::aws::{AwsContext, Call, CallError};
 use crate::pool::Cpu;
 use crate::record::Batch;
 use crate::schema::{Arrays, Columns, Parsed, Schema};
 use crate::stats::Stats;
-
-/// Each takes about 100 KiB while a file is written, however few values its column has.
-const MAX_DICTIONARIES: usize = 200;
 
 pub(super) type Failure = Box<dyn Error + Send + Sync>;
 
@@ -192,49 +185,5 @@ impl<'a> Iterator for Rows<'a> {
                 if may_fit { Miss::Untried } else { Miss::Refused(misfit.to_string()) },
             ));
         }
-    }
-}
-
-/// Has `fill` write batches, and returns the file with its footer.
-pub(super) fn write_file(
-    schema: SchemaRef,
-    properties: WriterPropertiesBuilder,
-    fill: impl FnOnce(&mut ArrowWriter<&mut Vec<u8>>) -> Result<(), ParquetError>,
-) -> Result<(Bytes, ParquetMetaData), ParquetError> {
-    let leaves = ArrowSchemaConverter::new().convert(&schema)?;
-    let later = leaves.columns().iter().skip(MAX_DICTIONARIES);
-    let properties = later.fold(properties, |all, leaf| {
-        all.set_column_dictionary_enabled(leaf.path().clone(), false)
-    });
-    // Without Arrow's own schema, every reader sees plain strings.
-    let options = ArrowWriterOptions::new()
-        .with_properties(properties.build())
-        .with_skip_arrow_metadata(true);
-    let mut content = Vec::new();
-    let mut writer = ArrowWriter::try_new_with_options(&mut content, schema, options)?;
-    fill(&mut writer)?;
-    let footer = writer.close()?;
-    Ok((finished(content, &footer), footer))
-}
-
-pub(super) fn finished(mut content: Vec<u8>, footer: &ParquetMetaData) -> Bytes {
-    use_the_old_float_order(&mut content, footer.file_metadata().schema_descr().num_columns());
-    content.shrink_to_fit();
-    content.into()
-}
-
-/// The parquet crate marks float columns with a new sort order, at which polars up to 1.42 and
-/// DataFusion 50 fail, and it has no switch. Its statistics hold under the old order too, whose
-/// readers allow for NaN and for both zeros.
-///
-/// The footer ends with three bytes for each column's order, of which the first names it.
-fn use_the_old_float_order(file: &mut [u8], leaves: usize) {
-    const TYPE_ORDER: [u8; 3] = [0x1c, 0, 0];
-    const TOTAL_ORDER: [u8; 3] = [0x2c, 0, 0];
-    // The footer's stop byte, its length, and `PAR1`.
-    let end = file.len() - 9;
-    let (orders, _) = file[end - 3 * leaves..end].as_chunks_mut();
-    if orders.iter().all(|order| matches!(*order, TYPE_ORDER | TOTAL_ORDER)) {
-        orders.fill(TYPE_ORDER);
     }
 }

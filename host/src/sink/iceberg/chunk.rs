@@ -24,7 +24,8 @@ use parquet::file::writer::SerializedFileWriter;
 use crate::iceberg::partition;
 use crate::schema::{Arrays, Value, value_at};
 use crate::sink::delivery::Piece;
-use crate::sink::parquet::{Failure, Rows, finished, write_file};
+use crate::sink::parquet::{Failure, Rows};
+use crate::sink::parquet_writer::{finished, write_file};
 
 /// Of a text's lower and upper bound. Each manifest holds them for every file and column.
 const BOUND_BYTES: usize = 32;
