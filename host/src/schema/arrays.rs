@@ -18,6 +18,7 @@ use super::row::{RowReader, Value};
 
 /// Of the records and rows of one batch. Its arrays then stay in the processor's cache.
 const BATCH_BYTES: usize = 2 << 20;
+/// Text up to this length is copied with the bytes after it, which are then cut off.
 const SHORT_BYTES: usize = 32;
 
 pub(crate) struct Arrays<'a> {
@@ -163,7 +164,7 @@ impl Builder {
             (Values::Decimals(numbers), Value::Integer(value)) => numbers.push(value.into()),
             (Values::Bytes { ends, data }, Value::Span(span)) => {
                 let end = data.len() + span.len();
-                // A copy of a fixed size needs no call.
+                // A copy of a fixed size is faster than a call of `memcpy`.
                 match record[span.start..].first_chunk::<SHORT_BYTES>() {
                     Some(more) if span.len() <= SHORT_BYTES => {
                         data.extend_from_slice(more);

@@ -236,7 +236,7 @@ impl<'a> Parser<'a> {
             _ if first == b'n' => row.push(Value::Null),
             // A string column keeps any other value as its JSON text.
             DataType::Utf8 if !is_escaped => row.push(Value::Span(span)),
-            // These fit every such column, however it has got its type.
+            // A small whole number needs no check, whether the type is declared or inferred.
             DataType::Int64 if !is_string && let Some(number) = few_digits(&bytes[at..end]) => {
                 row.push(Value::Integer(number));
             }
@@ -311,7 +311,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// At most 15, which a double holds exactly too.
+/// A number of at most 15 digits and no sign. It stays exact if its column later becomes a double.
 #[inline(always)]
 fn few_digits(text: &[u8]) -> Option<i64> {
     let next = |number: i64, byte: &u8| {

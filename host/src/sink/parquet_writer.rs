@@ -18,7 +18,7 @@ const MAX_DICTIONARIES: usize = 200;
 /// Fewer values say too little about whether later ones will repeat.
 const LEAST_SAMPLE: usize = 1_000;
 
-/// It starts at its first batch, which shows the columns that a dictionary would not shrink.
+/// Opens the Parquet writer only at the first batch, whose values decide which columns get a dictionary.
 pub(super) struct FileWriter {
     schema: SchemaRef,
     properties: WriterPropertiesBuilder,
@@ -52,7 +52,7 @@ impl FileWriter {
     }
 }
 
-/// Adds the column, or its members, if their values hardly repeat.
+/// Adds to `found` the path of the column, or of each struct member, whose values hardly repeat.
 fn find_varied(path: Vec<String>, column: &dyn Array, found: &mut Vec<ColumnPath>) {
     let count = column.len() - column.null_count();
     let is_varied = match column.data_type() {

@@ -29,7 +29,7 @@ struct Schedule {
     records: usize,
 }
 
-/// Its body, and the ids of its object.
+/// A message's body, and the ids of the records in its object.
 type Message = (String, Range<usize>);
 
 /// The error says which promise was broken.
