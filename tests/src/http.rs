@@ -55,7 +55,7 @@ pub type Answer = (u16, Duration);
 
 pub struct HttpServer {
     pub url: String,
-    pub received: Arc<Mutex<Vec<Received>>>,
+    received: Arc<Mutex<Vec<Received>>>,
     _runtime: tokio::runtime::Runtime,
 }
 

@@ -11,7 +11,7 @@ pub const TOKEN: &str = "dummy-admin-token";
 pub struct Platform {
     pub running: Running,
     pub admin_port: u16,
-    pub metrics_port: u16,
+    metrics_port: u16,
 }
 
 impl Platform {

@@ -1,4 +1,4 @@
-//! Runs seeded schedules of faults: `chaos [--replicas] COUNT FIRST_SEED [BINARY]`.
+//! Runs seeded schedules of faults: `chaos [--replicas] COUNT FIRST_SEED`.
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -24,7 +24,7 @@ fn main() -> ExitCode {
         {
             let result = std::panic::catch_unwind(|| match has_replicas {
                 true => replicas::run(seed),
-                false => schedule::run(seed, args.get(2).map(Into::into)),
+                false => schedule::run(seed),
             });
             if let Err(broken) = result.unwrap_or_else(|_| Err("the check panicked".into())) {
                 println!(

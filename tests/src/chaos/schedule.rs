@@ -4,7 +4,6 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -55,8 +54,8 @@ struct Schedule {
     poison: usize,
 }
 
-/// The error says which promise was broken. `binary` stands in for the usual one.
-pub fn run(seed: u64, binary: Option<PathBuf>) -> Result<(), String> {
+/// The error says which promise was broken.
+pub fn run(seed: u64) -> Result<(), String> {
     let source =
         [Source::Queue, Source::Fifo, Source::Classified, Source::Checkpointed][seed as usize % 4];
     let first = KINDS[seed as usize / 4 % KINDS.len()];
@@ -64,7 +63,6 @@ pub fn run(seed: u64, binary: Option<PathBuf>) -> Result<(), String> {
     let first = if first == Kind::Kafka && kafka.is_none() { Kind::Folder } else { first };
     let mut schedule =
         Schedule::new(seed, source, first, kafka.as_ref().map_or("", |kafka| &kafka.brokers));
-    schedule.workspace.binary = binary.unwrap_or(schedule.workspace.binary);
     let early = schedule.watch_deletes();
     let result = schedule.play(kafka.as_mut());
     let result = early.lock().unwrap().take().map_or(result, Err);

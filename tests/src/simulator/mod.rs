@@ -39,8 +39,6 @@ pub struct Call {
     pub alike_in_flight: usize,
     pub all_in_flight: usize,
     pub arrived: Instant,
-    /// The delay that the simulator added.
-    pub latency: Duration,
 }
 
 #[derive(Clone, Debug)]

@@ -123,7 +123,7 @@ fn updated(url: &str, base: &TableMetadata, input: &Value) -> Result<TableMetada
 
 impl State {
     /// Makes a table, or its next version. It lies in the bucket `logs`, or in a local folder.
-    pub fn put_rest_table(&mut self, name: &str, metadata: TableMetadata) {
+    fn put_rest_table(&mut self, name: &str, metadata: TableMetadata) {
         let folder = format!("{}/metadata", metadata.location());
         let url = format!("{folder}/{:016x}.metadata.json", self.random.u64(..));
         let content = serde_json::to_vec(&metadata).unwrap();

@@ -69,7 +69,6 @@ fn arrive(
         alike_in_flight,
         all_in_flight,
         arrived: Instant::now(),
-        latency,
     };
     let mut faults = state.faults.take();
     let fault = faults.as_mut().and_then(|faults| faults(&call, state));

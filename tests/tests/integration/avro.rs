@@ -10,7 +10,7 @@ use crate::assert_each_once;
 use crate::select::select;
 
 const WRITE: &str = r#"
-import datetime as d, decimal, fastavro, uuid
+import datetime as d, decimal, fastavro
 def write(name, fields, records, **options):
     schema = {"type": "record", "name": "r", "fields": [{"name": n, "type": t} for n, t in fields.items()]}
     with open(name, "wb") as file: fastavro.writer(file, schema, records, **options)

@@ -280,7 +280,6 @@ fn a_function_that_has_worked_takes_no_denial_for_a_wrong_set_up() {
 #[test]
 fn two_events_with_one_request_id_are_two_records() {
     let simulator = Simulator::start(7);
-    simulator.bucket("logs", |_| ());
     block_on(async {
         let lambda = embedded(&simulator, &[("to", "s3://logs/out/"), ("bodies", "true")]).await;
         for id in [0, 1, 1] {

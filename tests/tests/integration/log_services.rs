@@ -197,7 +197,6 @@ fn rotel_reads_each_record_with_its_time_severity_and_source() {
     // rotel has parsed them, and sends them on. OpenTelemetry's own classes read that.
     let read = r#"
 import glob, json
-from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 def plain(value):
     kind = value.WhichOneof("value")

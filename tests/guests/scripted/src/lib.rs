@@ -41,8 +41,6 @@ enum Deed {
     Print,
     /// Keeps this many MiB for this many milliseconds.
     Hold(usize, u64),
-    /// Computes for this many milliseconds.
-    Spin(u128),
 }
 
 #[derive(serde::Deserialize)]
@@ -100,10 +98,6 @@ impl Transform for Scripted {
                 let held = std::hint::black_box(vec![1_u8; mebibytes << 20]);
                 std::thread::sleep(std::time::Duration::from_millis(*millis));
                 drop(held);
-            }
-            Deed::Spin(millis) => {
-                let start = std::time::Instant::now();
-                while start.elapsed().as_millis() < *millis {}
             }
             Deed::Flood => drop(output.emit(vec![b'x'; 8 << 20])),
         }
