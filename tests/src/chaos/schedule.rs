@@ -226,11 +226,16 @@ impl Schedule {
             .for_each(|name| self.simulator.queue(name, |queue| queue.expire_all()));
     }
 
-    /// Returns once it makes calls, and so can take signals.
+    /// Every run appends to the same file, which the standard output's check reads.
+    fn spawn(&self, command: &str) -> Running {
+        let stdout = File::options().append(true).open(self.workspace.path("stdout")).unwrap();
+        self.workspace.start_with(command, |command| command.stdout(stdout))
+    }
+
+    /// Returns once penstock has made a call, since by then it handles signals.
     fn start(&self, command: &str) -> Result<Running, String> {
         let first_call = self.simulator.state().calls.len();
-        let stdout = File::options().append(true).open(self.workspace.path("stdout")).unwrap();
-        let mut running = self.workspace.start_with(command, |command| command.stdout(stdout));
+        let mut running = self.spawn(command);
         await_that(&mut running, |running| {
             self.simulator.state().calls.len() > first_call || running.has_ended()
         })?;
@@ -266,10 +271,7 @@ impl Schedule {
     }
 
     fn run_to_success(&self, command: &str) -> Result<(), String> {
-        let stdout = File::options().append(true).open(self.workspace.path("stdout")).unwrap();
-        match self
-            .end(self.workspace.start_with(command, |command| command.stdout(stdout)), None)?
-        {
+        match self.end(self.spawn(command), None)? {
             (Some(0), _) => Ok(()),
             (status, stderr) => Err(format!(
                 "`{command}` ends with {status:?} though the faults have ended:\n{stderr}"

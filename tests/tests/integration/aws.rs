@@ -6,10 +6,9 @@ use penstock_tests::process::{ACCESS_KEY, REGION, SECRET_KEY, Workspace};
 use penstock_tests::simulator::glue::table;
 use penstock_tests::simulator::{Fault, Simulator};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::select::select;
-use crate::{DRAIN, assert_each_once, filled};
+use crate::{DRAIN, assert_each_once, filled, sha256};
 
 fn header(simulator: &Simulator, operation: &str, name: &str) -> Option<String> {
     let call = simulator.calls(operation).pop().unwrap();
@@ -41,7 +40,7 @@ fn a_profile_beats_the_keys_of_the_environment_and_must_exist() {
     );
     let token = json!({"accessKeyId": "of-login", "secretAccessKey": "x", "sessionToken": "t", "accountId": "123456789012", "expiresAt": "2099-01-01T00:00:00Z"});
     let cached = json!({"accessToken": token, "tokenType": "aws_sigv4", "refreshToken": "r", "idToken": "i", "clientId": "c", "dpopKey": "k"});
-    let name: String = Sha256::digest(session).iter().map(|byte| format!("{byte:02x}")).collect();
+    let name = sha256(session.as_bytes());
     workspace.write(&format!(".aws/login/cache/{name}.json"), cached.to_string());
     for (profile, key) in [("tenant", "of-tenant"), ("console", "of-login")] {
         workspace.run(&format!("run --from s3://logs/ --profile {profile}")).exits(0);

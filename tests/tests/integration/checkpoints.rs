@@ -1,7 +1,5 @@
 //! Backfills that resume, and sources that are followed.
 
-use std::time::Duration;
-
 use penstock_tests::data::{files, ids, ndjson, record};
 use penstock_tests::http::HttpServer;
 use penstock_tests::process::{Signal, Workspace, wait_until};
@@ -9,9 +7,7 @@ use penstock_tests::servers::Server;
 use penstock_tests::simulator::glue::table;
 use penstock_tests::simulator::{Fault, Simulator};
 
-use crate::{assert_each_once, block_on, scripted};
-
-const NEVER: Fault = Fault::Delay(Duration::from_secs(3600));
+use crate::{NEVER, assert_each_once, block_on, scripted};
 
 fn with_objects(count: usize) -> Simulator {
     let simulator = Simulator::start(7);

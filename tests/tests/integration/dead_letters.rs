@@ -11,7 +11,8 @@ use crate::{DRAIN, REDACT, assert_each_once, filled, scripted};
 
 const REPLAY: &str = "run --from dead --format dead-letter";
 
-fn letters(workspace: &Workspace, folder: &str) -> Vec<Value> {
+/// The dead letters in a folder, sorted by their source.
+pub fn letters(workspace: &Workspace, folder: &str) -> Vec<Value> {
     let lines = workspace.lines(folder);
     let mut letters: Vec<Value> =
         lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect();

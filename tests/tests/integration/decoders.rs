@@ -2,19 +2,12 @@
 
 use penstock_tests::data::gzip;
 use penstock_tests::process::Workspace;
-use penstock_tests::servers::tool;
+use penstock_tests::servers::python;
 use penstock_tests::simulator::{Fault, Simulator};
 
 use crate::DRAIN;
 
 const WORDS: &str = "--plugin test-guests/decoder.wasm";
-
-fn python(workspace: &Workspace, program: &str) -> Option<()> {
-    let output =
-        workspace.program(tool("python/bin/python")?).args(["-c", program]).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    Some(())
-}
 
 #[test]
 fn msgpack_that_python_wrote_is_read_beside_other_files_and_goes_on_to_jq() {
@@ -24,7 +17,7 @@ rows = [{'id': i, 'text': 'é' * (i % 700), 'nested': [1.5, None, {'a': -i}]} fo
 rows[7]['text'] = 'x' * 900_000
 open('a.mp.gz', 'wb').write(gzip.compress(b''.join(map(msgpack.packb, rows))))
 open('expected', 'w', encoding='utf-8').write(''.join(json.dumps(row, ensure_ascii=False, separators=(',', ':')) + '\\n' for row in rows))";
-    let Some(()) = python(&workspace, write) else { return };
+    let Some(_) = python(&workspace, write) else { return };
     workspace.write("in/a.mp.gz", std::fs::read(workspace.path("a.mp.gz")).unwrap());
     let expected = std::fs::read(workspace.path("expected")).unwrap();
     assert!(workspace.run("run --from in --plugin msgpack").exits(0).stdout == expected);
@@ -56,7 +49,7 @@ fn state_lasts_for_one_file_also_in_an_archive_and_across_a_broken_connection() 
     assert_eq!((lines.len(), &*lines[200_001]), (200_003, "3 b"));
     let zip = "import zipfile
 with zipfile.ZipFile('a.zip', 'w') as z: [z.writestr(*it) for it in [('a', 'a;b;'), ('empty', ''), ('c', 'c;')]]";
-    let Some(()) = python(&workspace, zip) else { return };
+    let Some(_) = python(&workspace, zip) else { return };
     assert_eq!(
         workspace.run(&format!("run --from a.zip {WORDS}")).exits(0).lines(),
         ["1 a", "2 b", "2 words", "1 c", "1 words"]

@@ -12,7 +12,7 @@ use penstock_tests::servers::free_port;
 use penstock_tests::simulator::{Fault, Simulator};
 use serde_json::Value;
 
-use crate::{DRAIN, assert_each_once, filled, scripted};
+use crate::{DRAIN, NEVER, assert_each_once, filled, scripted};
 
 #[test]
 fn a_refusal_under_a_full_budget_becomes_a_letter() {
@@ -213,8 +213,7 @@ fn a_finite_run_that_is_cut_short_exits_3() {
         let simulator = Simulator::start(7);
         (0..1200).for_each(|id| drop(simulator.put(&id.to_string(), ndjson(id..id + 1))));
         simulator.set_faults(move |call, _| {
-            (call.operation == operation && call.number > 0)
-                .then_some(Fault::Delay(Duration::from_secs(3600)))
+            (call.operation == operation && call.number > 0).then_some(NEVER)
         });
         let running = simulator.workspace().start(command);
         wait_until("it is under way", || simulator.calls(operation).len() > 1);

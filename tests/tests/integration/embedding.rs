@@ -7,7 +7,7 @@ use penstock::{Batch, Input, Output, Pipeline, Plugin, Rule, Sink, SinkError};
 use penstock_tests::data::{gzip, ids, lines_of, ndjson, record};
 use penstock_tests::process::in_target;
 
-use crate::{assert_each_once, block_on, filled};
+use crate::{NEVER, assert_each_once, block_on, filled};
 
 fn draining() -> Pipeline {
     Pipeline::new("test", "sqs://events").set("until_drained", true).set("wait", 0)
@@ -110,24 +110,21 @@ fn messages_are_deleted_only_for_batches_that_the_program_commits() {
     });
 }
 
+/// The example must drain a queue of six records, and print a line that starts with `expected`.
+#[track_caller]
+pub fn assert_example_drains(name: &str, expected: &str) {
+    let simulator = filled(3, 2);
+    let workspace = simulator.workspace();
+    let mut program = workspace.program(in_target("debug/examples").join(name));
+    let output = program.arg("sqs://events").output().unwrap();
+    let is_printed = lines_of(&output.stdout).iter().any(|line| line.starts_with(expected));
+    assert!(is_printed && simulator.left() == (0, 0), "{output:?}");
+}
+
 #[test]
 fn the_examples_run() {
-    for (name, expected) in
-        [("own_sink", "6 records in all"), ("commit_batches", "s3://logs/0.gz #0")]
-    {
-        let simulator = filled(3, 2);
-        let output = simulator
-            .workspace()
-            .program(in_target("debug/examples").join(name))
-            .arg("sqs://events")
-            .output()
-            .unwrap();
-        assert!(
-            lines_of(&output.stdout).iter().any(|line| line.starts_with(expected))
-                && simulator.left() == (0, 0),
-            "{output:?}"
-        );
-    }
+    assert_example_drains("own_sink", "6 records in all");
+    assert_example_drains("commit_batches", "s3://logs/0.gz #0");
 }
 
 type VersionAndEtag = (Option<String>, Option<String>);
@@ -236,10 +233,7 @@ fn a_source_of_ones_own_is_told_what_is_done_and_sends_again_only_what_is_lackin
 #[test]
 fn a_finite_run_that_is_stopped_is_not_complete() {
     let simulator = filled(3, 1);
-    simulator.fail(
-        "GetObject",
-        penstock_tests::simulator::Fault::Delay(std::time::Duration::from_secs(3600)),
-    );
+    simulator.fail("GetObject", NEVER);
     block_on(async {
         let running = simulator
             .host()

@@ -195,13 +195,9 @@ async fn embedded(simulator: &Simulator, keys: &[(&str, &str)]) -> Lambda {
 
 /// The keys and the lines of the objects below `out/`.
 fn delivered(simulator: &Simulator) -> (Vec<String>, Vec<String>) {
-    simulator.bucket("logs", |bucket| {
-        let files = bucket.objects.iter().filter(|(key, _)| key.starts_with("out/"));
-        let (keys, contents): (_, Vec<_>) = files
-            .map(|(key, versions)| (key.clone(), versions.last().unwrap().content.to_vec()))
-            .unzip();
-        (keys, lines_of(&contents.concat()))
-    })
+    let files = simulator.bucket("logs", |bucket| bucket.under("out/"));
+    let lines = files.iter().flat_map(|(_, content)| lines_of(content)).collect();
+    (files.into_iter().map(|(key, _)| key).collect(), lines)
 }
 
 #[test]

@@ -16,11 +16,8 @@ use penstock_tests::servers::{self, Server};
 use penstock_tests::simulator::{Fault, Simulator, glue};
 use serde_json::{Value, json};
 
+use crate::dead_letters::letters;
 use crate::{DRAIN, assert_each_once, block_on, filled, scripted};
-
-fn letters(workspace: &Workspace) -> Vec<Value> {
-    workspace.lines("dead").iter().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
 
 #[test]
 fn a_name_that_s3_could_not_have_becomes_a_letter_and_its_neighbours_go_on() {
@@ -40,7 +37,7 @@ fn a_name_that_s3_could_not_have_becomes_a_letter_and_its_neighbours_go_on() {
             .lines(),
         60,
     );
-    assert_eq!((letters(&workspace).len(), simulator.left()), (3, (0, 0)));
+    assert_eq!((letters(&workspace, "dead").len(), simulator.left()), (3, (0, 0)));
 }
 
 #[test]
@@ -55,7 +52,7 @@ fn a_message_is_not_believed_that_would_make_far_more_names_than_it_has() {
         .exits(0)
         .says(&["255 bytes", "20000 keys"]);
     assert_each_once(&run.lines(), 10);
-    assert_eq!(letters(&workspace).len(), 2);
+    assert_eq!(letters(&workspace, "dead").len(), 2);
 }
 
 fn routed(route: &str) -> String {
@@ -66,7 +63,7 @@ fn routed(route: &str) -> String {
 #[track_caller]
 fn assert_two_letters_name_the_route(workspace: &Workspace, route: &str) {
     let reasons: Vec<_> =
-        letters(workspace).iter().map(|letter| letter["reason"].to_string()).collect();
+        letters(workspace, "dead").iter().map(|letter| letter["reason"].to_string()).collect();
     assert!(
         reasons.len() == 2 && reasons.iter().all(|it| it.contains(&format!("route `{route}`"))),
         "{reasons:?}"
@@ -102,7 +99,7 @@ fn a_destination_that_refuses_its_own_prefix_makes_no_letters() {
     simulator.fail("PutObject", Fault::Error(400, "KeyTooLongError"));
     let workspace = simulator.workspace();
     workspace.run(&format!("{DRAIN} --to s3://logs/out/ --dead-letter dead")).exits(1);
-    assert_eq!((letters(&workspace).len(), simulator.left()), (0, (1, 0)));
+    assert_eq!((letters(&workspace, "dead").len(), simulator.left()), (0, (1, 0)));
 }
 
 fn chain(count: usize, term: &str, operator: &str) -> String {
@@ -266,7 +263,7 @@ fn a_bad_row_or_object_of_a_table_fails_alone() {
         .exits(3)
         .says(&["s3://logs/t/b"]);
     assert_each_once(&run.counts(&[("records_rejected", 3), ("objects_failed", 1)]).lines(), 110);
-    let texts = letters(&workspace)
+    let texts = letters(&workspace, "dead")
         .iter()
         .filter_map(|letter| Some(letter["text"].as_str()?.into()))
         .collect();
@@ -287,7 +284,7 @@ p.write_table(a.table({'id': range(500), 'l': [[2**40 if id == 250 else 1] for i
     simulator.put("t/a", std::fs::read(workspace.path("file")).unwrap());
     let run = workspace.run("run --from glue://default/t --dead-letter dead").exits(0);
     assert!(ids(&run.lines()).into_iter().eq((0..500).filter(|id| *id != 250)));
-    assert_eq!(letters(&workspace)[0]["text"], r#"{"id":250,"l":[1099511627776]}"#);
+    assert_eq!(letters(&workspace, "dead")[0]["text"], r#"{"id":250,"l":[1099511627776]}"#);
 }
 
 #[test]

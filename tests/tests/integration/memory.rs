@@ -4,7 +4,7 @@ use penstock_tests::data::{ids, ndjson};
 use penstock_tests::hostile::{CASES, MAX_RSS_MIB};
 use penstock_tests::process::Workspace;
 
-use crate::scripted;
+use crate::{scripted, with_script};
 
 fn stays_within_its_memory(name: &str, tenths: usize) {
     let prepared = CASES.iter().find(|case| case.name.contains(name)).unwrap().prepare(tenths);
@@ -54,8 +54,7 @@ fn records_keep_their_order_and_their_fate_however_they_grow() {
     assert!(ids(&run.lines()) == expected);
 
     // The same as an output's own plugin, beside an output that has none.
-    let plugins =
-        format!("plugins = [{{ path = 'test-guests/scripted.wasm', config = '{deeds}' }}]");
+    let plugins = with_script(deeds);
     let outputs = format!(
         "[[pipelines.p.outputs]]\nto = 'plain'\n[[pipelines.p.outputs]]\nto = '-'\n{plugins}"
     );

@@ -169,13 +169,9 @@ fn ten_thousand_routes_stay_within_the_budget_and_few_open_files() {
     assert_eq!(files(&workspace.path("out")).len(), 10_000);
 }
 
-fn accepted(server: &HttpServer, decode: impl Fn(&[u8]) -> Vec<u8>) -> Vec<String> {
-    server
-        .requests()
-        .iter()
-        .filter(|request| request.status == 200)
-        .flat_map(|request| lines_of(&decode(&request.body)))
-        .collect()
+fn accepted_and_decompressed(server: &HttpServer) -> Vec<String> {
+    let accepted = server.requests().into_iter().filter(|request| request.status == 200);
+    accepted.flat_map(|request| lines_of(&request.content())).collect()
 }
 
 #[test]
@@ -189,15 +185,12 @@ fn http_keeps_each_key_in_order_against_a_server_that_refuses_and_stalls() {
         "--to {}/in --compress gzip --request-timeout 2s --http-header-env Authorization=TOKEN",
         server.url
     );
-    let gunzip = |body: &[u8]| {
-        std::io::read_to_string(flate2::read::GzDecoder::new(body)).unwrap().into_bytes()
-    };
     deliver_keyed(
         simulator.workspace().with("TOKEN", "Bearer t"),
         &simulator,
         &flags,
         true,
-        |_| accepted(&server, gunzip),
+        |_| accepted_and_decompressed(&server),
     );
     let requests = server.requests();
     assert!(requests.iter().all(|request| request.headers["authorization"] == "Bearer t"
@@ -229,7 +222,7 @@ fn a_413_splits_the_batch_down_to_the_record_at_fault() {
         .run(&format!("{DRAIN} --to {} --dead-letter dead", server.url))
         .exits(0)
         .counts(&[("records_rejected", 1)]);
-    assert_each_once(&accepted(&server, <[u8]>::to_vec), 100);
+    assert_each_once(&server.accepted(), 100);
     assert_eq!(workspace.run("run --from dead --format dead-letter").exits(0).lines(), [large]);
 }
 

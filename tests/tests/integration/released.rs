@@ -1,11 +1,12 @@
 //! What release 0.1.0 offered still works. The files in `stored/surface-0.1.0` never change.
 
-use penstock_tests::data::{lines_of, ndjson};
+use penstock_tests::data::ndjson;
 use penstock_tests::http::get;
-use penstock_tests::process::{Signal, Workspace, in_target, wait_until};
+use penstock_tests::process::{Signal, Workspace, wait_until};
 use penstock_tests::servers::free_port;
 use penstock_tests::simulator::Simulator;
 
+use crate::embedding::assert_example_drains;
 use crate::{DRAIN, filled};
 
 macro_rules! stored {
@@ -81,15 +82,6 @@ fn every_metric_route_and_key_of_the_summary_is_still_there() {
 
 #[test]
 fn its_example_programs_still_run() {
-    for (name, expected) in [
-        ("released_own_sink", "6 records in all"),
-        ("released_commit_batches", "s3://logs/0.gz #0"),
-    ] {
-        let simulator = filled(3, 2);
-        let workspace = simulator.workspace();
-        let mut program = workspace.program(in_target("debug/examples").join(name));
-        let output = program.arg("sqs://events").output().unwrap();
-        let is_printed = lines_of(&output.stdout).iter().any(|line| line.starts_with(expected));
-        assert!(is_printed && simulator.left() == (0, 0), "{output:?}");
-    }
+    assert_example_drains("released_own_sink", "6 records in all");
+    assert_example_drains("released_commit_batches", "s3://logs/0.gz #0");
 }

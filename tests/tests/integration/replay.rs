@@ -5,16 +5,13 @@ use penstock_tests::process::Workspace;
 use serde_json::{Value, json};
 
 use crate::outputs::{QUEUE, output};
-use crate::{assert_each_once, filled};
+use crate::{assert_each_once, filled, with_script};
 
 const REPLAY: &str = "replay --config config --pipeline web";
 
 fn rejecting(ids: &[usize]) -> String {
     let records: Value = ids.iter().map(|id| (format!("\"id\":{id},"), "reject")).collect();
-    format!(
-        "plugins = [{{ path = 'test-guests/scripted.wasm', config = '{}' }}]\n",
-        json!({"records": records})
-    )
+    with_script(&json!({"records": records}).to_string()) + "\n"
 }
 
 #[test]
