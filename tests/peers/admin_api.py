@@ -30,7 +30,7 @@ seen: dict[str, set[int]] = {}
 
 
 def confine(case: Any, is_real: bool, name: str) -> None:
-    """A made-up path must be neither read nor written, and made-up names alone would find nothing."""
+    """Replaces generated paths, so that none is touched. `is_real` also makes the request valid."""
     if isinstance(case.body, dict):
         case.body.update({"from": "sqs://b", "to": "out/b", "wait": 1})
         case.body.pop("dead_letter", None)

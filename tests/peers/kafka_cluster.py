@@ -1,10 +1,10 @@
-"""Serves librdkafka's mock cluster, and prints its brokers. Its input names topics; at its end it
-prints what librdkafka's consumer reads, each with the partition that murmur2 gives the key.
+"""Serves librdkafka's mock cluster, and prints its brokers. When standard input closes, it reads
+the topics named there and prints each message, with the partition that murmur2 gives its key.
 
 `moving` moves the leaders all the time, and `failing` also takes brokers down. The other modes put
-a front before each broker, for what the mock lacks:
+a proxy in front of each broker, for what the mock lacks:
 
-- A SASL mechanism demands TLS and a sign-in, and leaves the authority in `ca.pem`. `mutual`
+- A SASL mechanism demands TLS and a sign-in, and leaves the CA certificate in `ca.pem`. `mutual`
   demands the certificate in `client.pem` instead.
 - `strict` refuses large batches, and stores a batch once if it comes with sequence numbers.
   `throttling` also asks for pauses and loses replies, as a broker over its quota may.
@@ -159,7 +159,7 @@ class SignIn:
         return self.scram.get_server_final()
 
 
-def guard(plain: socket.socket, tls: ssl.SSLContext, port: int, mechanism: str) -> None:
+def serve_with_sign_in(plain: socket.socket, tls: ssl.SSLContext, port: int, mechanism: str) -> None:
     sign_in = SignIn(mechanism)
     with (
         contextlib.suppress(OSError),
@@ -182,14 +182,14 @@ def guard(plain: socket.socket, tls: ssl.SSLContext, port: int, mechanism: str) 
             client.sendall(sized(reply))
 
 
-def past_number(data: bytes, at: int) -> int:
+def skip_varint(data: bytes, at: int) -> int:
     while data[at] & 0x80:
         at += 1
     return at + 1
 
 
 class Log:
-    """Stands before the brokers' logs, for Produce in its versions 9 and 10."""
+    """Adds size limits, deduplication and throttling to Produce, versions 9 and 10."""
 
     def __init__(self, throttles: bool) -> None:
         self.throttles, self.turns = throttles, itertools.count()
@@ -200,7 +200,7 @@ class Log:
         name_at = body_at + 9
         partition_at = name_at + request[name_at] + 1
         assert request[name_at - 1] == request[partition_at - 1] == 2
-        batch = request[past_number(request, partition_at + 4) :]
+        batch = request[skip_varint(request, partition_at + 4) :]
         if len(batch) > MAX_BATCH_BYTES:
             answer = struct.pack(">h3q", MESSAGE_TOO_LARGE, -1, -1, -1) + b"\1\0\0\0"
             return b"\0" + request[name_at - 1 : partition_at + 4] + answer + bytes(5)
@@ -250,7 +250,7 @@ def tls_for(mode: str) -> ssl.SSLContext:
     return tls
 
 
-def fronted(ports: list[int], mode: str) -> list[int]:
+def start_proxies(ports: list[int], mode: str) -> list[int]:
     log, tls = Log(mode == "throttling"), tls_for(mode)
 
     def accept(listener: socket.socket, port: int) -> None:
@@ -258,7 +258,7 @@ def fronted(ports: list[int], mode: str) -> list[int]:
             if mode in ("strict", "throttling"):
                 spawn(log.serve, listener.accept()[0], port)
             else:
-                spawn(guard, listener.accept()[0], tls, port, mode)
+                spawn(serve_with_sign_in, listener.accept()[0], tls, port, mode)
 
     listeners = [socket.create_server(("127.0.0.1", 0)) for _ in ports]
     for listener, port in zip(listeners, ports, strict=True):
@@ -275,22 +275,22 @@ def consume(settings: dict[str, object], topics: list[str]) -> None:
         [TopicPartition(*place, 0) for place in itertools.product(topics, range(PARTITIONS))]
     )
     ends = 0
-    usual: dict[bytes, int] = {}
+    murmur2_partitions: dict[bytes, int] = {}
     while ends < len(topics) * PARTITIONS:
         message = consumer.poll(60)
         if message.error():
             ends += 1
             continue
         key = message.key()
-        if key and key not in usual:
+        if key and key not in murmur2_partitions:
             producer.produce(
                 "reference",
                 key=key,
-                on_delivery=lambda _, sent: usual.update({sent.key(): sent.partition()}),
+                on_delivery=lambda _, sent: murmur2_partitions.update({sent.key(): sent.partition()}),
             )
             producer.flush()
         origin = dict(message.headers())["penstock-origin"].decode()
-        place = [message.topic(), message.partition(), usual.get(key)]
+        place = [message.topic(), message.partition(), murmur2_partitions.get(key)]
         print(json.dumps([message.value().decode(), *place, origin]))
 
 
@@ -299,7 +299,7 @@ def main(mode: str) -> None:
     mock.do("topic_create", b"out", PARTITIONS, len(BROKERS))
     mock.do("topic_set_error", b"missing", UNKNOWN_TOPIC)
     moves = mode in ("moving", "failing")
-    brokers = mock.advertise(mock.ports if moves or mode == "plain" else fronted(mock.ports, mode))
+    brokers = mock.advertise(mock.ports if moves or mode == "plain" else start_proxies(mock.ports, mode))
     mover = spawn(move_leaders, mock, done, mode == "failing") if moves else None
     print(brokers, flush=True)
     topics = sys.stdin.read().split()

@@ -22,7 +22,7 @@ def main() -> None:
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
-        # It lets orphans be removed that are younger than a day.
+        # Allows removing orphan files that are less than a day old.
         "spark.testing": "true",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.session.timeZone": "UTC",

@@ -1,5 +1,5 @@
-"""Puts TLS before a local port, and prints its own address. It leaves its authority in `ca.pem`, a
-client's certificate and key in `client.pem` and `client.key`, and a stranger's in `other.*`.
+"""Terminates TLS for a local port, and prints its own address. It writes its CA to `ca.pem`, a
+client's certificate and key to `client.pem` and `client.key`, and untrusted ones to `other.*`.
 
 `mutual` demands the client's certificate. `proxy` is an HTTPS proxy that stands in for whichever
 host is asked for, so that the SDK addresses the local server as it would AWS itself.

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-# penstock's own.
+# The level that penstock uses.
 ZSTD_LEVEL = 1
 
 

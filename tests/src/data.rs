@@ -26,7 +26,7 @@ pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// The `id` of each line. A torn line panics.
+/// The `id` of each line. Panics on a line that has none.
 pub fn ids(lines: &[String]) -> Vec<usize> {
     let id = |line: &String| serde_json::from_str::<serde_json::Value>(line).ok()?["id"].as_u64();
     lines
@@ -62,7 +62,7 @@ pub fn files(folder: &Path) -> Vec<PathBuf> {
     )
 }
 
-/// The lines of a whole file. A torn one panics.
+/// The lines of a whole file. Panics if the last line has no newline.
 pub fn lines_of(content: &[u8]) -> Vec<String> {
     assert!(content.is_empty() || content.ends_with(b"\n"), "a torn file");
     String::from_utf8_lossy(content).split_terminator('\n').map(String::from).collect()

@@ -1,4 +1,4 @@
-//! TLS before a local server.
+//! A TLS terminator in front of a local server.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};

@@ -16,13 +16,13 @@ use crate::data::{ndjson, record};
 use crate::process::{Finished, Workspace};
 use crate::simulator::Simulator;
 
-/// What `--memory 64MiB` may take, beside its plugins' own limit.
+/// The most RSS allowed with `--memory 64MiB`, not counting the plugins' own limit.
 pub const MAX_RSS_MIB: u64 = 200;
 const PLUGIN_MIB: u64 = 64;
 
 pub struct Case {
     pub name: &'static str,
-    /// Stores the input. Its size is given in tenths of the one in the name.
+    /// Stores the input. The number scales it: 10 is the size that `name` gives, and 1 a tenth.
     make: fn(&Simulator, &Workspace, usize) -> Expected,
 }
 
@@ -51,6 +51,7 @@ fn refuses(words: &'static str) -> Expected {
 const FROM_FILE: &str = "run --from input";
 const FROM_BUCKET: &str = "run --from s3://logs/";
 
+/// Compresses harder than [`crate::data::gzip`], so that the input expands more.
 fn packed(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     encoder.write_all(bytes).unwrap();
@@ -233,7 +234,7 @@ impl Case {
 }
 
 impl Prepared {
-    /// Whether the whole input is past a limit. Malformed lines are each rejected, which is no refusal.
+    /// Whether the whole input is past a limit. Rejects of single lines do not count.
     pub fn is_refused(&self) -> bool {
         self.expected.refusal.is_some_and(|words| words.contains("--max"))
     }

@@ -25,7 +25,7 @@ impl Received {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// The body, without its gzip.
+    /// The body, decompressed if it is gzip.
     pub fn content(&self) -> Vec<u8> {
         if self.header("content-encoding") != Some("gzip") {
             return self.body.to_vec();
@@ -40,7 +40,7 @@ pub struct Reply {
     pub status: u16,
     pub headers: Vec<(&'static str, &'static str)>,
     pub body: Bytes,
-    /// How long it takes to come.
+    /// How long the server waits before it replies.
     pub stall: Duration,
 }
 

@@ -10,7 +10,7 @@ use crate::servers::python_command;
 
 pub struct Kafka {
     pub brokers: String,
-    /// Its folder.
+    /// The folder in which the cluster leaves its certificates.
     pub workspace: Workspace,
     cluster: Child,
     output: BufReader<ChildStdout>,

@@ -3,7 +3,7 @@
 use crate::process::{Workspace, in_target};
 use crate::servers::tool;
 
-/// With a copy of the binary, and the tools of the language. `None` if those are missing.
+/// A workspace with a copy of the binary and the language's tools. `None` if the tools are missing.
 pub fn author(language: &str) -> Option<Workspace> {
     match language {
         "python" => tool("python/bin/componentize-py")?,

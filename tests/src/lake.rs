@@ -27,7 +27,7 @@ pub const CATALOGS: [Catalog; 3] = [Catalog::Folder, Catalog::Glue, Catalog::Res
 
 #[derive(Clone)]
 pub struct Table {
-    /// As penstock takes it.
+    /// For `--to` or `--from`.
     pub url: String,
     catalog: Catalog,
     name: String,
@@ -35,7 +35,7 @@ pub struct Table {
     endpoint: String,
 }
 
-/// From the bucket `logs`, or from this machine.
+/// Reads an object in the bucket `logs`, or a local file.
 pub fn read(state: &State, url: &str) -> Bytes {
     match url.strip_prefix("s3://logs/") {
         Some(key) => state.buckets["logs"].objects[key].last().unwrap().content.clone(),
@@ -43,7 +43,7 @@ pub fn read(state: &State, url: &str) -> Bytes {
     }
 }
 
-/// `None` deletes it.
+/// Overwrites the object or file at `url`, or deletes it if `content` is `None`.
 pub fn replace(state: &mut State, url: &str, content: Option<Bytes>) {
     let (bucket, path) = (state.buckets.get_mut("logs").unwrap(), url.trim_start_matches("file:"));
     match (url.strip_prefix("s3://logs/"), content) {
@@ -65,7 +65,7 @@ impl Table {
         Self { url, catalog, name: name.into(), folder, endpoint }
     }
 
-    /// `None` if it is not made yet.
+    /// `None` if the table does not exist yet.
     pub fn metadata_url(&self, state: &State) -> Option<String> {
         match self.catalog {
             Catalog::Folder => {
@@ -105,13 +105,13 @@ impl Table {
         entries.filter(|entry| entry.is_alive()).map(|entry| entry.data_file.clone()).collect()
     }
 
-    /// Of its rows, sorted. It knows no deletes.
+    /// The ids of the table's rows, sorted. Delete files are not applied.
     pub fn ids(&self, state: &State) -> Vec<usize> {
         let files = self.files(state).into_iter().map(|file| read(state, file.file_path()));
         sorted(files.flat_map(ids_in_parquet).collect())
     }
 
-    /// The rows of `sql`, in which `t` is the table after `filter`: pyiceberg's, and DuckDB's. `None`
+    /// Runs `sql` on `t`, the rows that match `filter`, as read by pyiceberg and by DuckDB. `None`
     /// if those are not installed.
     #[track_caller]
     pub fn query(

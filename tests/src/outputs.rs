@@ -9,7 +9,7 @@ use crate::data::{id_of, lines_of};
 use crate::http::HttpServer;
 use crate::lake::{Catalog, Table, ids_in_parquet};
 use crate::process::Workspace;
-use crate::services::{Fate, LogService, Protocol};
+use crate::services::{LogService, Outcome, Protocol};
 use crate::simulator::glue::table;
 use crate::simulator::{Simulator, State};
 use crate::syncs::{durable_files, durable_lines};
@@ -47,12 +47,12 @@ pub const KINDS: [Kind; 13] = [
     Kind::Iceberg,
 ];
 
-/// How an HTTP server misbehaves.
+/// Switches for how an output's HTTP server or log service fails.
 #[derive(Default)]
-pub struct Moods {
+pub struct ServerFaults {
     pub is_down: AtomicBool,
-    /// Until it is mended, it refuses each batch that holds one record.
-    pub is_mended: AtomicBool,
+    /// While this is false, the server refuses the record whose id is `refused` in [`Output::new`].
+    pub accepts_all: AtomicBool,
 }
 
 pub struct Output {
@@ -73,7 +73,7 @@ impl Output {
         simulator: &Simulator,
         workspace: &Workspace,
         brokers: &str,
-        moods: &Arc<Moods>,
+        server_faults: &Arc<ServerFaults>,
         refused: usize,
     ) -> Self {
         let protocol = match kind {
@@ -82,12 +82,13 @@ impl Output {
             Kind::Splunk => Some(Protocol::Splunk),
             _ => None,
         };
-        let service = protocol.map(|protocol| log_service(protocol, moods.clone(), refused));
-        let (moods, needle) = (moods.clone(), format!("{{\"id\":{refused},"));
+        let service =
+            protocol.map(|protocol| log_service(protocol, server_faults.clone(), refused));
+        let (server_faults, needle) = (server_faults.clone(), format!("{{\"id\":{refused},"));
         let answer = move |number: usize, body: &[u8]| {
-            let status = if moods.is_down.load(Ordering::Relaxed) {
+            let status = if server_faults.is_down.load(Ordering::Relaxed) {
                 503
-            } else if !moods.is_mended.load(Ordering::Relaxed)
+            } else if !server_faults.accepts_all.load(Ordering::Relaxed)
                 && String::from_utf8_lossy(body).contains(&needle)
             {
                 [400, 413][refused % 2]
@@ -149,7 +150,7 @@ impl Output {
         !matches!(self.kind, Kind::Queue | Kind::Kafka | Kind::OpenSearch | Kind::Iceberg)
     }
 
-    /// Of the records that are durable. `None` for Kafka, which can be read only at the end.
+    /// The ids of the durable records. `None` for Kafka, which can be read only at the end.
     pub fn ids(&self, root: &Path, state: &State) -> Option<Vec<usize>> {
         let objects = || {
             state.buckets["logs"]
@@ -167,7 +168,7 @@ impl Output {
                 .map(|(body, _)| body)
                 .collect(),
             Kind::Stdout => {
-                // A kill can leave a stump, which must stay a line of its own.
+                // A kill can leave a partial line, which is skipped here.
                 let text = std::fs::read_to_string(root.join("stdout")).unwrap();
                 return Some(text.lines().filter_map(id_of).collect());
             }
@@ -197,18 +198,18 @@ impl Output {
     }
 }
 
-/// An index also throttles one item in fifty.
-fn log_service(protocol: Protocol, moods: Arc<Moods>, refused: usize) -> LogService {
+/// The bulk API also throttles one item in fifty.
+fn log_service(protocol: Protocol, server_faults: Arc<ServerFaults>, refused: usize) -> LogService {
     let seen = AtomicUsize::new(0);
     LogService::start(protocol, move |record| {
-        if moods.is_down.load(Ordering::Relaxed) {
-            Fate::Down
-        } else if !moods.is_mended.load(Ordering::Relaxed) && record["id"] == refused {
-            Fate::Refuse
+        if server_faults.is_down.load(Ordering::Relaxed) {
+            Outcome::Down
+        } else if !server_faults.accepts_all.load(Ordering::Relaxed) && record["id"] == refused {
+            Outcome::Refuse
         } else if protocol == Protocol::Bulk && seen.fetch_add(1, Ordering::Relaxed) % 50 == 7 {
-            Fate::Drop
+            Outcome::Drop
         } else {
-            Fate::Store
+            Outcome::Store
         }
     })
 }

@@ -1,4 +1,5 @@
-//! A program that stays up and answers each line of JSON with one, since it is slow to start.
+//! A child process that answers each line of JSON with a line of JSON. It is kept running because
+//! it is slow to start.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -11,7 +12,7 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// It must end when its input does.
+    /// The program must exit when its standard input closes.
     pub fn start(command: &mut Command) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { output: BufReader::new(child.stdout.take().unwrap()), child }

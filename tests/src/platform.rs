@@ -22,6 +22,7 @@ impl Platform {
         platform
     }
 
+    /// Like [`start`](Self::start), but does not wait.
     pub fn launch(workspace: &Workspace, host: &str) -> Self {
         let (admin_port, metrics_port) = (free_port(), free_port());
         workspace.write("token", format!("{TOKEN}\n"));
@@ -61,7 +62,7 @@ impl Platform {
         wait_until(&format!("{name} is {state}"), || self.status(name)["state"] == state);
     }
 
-    /// A series, such as `up{pipeline="a"}`.
+    /// The value of a series, such as `up{pipeline="a"}`.
     pub fn metric(&self, series: &str) -> Option<f64> {
         let text = get(self.metrics_port, "/metrics")?.1;
         text.lines()

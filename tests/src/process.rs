@@ -16,7 +16,7 @@ pub const ACCESS_KEY: &str = "dummy-access-key";
 pub const SECRET_KEY: &str = "dummy-secret-key";
 pub const REGION: &str = "us-east-1";
 /// Only a hang gets near this.
-const PATIENCE: Duration = Duration::from_secs(300);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// `target/debug` or `target/release`, whichever this program was built into.
 fn profile_folder() -> PathBuf {
@@ -36,7 +36,7 @@ fn built(path: PathBuf) -> PathBuf {
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < WAIT_TIMEOUT, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -192,7 +192,7 @@ impl Running {
         self.child.try_wait().unwrap().is_some()
     }
 
-    /// A size from the kernel's status file in KiB, or 0 once it has ended.
+    /// A field of `/proc/PID/status` in KiB, such as `VmHWM:`, or 0 once the process has ended.
     pub fn status(&self, name: &str) -> u64 {
         let status =
             fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
@@ -200,7 +200,7 @@ impl Running {
         line.and_then(|line| line.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
     }
 
-    /// Watches it to its end, and returns the most memory that it held.
+    /// Waits for the process to exit, and returns its peak RSS in bytes.
     pub fn peak_rss(&mut self) -> u64 {
         let mut peak = 0;
         wait_until("penstock exits", || {

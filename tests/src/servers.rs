@@ -1,4 +1,4 @@
-//! Servers that others wrote, started on free loopback ports, and SDK clients for them.
+//! Third-party servers, started on free loopback ports, and SDK clients for them.
 
 use std::fs;
 use std::io::Write;
@@ -81,7 +81,7 @@ impl Server {
         Some(Self::start(&mut command, port))
     }
 
-    /// It sends the logs that it gets on to `next`, by OTLP too.
+    /// An OTLP collector that forwards its logs to `next`.
     pub fn rotel(next: &str) -> Option<Self> {
         let package = python(&Workspace::offline(), "import rotel; print(rotel.__path__[0])")?;
         let (mut command, port) =
@@ -107,7 +107,7 @@ impl Server {
              cluster.routing.allocation.disk.threshold_enabled: false\npath.data: {0}/data\npath.logs: {0}/logs\n",
             folder.display()
         );
-        // Its own options would write logs into its home.
+        // The default options would write logs into the installation.
         let options = fs::read_to_string(home.join("config/jvm.options")).unwrap();
         let options: Vec<_> = options.lines().filter(|line| !line.contains("logs/")).collect();
         fs::write(folder.join("opensearch.yml"), settings).unwrap();
@@ -116,7 +116,7 @@ impl Server {
         fs::set_permissions(folder, fs::Permissions::from_mode(0o777)).unwrap();
         let mut command = Command::new("env");
         if rustix::process::geteuid().is_root() {
-            // It refuses to run as root. Another user must still reach its files, wherever they lie.
+            // It refuses to run as root. Another user must still be able to read its files.
             command.args(["setpriv", "--reuid=nobody", "--securebits=+no_setuid_fixup"]);
             command.args(["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]);
         }

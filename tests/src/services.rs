@@ -12,13 +12,13 @@ use crate::http::{HttpServer, Received, Reply};
 pub enum Protocol {
     Bulk,
     Otlp,
-    /// Its token asks for acknowledgements.
+    /// With indexer acknowledgement turned on for the token.
     Splunk,
 }
 
 /// What a service does with one record.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
+pub enum Outcome {
     Store,
     Refuse,
     /// The whole request fails.
@@ -44,21 +44,21 @@ pub struct LogService {
     store: Arc<Mutex<Store>>,
 }
 
-type Fates<'a> = &'a dyn Fn(&Value) -> Fate;
+type OutcomeOf<'a> = &'a dyn Fn(&Value) -> Outcome;
 
 impl LogService {
     pub fn start(
         protocol: Protocol,
-        fate: impl Fn(&Value) -> Fate + Send + Sync + 'static,
+        outcome: impl Fn(&Value) -> Outcome + Send + Sync + 'static,
     ) -> Self {
         let store = Arc::<Mutex<Store>>::default();
         let shared = store.clone();
         let server = HttpServer::serving(move |_, request| {
             let store = &mut shared.lock().unwrap();
             match (protocol, request.target.split('?').next().unwrap()) {
-                (Protocol::Bulk, path) if path.ends_with("/_bulk") => store.bulk(request, &fate),
-                (Protocol::Otlp, "/v1/logs") => store.export(request, &fate),
-                (Protocol::Splunk, "/services/collector/event") => store.events(request, &fate),
+                (Protocol::Bulk, path) if path.ends_with("/_bulk") => store.bulk(request, &outcome),
+                (Protocol::Otlp, "/v1/logs") => store.export(request, &outcome),
+                (Protocol::Splunk, "/services/collector/event") => store.events(request, &outcome),
                 (Protocol::Splunk, "/services/collector/ack") => store.acknowledge(request),
                 _ => Reply::new(404, ""),
             }
@@ -71,7 +71,7 @@ impl LogService {
         Self { server, to, store }
     }
 
-    /// Those that are durable, in the order in which they became so.
+    /// The durable records, in the order in which they were stored.
     pub fn records(&self) -> Vec<Value> {
         self.store.lock().unwrap().records.clone()
     }
@@ -86,17 +86,19 @@ fn json_lines(request: &Received) -> Vec<Value> {
 }
 
 impl Store {
-    fn bulk(&mut self, request: &Received, fate: Fates<'_>) -> Reply {
+    fn bulk(&mut self, request: &Received, outcome: OutcomeOf<'_>) -> Reply {
         let mut items = Vec::new();
         for [action, document] in json_lines(request).as_chunks().0 {
             let id = format!("{} {}", request.target, action["create"]["_id"].as_str().unwrap());
-            let (status, kind) = match fate(document) {
-                // Those before it stay, as when a reply is lost.
-                Fate::Down => return Reply::new(503, ""),
-                Fate::Refuse => (400, "mapper_parsing_exception"),
-                Fate::Drop => (429, "rejected_execution_exception"),
-                Fate::Store if !self.ids.insert(id) => (409, "version_conflict_engine_exception"),
-                Fate::Store => (201, ""),
+            let (status, kind) = match outcome(document) {
+                // The earlier items stay stored, as when a reply is lost.
+                Outcome::Down => return Reply::new(503, ""),
+                Outcome::Refuse => (400, "mapper_parsing_exception"),
+                Outcome::Drop => (429, "rejected_execution_exception"),
+                Outcome::Store if !self.ids.insert(id) => {
+                    (409, "version_conflict_engine_exception")
+                }
+                Outcome::Store => (201, ""),
             };
             self.records.extend((status == 201).then(|| document.clone()));
             let mut answer = json!({"status": status});
@@ -108,21 +110,24 @@ impl Store {
         json_reply(200, json!({"items": items}))
     }
 
-    fn export(&mut self, request: &Received, fate: Fates<'_>) -> Reply {
+    fn export(&mut self, request: &Received, outcome: OutcomeOf<'_>) -> Reply {
         let content = request.content();
         let logs = fields(&content, 1).flat_map(|logs| fields(logs, 2));
         let records = logs.flat_map(|scope| fields(scope, 2));
         let bodies: Vec<_> =
             records.map(|record| any_value(fields(record, 5).next().unwrap())).collect();
-        let fates: Vec<_> = bodies.iter().map(fate).collect();
-        if fates.contains(&Fate::Down) {
+        let outcomes: Vec<_> = bodies.iter().map(outcome).collect();
+        if outcomes.contains(&Outcome::Down) {
             return Reply::new(503, "");
-        } else if fates.contains(&Fate::Refuse) {
+        } else if outcomes.contains(&Outcome::Refuse) {
             return Reply::new(400, &b"\x12\x08bad data"[..]);
         }
-        let kept = bodies.into_iter().zip(&fates).filter(|(_, fate)| **fate == Fate::Store);
+        let kept =
+            bodies.into_iter().zip(&outcomes).filter(|(_, outcome)| **outcome == Outcome::Store);
         self.records.extend(kept.map(|(body, _)| body));
-        match u8::try_from(fates.iter().filter(|fate| **fate == Fate::Drop).count()).unwrap() {
+        match u8::try_from(outcomes.iter().filter(|outcome| **outcome == Outcome::Drop).count())
+            .unwrap()
+        {
             0 => Reply::new(200, ""),
             dropped => {
                 Reply::new(200, [&[0x0a, 11, 0x08, dropped, 0x12, 7], &b"too old"[..]].concat())
@@ -130,7 +135,7 @@ impl Store {
         }
     }
 
-    fn events(&mut self, request: &Received, fate: Fates<'_>) -> Reply {
+    fn events(&mut self, request: &Received, outcome: OutcomeOf<'_>) -> Reply {
         let Some(channel) = request.header("x-splunk-request-channel") else {
             return json_reply(400, json!({"text": "Data channel is missing", "code": 10}));
         };
@@ -139,16 +144,17 @@ impl Store {
         }
         let events: Vec<_> =
             json_lines(request).into_iter().map(|line| line["event"].clone()).collect();
-        let fates: Vec<_> = events.iter().map(fate).collect();
-        if fates.contains(&Fate::Down) {
+        let outcomes: Vec<_> = events.iter().map(outcome).collect();
+        if outcomes.contains(&Outcome::Down) {
             return json_reply(503, json!({"text": "Server is busy", "code": 9}));
-        } else if let Some(number) = fates.iter().position(|fate| *fate == Fate::Refuse) {
+        } else if let Some(number) = outcomes.iter().position(|outcome| *outcome == Outcome::Refuse)
+        {
             let answer =
                 json!({"text": "Invalid data format", "code": 6, "invalid-event-number": number});
             return json_reply(400, answer);
         }
         self.acks += 1;
-        if !fates.contains(&Fate::Drop) {
+        if !outcomes.contains(&Outcome::Drop) {
             self.pending.insert((channel.into(), self.acks), (events, false));
         }
         let reply = json_reply(200, json!({"text": "Success", "code": 0, "ackId": self.acks}));
@@ -197,7 +203,7 @@ fn fields(mut message: &[u8], number: u64) -> impl Iterator<Item = &[u8]> {
     all.filter(move |(found, _)| *found == number).map(|(_, content)| content)
 }
 
-/// Of OTLP's values, those that the sample records have.
+/// Decodes the kinds of OTLP `AnyValue` that the sample records use: strings, integers and maps.
 fn any_value(message: &[u8]) -> Value {
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     let pair =

@@ -19,6 +19,7 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     library
 });
 
+/// Preloads a library that records each `fsync` of the programs that the workspace runs.
 pub fn watched(workspace: Workspace) -> Workspace {
     let marks = workspace.path(MARKS);
     std::fs::create_dir(&marks).unwrap();

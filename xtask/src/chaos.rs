@@ -29,7 +29,7 @@ pub fn schedules(args: &[&str]) -> Result {
         .args(numbers))
 }
 
-/// All of them, unless some are named.
+/// Checks that the schedules catch the named mutants, or all of them if none is named.
 pub fn mutants(names: &[&str]) -> Result {
     let known = MUTANTS.map(|[name, ..]| name);
     if let Some(unknown) = names.iter().find(|name| !known.contains(name)) {
@@ -62,7 +62,7 @@ fn catch([name, file, from, to]: [&str; 4]) -> Result {
         return Err(format!("{file} has no `{from}` to change").into());
     }
     std::fs::write(path, source.replace(from, to))?;
-    // The odd setting gives the mutant files of its own, beside the dependencies that it shares.
+    // The odd setting gives the mutant its own artifacts, while it shares the dependencies.
     let setting = "profile.dev.package.penstock.codegen-units=255";
     let mut command = cargo(&["build", "--workspace", "--bin", "penstock", "--config", setting]);
     run(command

@@ -16,15 +16,18 @@ const COVERAGE: [&str; 6] = [
     "-Cllvm-args=-sanitizer-coverage-trace-compares",
     "-Copt-level=1",
 ];
-/// Seconds for one input, MiB for the process, and the bytes of an input.
-const CAPS: [&str; 4] =
+/// Limits on one input's time and size and on the process's memory.
+const LIBFUZZER_FLAGS: [&str; 4] =
     ["-timeout=10", "-rss_limit_mb=1024", "-max_len=8192", "-print_final_stats=1"];
 
-/// Adds the counters that guide the search.
+/// The compiler's command, with the coverage counters that guide libFuzzer.
 pub fn rustc(compiler: OsString, words: Vec<OsString>) -> Command {
-    let is_ours = std::env::var("CARGO_CRATE_NAME").is_ok_and(|name| name != "penstock_tests");
+    let is_instrumented =
+        std::env::var("CARGO_CRATE_NAME").is_ok_and(|name| name != "penstock_tests");
     let mut command = Command::new(compiler);
-    command.args(words).args(COVERAGE.into_iter().chain(["--cfg=fuzzing"]).filter(|_| is_ours));
+    command
+        .args(words)
+        .args(COVERAGE.into_iter().chain(["--cfg=fuzzing"]).filter(|_| is_instrumented));
     command
 }
 
@@ -48,7 +51,10 @@ pub fn all(args: &[&str]) -> Result {
         fs::create_dir_all(&corpus)?;
         let mut command = Command::new(target().join("debug/fuzz"));
         command.env("FUZZ_TARGET", name).env("FUZZ_CORPUS", &corpus).stderr(File::create(&log)?);
-        command.arg(&corpus).args(CAPS).arg(format!("-max_total_time={}", seconds.unwrap_or(600)));
+        command
+            .arg(&corpus)
+            .args(LIBFUZZER_FLAGS)
+            .arg(format!("-max_total_time={}", seconds.unwrap_or(600)));
         let passed = run(command.arg(format!("-artifact_prefix={}/", folder.display()))).is_ok();
         let text = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
         let last = text.lines().rfind(|line| line.contains(" cov: ")).unwrap_or_default();

@@ -22,7 +22,7 @@ usage: cargo xtask COMMAND
   chaos [--release] [--replicas] [COUNT [FIRST_SEED]]
                      run seeded schedules of faults; with --replicas, on an Iceberg table
   chaos --mutant [NAME]...
-                     show that those catch builds that were broken on purpose
+                     show that the schedules catch builds that were broken on purpose
   fuzz [SECONDS] [TARGET]...
                      search for input that breaks a parser, for 600 seconds each
   dist               leave an archive in target/dist/
@@ -94,9 +94,11 @@ fn run(command: &mut Command) -> Result {
 fn cargo(args: &[&str]) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     // Some build scripts watch these, and would rebuild whenever xtask and plain cargo take turns.
-    let of_xtask =
+    let is_set_for_xtask =
         |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(of_xtask)) {
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_set_for_xtask))
+    {
         command.env_remove(name);
     }
     command.args(args);
@@ -163,7 +165,7 @@ fn test(filters: &[&str]) -> Result {
     run(command.args(filters).env("RUST_TEST_THREADS", threads))
 }
 
-/// Follows links.
+/// Copies a file or a folder, following symbolic links.
 fn copy_tree(from: &Path, to: &Path) -> Result {
     if from.is_dir() {
         return from.read_dir()?.try_for_each(|entry| {

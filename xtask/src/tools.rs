@@ -17,7 +17,8 @@ const PYTHON_PACKAGES: &[&str] = &[
     "duckdb-extension-tpch==1.5.5",
     "pyiceberg[pyarrow,sql-sqlite,pyiceberg-core]==0.12.0",
     "fastavro[snappy,zstandard]",
-    // The last that fails on the new order of float columns, so it shows that we avoid that.
+    // The last version that fails on Parquet's new sort order for floats, so it shows that we
+    // don't write that order.
     "polars>=1.42,<1.43",
     "rotel==0.0.1a15",
     "opentelemetry-proto",
@@ -43,7 +44,7 @@ const NODE_PACKAGES: &[&str] = &[
     "@aws-sdk/client-sqs@3",
 ];
 const PYTHON_PEERS: &[&str] = &["orjson", "polars>=2", "chdb", "duckdb", "boto3", "numpy"];
-/// The second has Iceberg's jars.
+/// The Snowpark package supplies Iceberg's jars.
 const SPARK: &[&str] = &["pyspark==3.5.10", "snowpark-connect-deps-iceberg==1.0.2"];
 
 pub fn add_rust_target(name: &str) -> Result {
@@ -58,7 +59,7 @@ pub fn add_rust_target(name: &str) -> Result {
     })
 }
 
-/// What the benchmarks are compared with.
+/// The programs that the benchmarks compare penstock with.
 pub fn install_peers() -> Result {
     install_servers()?;
     install_python("peers", PYTHON_PEERS)
@@ -73,7 +74,7 @@ pub fn install_trino() -> Result {
     install_conda("trino", &["trino-server=434"])
 }
 
-/// What checks the files in `deploy/`.
+/// The tools that check the files in `deploy/`.
 pub fn install_deploy_tools() -> Result {
     install_conda(
         "deploy",
@@ -121,7 +122,7 @@ fn once(folder: &Path, packages: &[&str], install: impl FnOnce() -> Result) -> R
     Ok(std::fs::write(stamp, wanted)?)
 }
 
-/// Into an environment of that name. The tests and the benchmarks want different versions.
+/// Each `name` is a virtual environment, since tests and benchmarks need different versions.
 fn install_python(name: &str, packages: &[&str]) -> Result {
     let folder = target().join("tools").join(name);
     once(&folder, packages, || {

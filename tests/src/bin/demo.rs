@@ -40,7 +40,7 @@ fn load_a_table(simulator: &Simulator, workspace: &Workspace, messages: &[String
     let table = Table::new(Catalog::Glue, "visits", simulator, workspace);
     let (early, late) = messages.split_at(OBJECTS / 2);
     println!("1. Replicas load them into an Iceberg table.\n\n$ penstock {LOAD}\n");
-    // So the kill comes at the worst time, between a commit and its deletes.
+    // With deletes failing, the kill comes at the worst time: between a commit and its deletes.
     simulator.fail("DeleteMessageBatch", Fault::Error(500, "InternalError"));
     early.iter().for_each(|message| simulator.send(message));
     let first = workspace.start(LOAD);

@@ -1,4 +1,4 @@
-//! The promises that a schedule's history must keep.
+//! Checks what a schedule's outputs hold: no record is lost, and FIFO groups stay in order.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -11,7 +11,7 @@ use crate::simulator::State;
 use crate::syncs::durable_lines;
 
 pub struct History {
-    /// Of the workspace.
+    /// The workspace's folder.
     pub root: PathBuf,
     pub outputs: Vec<Output>,
     /// The ids in each object, by its URL.
@@ -19,8 +19,8 @@ pub struct History {
 }
 
 impl History {
-    /// The ids that durable letters hold for that output.
-    fn lettered(&self, output: &Output) -> BTreeSet<usize> {
+    /// The ids of the durable dead letters that apply to this output.
+    fn dead_lettered(&self, output: &Output) -> BTreeSet<usize> {
         let letters = durable_lines(&self.root, "dead")
             .into_iter()
             .map(|line| serde_json::from_str::<Value>(&line).unwrap());
@@ -35,10 +35,10 @@ impl History {
         letters.map(id).collect()
     }
 
-    /// The first of these ids that some output has neither stored nor dead-lettered.
+    /// Describes the first of these ids that some output has neither stored nor dead-dead_lettered.
     pub fn unsettled(&self, state: &State, ids: Range<usize>) -> Option<String> {
         self.outputs.iter().find_map(|output| {
-            let mut settled = self.lettered(output);
+            let mut settled = self.dead_lettered(output);
             settled.extend(output.ids(&self.root, state)?);
             ids.clone()
                 .find(|id| !settled.contains(id))
@@ -46,11 +46,15 @@ impl History {
         })
     }
 
-    /// A record may come twice, but its first arrival must follow those of all before it in its group.
-    pub fn disorder(&self, state: &State, group_of: impl Fn(usize) -> usize) -> Option<String> {
+    /// A record may arrive twice, but the first arrivals within a group must be in order.
+    pub fn order_violation(
+        &self,
+        state: &State,
+        group_of: impl Fn(usize) -> usize,
+    ) -> Option<String> {
         self.outputs.iter().filter(|output| output.shows_order()).find_map(|output| {
-            // A letter takes its record out of the order.
-            let (mut seen, mut latest) = (self.lettered(output), HashMap::new());
+            // A dead-lettered record may arrive at any time.
+            let (mut seen, mut latest) = (self.dead_lettered(output), HashMap::new());
             output.ids(&self.root, state)?.into_iter().filter(|&id| seen.insert(id)).find_map(
                 |id| {
                     let before = latest.insert(group_of(id), id).filter(|&before| before > id)?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::faults::{await_that, fault};
+use super::faults::{fault, wait_for};
 use crate::data::{gzip, ndjson};
 use crate::lake::{Catalog, Table};
 use crate::process::{Running, Signal, Workspace};
@@ -21,7 +21,7 @@ struct Schedule {
     simulator: Simulator,
     workspace: Workspace,
     table: Table,
-    /// Where to deliver, and how.
+    /// The flags that choose the table and its partitions.
     flags: String,
     /// The id that some replicas turn into a dead letter.
     poison: usize,
@@ -50,7 +50,7 @@ pub fn run(seed: u64) -> Result<(), String> {
 }
 
 impl Schedule {
-    /// Returns where the first delete that came too early is noted.
+    /// The returned slot gets an error if a message is deleted before its rows are committed.
     fn watch_deletes(&self) -> Arc<Mutex<Option<String>>> {
         let early = Arc::new(Mutex::new(None));
         let (found, messages, table) = (early.clone(), self.messages.clone(), self.table.clone());
@@ -71,7 +71,7 @@ impl Schedule {
         early
     }
 
-    /// Each has its own pace and batches, so that two cut one object at different places.
+    /// Each process gets its own linger and batch size, so that two split one object differently.
     fn start(&mut self, source: &str) -> Running {
         let (random, flags) = (&mut self.random, &self.flags);
         let pool = ["--concurrency 4 --memory 8MiB", "--concurrency 12", ""][random.usize(..3)];
@@ -93,7 +93,8 @@ impl Schedule {
         self.start("--from sqs://events --wait 1 --visibility 2")
     }
 
-    /// Returns false once all are announced. Some overwrite an earlier key, of which S3 keeps each version.
+    /// Stores and announces the next object, or returns false if there is none left. Some objects
+    /// overwrite an earlier key; the bucket keeps every version.
     fn announce(&mut self) -> bool {
         let number = self.messages.lock().unwrap().len();
         if number == OBJECTS {
@@ -124,7 +125,7 @@ impl Schedule {
         let mut replicas: Vec<_> = (0..REPLICAS).map(|_| self.replica()).collect();
         let mut backfill = None;
         while self.announce() {
-            self.await_a_swap();
+            self.wait_for_a_commit();
             let victim = self.random.usize(..REPLICAS);
             match self.random.u8(..12) {
                 0..3 => replicas[victim] = self.replica(),
@@ -134,11 +135,11 @@ impl Schedule {
                     self.simulator.send(&repeated.unwrap().0);
                 }
                 8 => backfill = Some(self.start("--from s3://logs/in/")),
-                // It keeps what it has staged, and wakes to a table that has moved on.
+                // It keeps its staged files, and resumes after others have committed.
                 9 if !replicas[victim].has_ended() => {
                     replicas[victim].signal(Signal::STOP);
                     self.expire_leases();
-                    self.await_a_swap();
+                    self.wait_for_a_commit();
                     replicas[victim].signal(Signal::CONT);
                 }
                 _ => {}
@@ -150,11 +151,11 @@ impl Schedule {
         self.check()
     }
 
-    /// Or for a second. So what follows often meets a commit that is on its way.
-    fn await_a_swap(&mut self) {
-        let swaps = || self.simulator.calls("UpdateTable").len();
-        let (before, start) = (swaps(), Instant::now());
-        while swaps() == before && start.elapsed() < Duration::from_secs(1) {
+    /// Waits at most a second, so that the next fault often hits a commit in progress.
+    fn wait_for_a_commit(&mut self) {
+        let commits = || self.simulator.calls("UpdateTable").len();
+        let (before, start) = (commits(), Instant::now());
+        while commits() == before && start.elapsed() < Duration::from_secs(1) {
             std::thread::sleep(Duration::from_millis(5));
         }
         std::thread::sleep(Duration::from_millis(self.random.u64(..30)));
@@ -162,8 +163,8 @@ impl Schedule {
 
     fn drain(&mut self, mut replicas: Vec<Running>) -> Result<(), String> {
         let mut expired_at = Instant::now();
-        await_that(&mut replicas[0], |_| {
-            // Spares the delays of redeliveries.
+        wait_for(&mut replicas[0], |_| {
+            // Saves waiting for the redelivery delays.
             if expired_at.elapsed() > Duration::from_secs(5) {
                 expired_at = Instant::now();
                 self.expire_leases();

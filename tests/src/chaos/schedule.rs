@@ -1,5 +1,5 @@
-//! One schedule. Its seed picks the source and the first output in turn, so that 52 seeds in a row
-//! meet every pair, and picks the rest by chance.
+//! One schedule of faults over a pipeline and its neighbour. Any 52 seeds in a row cover every pair
+//! of a source and a first output. The other choices are random.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
@@ -10,22 +10,22 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::faults::{DEADLOCK, await_that, fault};
+use super::faults::{DEADLOCK_TIMEOUT, fault, wait_for};
 use super::history::History;
 use crate::data::{gzip, id_of, ndjson, record};
 use crate::kafka::Kafka;
-use crate::outputs::{KINDS, Kind, Moods, Output};
+use crate::outputs::{KINDS, Kind, Output, ServerFaults};
 use crate::process::{Running, Signal, Workspace};
 use crate::simulator::{Fault, Simulator};
 use crate::syncs;
 
-/// The sizes of the pool, the first being the smallest there is.
+/// Values for `concurrency` and `memory`. The first pair is the smallest that penstock allows.
 const POOLS: [(usize, &str); 3] = [(4, "4MiB"), (12, "8MiB"), (256, "512MiB")];
 const GROUPS: usize = 3;
 const STOP_SECONDS: u64 = 3;
-/// For a busy machine to schedule the exit.
+/// Extra time for a stop, since a busy machine can delay the exit.
 const STOP_SLACK: Duration = Duration::from_secs(2);
-const NEIGHBOURS_RECORDS: usize = 20;
+const NEIGHBOUR_RECORDS: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Source {
@@ -42,13 +42,13 @@ struct Schedule {
     workspace: Workspace,
     source: Source,
     history: Arc<History>,
-    moods: Arc<Moods>,
-    /// Each with the ids that must be settled before its delete.
+    server_faults: Arc<ServerFaults>,
+    /// Each message's body, and the ids that must be settled before it is deleted.
     messages: Vec<(String, Range<usize>)>,
     sent: usize,
     records_each: usize,
     slots: usize,
-    /// The file, with BUCKET and POISON still to be filled in.
+    /// The configuration file, with BUCKET and POISON still to be filled in.
     config: String,
     /// The id on which the plugin panics.
     poison: usize,
@@ -93,14 +93,15 @@ impl Schedule {
             if source != Source::Classified {
                 messages.push(put("logs", format!("in/{number}"), number));
             } else if number % 2 == 1 {
-                // The first bucket gives only the first key, so only the second can finish a message.
+                // In `logs` the second key is denied, so a message can finish only after the reload
+                // to the bucket `other`.
                 put("logs", format!("in/{number}"), count + number);
                 let start = put("other", format!("in/{number}"), number - 1).1.start;
                 let end = put("other", format!("denied/{number}"), number).1.end;
                 messages.push((format!("fetch in/{number} denied/{number}"), start..end));
             }
         }
-        let (moods, all) = (Arc::<Moods>::default(), count * records_each);
+        let (server_faults, all) = (Arc::<ServerFaults>::default(), count * records_each);
         let second = [None, Some(Kind::Http), Some(Kind::Http), Some(Kind::S3), Some(Kind::Folder)]
             [random.usize(..5)];
         let kinds = [("first", Some(first)), ("second", second)].into_iter();
@@ -112,7 +113,7 @@ impl Schedule {
                     &simulator,
                     &workspace,
                     brokers,
-                    &moods,
+                    &server_faults,
                     random.usize(..all),
                 ))
             })
@@ -143,7 +144,7 @@ impl Schedule {
         );
         simulator.queue("events.fifo", |_| ());
         simulator.queue("neighbour", |queue| {
-            (0..NEIGHBOURS_RECORDS).for_each(|id| queue.send(&record(id), None))
+            (0..NEIGHBOUR_RECORDS).for_each(|id| queue.send(&record(id), None))
         });
         workspace.write("stdout", "");
         let (history, poison) = (
@@ -156,7 +157,7 @@ impl Schedule {
             workspace,
             source,
             history,
-            moods,
+            server_faults,
             messages,
             sent: 0,
             records_each,
@@ -166,7 +167,7 @@ impl Schedule {
         }
     }
 
-    /// Returns where the first delete that came too early is noted.
+    /// The returned slot gets an error if a message is deleted before its records are durable.
     fn watch_deletes(&self) -> Arc<Mutex<Option<String>>> {
         let (early, history, messages) =
             (Arc::new(Mutex::new(None)), self.history.clone(), self.messages.clone());
@@ -196,7 +197,7 @@ impl Schedule {
         self.simulator.set_faults(move |call, state| {
             match call.resource.starts_with("logs/denied/") {
                 true => Some(Fault::Error(403, "AccessDenied")),
-                false if hanging == Some(&call.operation) => Some(Fault::Delay(DEADLOCK)),
+                false if hanging == Some(&call.operation) => Some(Fault::Delay(DEADLOCK_TIMEOUT)),
                 false => (state.random.f64() < chance).then(|| fault(call, &mut state.random)),
             }
         });
@@ -226,7 +227,7 @@ impl Schedule {
             .for_each(|name| self.simulator.queue(name, |queue| queue.expire_all()));
     }
 
-    /// Every run appends to the same file, which the standard output's check reads.
+    /// Every run appends to one file, from which a standard-output sink is read back.
     fn spawn(&self, command: &str) -> Running {
         let stdout = File::options().append(true).open(self.workspace.path("stdout")).unwrap();
         self.workspace.start_with(command, |command| command.stdout(stdout))
@@ -236,7 +237,7 @@ impl Schedule {
     fn start(&self, command: &str) -> Result<Running, String> {
         let first_call = self.simulator.state().calls.len();
         let mut running = self.spawn(command);
-        await_that(&mut running, |running| {
+        wait_for(&mut running, |running| {
             self.simulator.state().calls.len() > first_call || running.has_ended()
         })?;
         Ok(running)
@@ -251,7 +252,7 @@ impl Schedule {
             running.signal(signal);
         }
         let signalled_at = Instant::now();
-        await_that(&mut running, Running::has_ended)?;
+        wait_for(&mut running, Running::has_ended)?;
         let (time, finished) = (signalled_at.elapsed(), running.wait());
         // The summary is missing if the process had to end itself by force.
         let was_forced = finished.status == Some(1)
@@ -265,7 +266,7 @@ impl Schedule {
                 finished.stderr
             ));
         }
-        // The calls of a killed process are not the next one's.
+        // Lets its delayed calls finish, so that they are not counted against the next process.
         std::thread::sleep(Duration::from_millis(350));
         Ok((finished.status, finished.stderr))
     }
@@ -285,7 +286,7 @@ impl Schedule {
         self.simulator.state().latency = Duration::from_millis(self.random.u64(..10));
         for _ in 0..self.random.usize(1..3) {
             self.set_faults(chance, None);
-            self.disturb()?;
+            self.run_with_faults()?;
         }
         self.set_faults(chance, None);
         self.recover()?;
@@ -293,8 +294,8 @@ impl Schedule {
         self.check_replay(kafka)
     }
 
-    /// One run under faults, which a signal ends.
-    fn disturb(&mut self) -> Result<(), String> {
+    /// Runs penstock once under faults, and ends it with SIGTERM or SIGKILL.
+    fn run_with_faults(&mut self) -> Result<(), String> {
         let mut running = self.start("run --config config")?;
         for _ in 0..self.random.usize(2..10) {
             let count = self.random.usize(..5);
@@ -308,7 +309,7 @@ impl Schedule {
                 }
                 4 | 5 if !running.has_ended() => running.signal(Signal::HUP),
                 6 => running.limit_file_size(self.random.u64(..4000)),
-                7 | 8 => drop(self.moods.is_down.fetch_not(Ordering::Relaxed)),
+                7 | 8 => drop(self.server_faults.is_down.fetch_not(Ordering::Relaxed)),
                 _ => {}
             }
         }
@@ -326,22 +327,22 @@ impl Schedule {
         }
         let signal = if self.random.u8(..3) > 0 { Signal::TERM } else { Signal::KILL };
         let result = self.end(running, Some(signal)).map(drop);
-        self.moods.is_down.store(false, Ordering::Relaxed);
+        self.server_faults.is_down.store(false, Ordering::Relaxed);
         result
     }
 
-    /// The faults end while it runs, and it must then finish all by itself, with no restart.
+    /// Ends the faults while penstock runs. It must then deliver everything without a restart.
     fn recover(&mut self) -> Result<(), String> {
         self.send_more(usize::MAX / 2);
         self.expire_leases();
-        self.moods.is_down.store(true, Ordering::Relaxed);
+        self.server_faults.is_down.store(true, Ordering::Relaxed);
         let (calls, mut running) =
             (self.simulator.calls("GetObject").len(), self.start("run --config config")?);
         let is_busy = || self.simulator.calls("GetObject").len() > calls + 2;
         let start = Instant::now();
-        await_that(&mut running, |_| is_busy() || start.elapsed() > Duration::from_secs(20))?;
+        wait_for(&mut running, |_| is_busy() || start.elapsed() > Duration::from_secs(20))?;
         std::thread::sleep(Duration::from_secs(2));
-        self.moods.is_down.store(false, Ordering::Relaxed);
+        self.server_faults.is_down.store(false, Ordering::Relaxed);
         self.set_faults(0.0, None);
         self.configure("other", self.poison);
         running.signal(Signal::HUP);
@@ -361,12 +362,12 @@ impl Schedule {
             return if fetches() == before {
                 Ok(())
             } else {
-                Err("it fetched what was done".into())
+                Err("it fetched objects that the checkpoint had as done".into())
             };
         }
         let mut expired_at = Instant::now();
-        await_that(&mut running, |_| {
-            // Spares the delays of redeliveries.
+        wait_for(&mut running, |_| {
+            // Saves waiting for the redelivery delays.
             if expired_at.elapsed() > Duration::from_secs(5) {
                 expired_at = Instant::now();
                 self.expire_leases();
@@ -388,23 +389,23 @@ impl Schedule {
             .history
             .unsettled(&state, self.all_ids())
             .map(|unsettled| format!("at the end, {unsettled}"));
-        let disorder = (self.source == Source::Fifo)
-            .then(|| self.history.disorder(&state, |id| id / self.records_each % GROUPS));
+        let order_violation = (self.source == Source::Fifo)
+            .then(|| self.history.order_violation(&state, |id| id / self.records_each % GROUPS));
         let busiest = state.calls.iter().map(|call| call.all_in_flight).max().unwrap_or(0);
         let overrun = (busiest > slots)
             .then(|| format!("{busiest} calls were in flight on a pool of {slots}"));
         let neighbours: BTreeSet<_> =
             self.workspace.lines("neighbour").iter().filter_map(|line| id_of(line)).collect();
-        let starved = (neighbours.len() != NEIGHBOURS_RECORDS)
+        let starved = (neighbours.len() != NEIGHBOUR_RECORDS)
             .then(|| "the neighbour has lost a record".into());
-        lost.or(disorder.flatten()).or(overrun).or(starved).map_or(Ok(()), Err)
+        lost.or(order_violation.flatten()).or(overrun).or(starved).map_or(Ok(()), Err)
     }
 
-    /// Once the plugin and the server are mended, a replay must complete each output, and a second
-    /// must add nothing.
+    /// Once the plugin and the server accept every record, a replay must complete each output, and
+    /// a second replay must add nothing.
     fn check_replay(&self, kafka: Option<&mut Kafka>) -> Result<(), String> {
         self.configure("other", usize::MAX);
-        self.moods.is_mended.store(true, Ordering::Relaxed);
+        self.server_faults.accepts_all.store(true, Ordering::Relaxed);
         let replay = || {
             self.run_to_success("replay --config config --pipeline chaos")?;
             let state = self.simulator.state();

@@ -1,4 +1,5 @@
-//! The part of Glue's filter expressions that penstock writes. `None` is a refusal.
+//! The part of Glue's filter expressions that penstock writes. `None` means that Glue would
+//! refuse the expression.
 
 use serde_json::Value;
 

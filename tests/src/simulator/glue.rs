@@ -1,4 +1,5 @@
-//! Glue's JSON protocol, for reading, making and changing a table. Tables and partitions are kept as the API spells them.
+//! Glue's JSON protocol, for reading, making and changing a table.
+//! Tables and partitions are kept as the API spells them.
 
 use bytes::Bytes;
 use hyper::Response;
@@ -89,7 +90,7 @@ pub fn partition(values: &[&str], location: &str) -> Value {
 }
 
 impl Simulator {
-    /// In the database `default`.
+    /// Adds or replaces a table in the database `default`.
     pub fn add_table(&self, table: Value, partitions: Vec<Value>) {
         *self.state().put_table(table) = partitions;
     }

@@ -35,8 +35,9 @@ pub struct Call {
     pub headers: HeaderMap,
     /// How many calls of this operation came before it.
     pub number: usize,
-    /// Calls in flight as it arrived, itself included: of its operation, and of all.
+    /// Calls of the same operation in flight when it arrived, itself included.
     pub alike_in_flight: usize,
+    /// The same for all operations.
     pub all_in_flight: usize,
     pub arrived: Instant,
 }
@@ -47,16 +48,16 @@ pub enum Fault {
     Error(u16, &'static str),
     /// Carries the call out, then drops the connection.
     LoseReply,
-    /// Drops the connection, and carries a catalog's call out after this time.
+    /// Drops the connection, but still carries out the catalog call after this delay.
     LandLate(Duration),
     Delay(Duration),
     /// Drops the connection after this many bytes of the body.
     CutBody(usize),
-    /// Takes about this long over the body.
+    /// Spreads the body over about this long.
     SlowBody(Duration),
     /// Ends a Select's stream after this many events, with an error's code or with nothing.
     StopEvents(usize, Option<&'static str>),
-    /// Fails each entry of a batch by this chance.
+    /// Fails each entry of a batch with this probability.
     FailEntries {
         chance: f64,
         code: &'static str,
@@ -70,19 +71,19 @@ type DeleteObserver = Box<dyn FnMut(&str, &State) + Send>;
 pub struct State {
     pub queues: HashMap<String, Queue>,
     pub buckets: HashMap<String, Bucket>,
-    /// Each with its partitions.
+    /// Glue's tables by name, each with its partitions.
     pub tables: HashMap<String, (Value, Vec<Value>)>,
-    /// Those that Glue was asked to filter partitions by.
+    /// The partition filters that Glue has received.
     pub expressions: Vec<String>,
     pub rest: RestCatalog,
-    /// Of each body.
+    /// Limits the speed of each reply's body.
     pub bytes_per_second: Option<f64>,
     pub random: fastrand::Rng,
-    /// The mean. Delays are log-normal, with the 99th percentile near five times the mean.
+    /// The mean latency. Delays are log-normal, with the 99th percentile near five times the mean.
     pub latency: Duration,
     pub calls: Vec<Call>,
     /// For each operation: calls so far, and calls in flight.
-    tallies: HashMap<String, (usize, usize)>,
+    call_counts: HashMap<String, (usize, usize)>,
     faults: Option<Faults>,
     on_delete: Option<DeleteObserver>,
 }
@@ -106,7 +107,7 @@ impl Simulator {
             random: fastrand::Rng::with_seed(seed),
             latency: Duration::ZERO,
             calls: Vec::new(),
-            tallies: HashMap::new(),
+            call_counts: HashMap::new(),
             faults: None,
             on_delete: None,
         }));
@@ -137,7 +138,7 @@ impl Simulator {
         format!("{}/123456789012/{name}", self.endpoint)
     }
 
-    /// The library's host, with this as its AWS.
+    /// A builder for the library's host that sends its AWS calls here.
     pub async fn host(&self) -> penstock::HostBuilder {
         let cache = crate::process::in_target("debug/plugin-cache");
         penstock::Host::builder()
@@ -169,11 +170,12 @@ impl Simulator {
         self.queue("events", |queue| queue.send(body, None));
     }
 
+    /// Stores an object in `logs`, and sends its event to `events`.
     pub fn announce(&self, key: &str, content: impl Into<Bytes>) {
         self.send(&self.put(key, content));
     }
 
-    /// The messages of `events` that are not deleted: visible, and in flight.
+    /// How many messages `events` still has: (visible, in flight).
     pub fn left(&self) -> (usize, usize) {
         self.queue("events", Queue::counts)
     }
@@ -195,6 +197,7 @@ impl Simulator {
         self.set_faults(move |call, _| (call.operation == operation).then(|| fault.clone()));
     }
 
+    /// Removes all faults.
     pub fn heal(&self) {
         self.state().faults = None;
     }

@@ -1,4 +1,4 @@
-//! One queue's messages: who is visible, who is in flight, and which handle counts.
+//! One queue's messages: which are visible or in flight, and which receipt handles are valid.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-const CEILING: Duration = Duration::from_secs(12 * 3600);
+const MAX_VISIBILITY: Duration = Duration::from_secs(12 * 3600);
 
 pub struct Queue {
     pub visibility: Duration,
     pub in_flight_cap: usize,
     pub has_redrive: bool,
-    /// Of all messages, by when they were first sent.
+    /// How often each message was received, in the order of sending. Deleted messages stay listed.
     pub receive_counts: Vec<u32>,
     pub most_in_flight: usize,
     pub last_delete: Option<Instant>,
@@ -100,7 +100,7 @@ impl Queue {
         }
     }
 
-    /// Visible, and in flight.
+    /// How many messages it has: (visible, in flight).
     pub fn counts(&mut self) -> (usize, usize) {
         self.expire(Instant::now());
         (self.visible.len(), self.hidden.len())
@@ -108,7 +108,7 @@ impl Queue {
 
     /// Ends every lease, as if their time had passed.
     pub fn expire_all(&mut self) {
-        self.expire(Instant::now() + CEILING);
+        self.expire(Instant::now() + MAX_VISIBILITY);
     }
 
     fn expire(&mut self, now: Instant) {
@@ -146,7 +146,7 @@ impl Queue {
         self.expire(now);
         let earlier = attempt.and_then(|attempt| self.attempts.get(attempt));
         let is_untouched =
-            |delivery: &Delivery| self.holder(&delivery.handle()).is_ok_and(|id| id.is_some());
+            |delivery: &Delivery| self.message_of(&delivery.handle()).is_ok_and(|id| id.is_some());
         let deliveries = match earlier {
             Some(earlier) if earlier.iter().all(is_untouched) => earlier.clone(),
             _ => self.next_deliveries(max),
@@ -182,7 +182,7 @@ impl Queue {
     }
 
     /// The message for which this is the newest handle.
-    fn holder(&self, handle: &str) -> Result<Option<usize>, &'static str> {
+    fn message_of(&self, handle: &str) -> Result<Option<usize>, &'static str> {
         let parse = || {
             let (id, count) = handle.strip_prefix("handle:")?.split_once(':')?;
             Some((id.parse::<usize>().ok()?, count.parse::<u32>().ok()?))
@@ -194,7 +194,7 @@ impl Queue {
     /// Returns the body. An older handle reports success and deletes nothing.
     pub(super) fn delete(&mut self, handle: &str) -> Result<Option<String>, &'static str> {
         self.expire(Instant::now());
-        let Some(id) = self.holder(handle)? else { return Ok(None) };
+        let Some(id) = self.message_of(handle)? else { return Ok(None) };
         if self.is_fifo && self.messages[&id].lease.is_none() {
             return Err("ReceiptHandleIsInvalid");
         }
@@ -211,10 +211,10 @@ impl Queue {
     ) -> Result<(), &'static str> {
         let now = Instant::now();
         self.expire(now);
-        let id = self.holder(handle)?.ok_or("InvalidParameterValue")?;
+        let id = self.message_of(handle)?.ok_or("InvalidParameterValue")?;
         let (received, _) =
             self.messages[&id].lease.ok_or("AWS.SimpleQueueService.MessageNotInflight")?;
-        if now + visibility > received + CEILING {
+        if now + visibility > received + MAX_VISIBILITY {
             return Err("InvalidParameterValue");
         }
         self.set_lease(id, Some((received, now + visibility)));

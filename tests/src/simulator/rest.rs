@@ -19,9 +19,9 @@ const PREFIX: &str = "main";
 
 #[derive(Default)]
 pub struct RestCatalog {
-    /// Each with the URL of its metadata file.
+    /// By name: the URL of the table's metadata file, and its content.
     pub tables: HashMap<String, (String, TableMetadata)>,
-    /// If set, calls need it. The credential `id:secret` gets it.
+    /// If set, every call needs this bearer token. OAuth issues it for the credential `id:secret`.
     pub token: Option<String>,
 }
 
@@ -122,7 +122,7 @@ fn updated(url: &str, base: &TableMetadata, input: &Value) -> Result<TableMetada
 }
 
 impl State {
-    /// Makes a table, or its next version. It lies in the bucket `logs`, or in a local folder.
+    /// Makes a table, or its next version. It is stored in the bucket `logs`, or in a local folder.
     fn put_rest_table(&mut self, name: &str, metadata: TableMetadata) {
         let folder = format!("{}/metadata", metadata.location());
         let url = format!("{folder}/{:016x}.metadata.json", self.random.u64(..));

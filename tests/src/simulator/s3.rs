@@ -20,9 +20,9 @@ pub struct Bucket {
     pub is_public: bool,
     /// The storage class of each key that must be restored first.
     pub archived: HashMap<String, &'static str>,
-    /// As some other stores do on a write.
+    /// Ignores `If-Match` and `If-None-Match` on writes, as some S3-compatible stores do.
     pub ignores_conditions: bool,
-    /// If not the default one.
+    /// `None` is the default region.
     pub region: Option<&'static str>,
     /// Each key's versions, the newest last.
     pub objects: BTreeMap<String, Vec<Stored>>,

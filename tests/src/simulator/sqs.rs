@@ -22,7 +22,7 @@ pub(super) struct Request<'a> {
 
 type Refusal = (u16, &'static str);
 
-/// `code` is the spelling of the header, which overrides the body's.
+/// `code` is spelled as in the `x-amzn-query-error` header, which the SDK prefers to the body's.
 pub(super) fn error(status: u16, code: &str) -> Response<Bytes> {
     let kind = code
         .trim_start_matches("AWS.SimpleQueueService.")

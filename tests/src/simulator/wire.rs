@@ -17,6 +17,7 @@ use tokio::net::TcpListener;
 
 use super::{Call, Fault, State, glue, rest, s3, sqs};
 
+/// The shape of the log-normal latency.
 const SIGMA: f64 = 0.8;
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
@@ -36,7 +37,7 @@ struct InFlight(Arc<Mutex<State>>, String);
 impl Drop for InFlight {
     fn drop(&mut self) {
         if let Ok(mut state) = self.0.lock() {
-            state.tallies.entry(self.1.clone()).or_default().1 -= 1;
+            state.call_counts.entry(self.1.clone()).or_default().1 -= 1;
         }
     }
 }
@@ -47,10 +48,10 @@ fn arrive(
     resource: String,
     headers: &HeaderMap,
 ) -> (Duration, Option<Fault>) {
-    let tally = state.tallies.entry(operation.into()).or_default();
-    *tally = (tally.0 + 1, tally.1 + 1);
-    let (number, alike_in_flight) = (tally.0 - 1, tally.1);
-    let all_in_flight = state.tallies.values().map(|(_, in_flight)| in_flight).sum();
+    let counts = state.call_counts.entry(operation.into()).or_default();
+    *counts = (counts.0 + 1, counts.1 + 1);
+    let (number, alike_in_flight) = (counts.0 - 1, counts.1);
+    let all_in_flight = state.call_counts.values().map(|(_, in_flight)| in_flight).sum();
     let normal = (-2.0 * (1.0 - state.random.f64()).ln()).sqrt()
         * (std::f64::consts::TAU * state.random.f64()).cos();
     let latency = state.latency.mul_f64((SIGMA * normal - SIGMA * SIGMA / 2.0).exp());

@@ -52,7 +52,7 @@ fn rows_of(answer: &Value) -> Option<Value> {
 }
 
 #[test]
-fn no_query_differs_from_trino_in_silence_and_few_are_refused() {
+fn each_query_agrees_with_trino_or_is_refused_and_few_are_refused() {
     let Some((_moto, workspace)) = tables() else { return };
     let answers: Vec<Value> =
         ANSWERS.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
@@ -66,13 +66,13 @@ fn no_query_differs_from_trino_in_silence_and_few_are_refused() {
         let run = workspace.start_with("select", |command| command.arg(sql)).wait();
         let ours: Value =
             run.lines().iter().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect();
-        let is_in_words = !["Span", "Internal error", "bug in DataFusion", " { "]
+        let is_readable = !["Span", "Internal error", "bug in DataFusion", " { "]
             .iter()
             .any(|dump| run.stderr.contains(dump));
         match (run.status, rows_of(answer)) {
             (Some(0), Some(theirs)) if is_same(&ours, &theirs) => {}
-            (Some(1 | 2), None) if is_in_words => {}
-            (Some(1 | 2), Some(_)) if is_in_words => {
+            (Some(1 | 2), None) if is_readable => {}
+            (Some(1 | 2), Some(_)) if is_readable => {
                 refused.push(format!("{sql}\n  {}", run.stderr))
             }
             (_, theirs) => different.push(format!(

@@ -81,9 +81,9 @@ fn a_checkpoint_knows_that_the_destination_works_when_only_refused_records_are_l
 fn two_outputs_to_one_place_keep_their_own_progress_when_they_change_places() {
     let workspace = Workspace::offline();
     workspace.write("in", ndjson(0..1));
-    let output = |name: &str, deed: &str| {
+    let output = |name: &str, action: &str| {
         format!(
-            "[[pipelines.a.outputs]]\nto = 'out'\nname = '{name}'\nplugins = [{{ path = 'test-guests/scripted.wasm', config.records.id = {deed} }}]\n"
+            "[[pipelines.a.outputs]]\nto = 'out'\nname = '{name}'\nplugins = [{{ path = 'test-guests/scripted.wasm', config.records.id = {action} }}]\n"
         )
     };
     let (head, first) =
@@ -138,7 +138,7 @@ fn a_followed_prefix_delivers_new_keys_wherever_they_sort_through_many_merges() 
 }
 
 #[test]
-fn a_second_process_is_refused_and_one_that_is_ousted_stops() {
+fn a_second_process_is_refused_and_one_that_loses_ownership_stops() {
     for place in ["done", "s3://logs/done"] {
         let simulator = with_objects(1);
         let (workspace, command) =
@@ -193,7 +193,7 @@ fn a_checkpoint_that_is_damaged_or_made_for_something_else_is_an_error_and_never
 fn what_can_not_have_a_checkpoint_says_why() {
     let simulator = with_objects(1);
     simulator.bucket("logs", |bucket| bucket.ignores_conditions = true);
-    for (flags, status, cure) in [
+    for (flags, status, hint) in [
         ("--from sqs://events --checkpoint done", 2, "remove `--checkpoint`"),
         ("--from - --checkpoint done", 2, "can't be read again"),
         ("--from in --checkpoint sqs://done", 2, "give a folder"),
@@ -202,11 +202,11 @@ fn what_can_not_have_a_checkpoint_says_why() {
         ("--from in --follow-interval 1s", 2, "needs `--follow`"),
         ("--from s3://logs/in --checkpoint s3://logs/done", 1, "ignores conditional writes"),
     ] {
-        simulator.workspace().run(&format!("run {flags}")).exits(status).says(&[cure]);
+        simulator.workspace().run(&format!("run {flags}")).exits(status).says(&[hint]);
     }
 }
 
-/// The stored one has the first object whole, and the second but for its second record.
+/// In the stored checkpoint the first object is done, and the second lacks only its second record.
 #[test]
 fn a_checkpoint_of_version_1_opens() {
     let simulator = Simulator::start(7);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use penstock_tests::data::{id_of, ndjson, record, sorted};
 use penstock_tests::kafka::Kafka;
-use penstock_tests::outputs::{Kind, Moods, Output};
+use penstock_tests::outputs::{Kind, Output, ServerFaults};
 use penstock_tests::process::{Finished, Workspace};
 use penstock_tests::simulator::{Fault, Simulator};
 use penstock_tests::syncs;
@@ -21,7 +21,7 @@ struct Case {
     simulator: Simulator,
     workspace: Workspace,
     output: Arc<Output>,
-    moods: Arc<Moods>,
+    server_faults: Arc<ServerFaults>,
     kafka: Option<Kafka>,
     messages: Vec<String>,
 }
@@ -30,10 +30,11 @@ impl Case {
     /// `None` if its server is not installed. A server refuses the record with the id [`RECORDS`].
     fn new(kind: Kind) -> Option<Self> {
         let kafka = if kind == Kind::Kafka { Some(Kafka::start("strict")?) } else { None };
-        let (simulator, moods) = (Simulator::start(7), Arc::<Moods>::default());
+        let (simulator, server_faults) = (Simulator::start(7), Arc::<ServerFaults>::default());
         let workspace = syncs::watched(simulator.workspace());
         let brokers = kafka.as_ref().map_or("", |kafka| &kafka.brokers);
-        let output = Output::new("out", kind, &simulator, &workspace, brokers, &moods, RECORDS);
+        let output =
+            Output::new("out", kind, &simulator, &workspace, brokers, &server_faults, RECORDS);
         let messages = (0..OBJECTS).map(|number| {
             simulator.put(
                 &format!("in/{number}"),
@@ -43,7 +44,14 @@ impl Case {
         let messages: Vec<_> = messages.collect();
         messages.iter().for_each(|message| simulator.send(message));
         workspace.write("stdout", "");
-        Some(Self { simulator, workspace, output: Arc::new(output), moods, kafka, messages })
+        Some(Self {
+            simulator,
+            workspace,
+            output: Arc::new(output),
+            server_faults,
+            kafka,
+            messages,
+        })
     }
 
     fn run(&self, pipeline_keys: &str) -> Finished {
@@ -82,7 +90,7 @@ fn a_message_is_deleted_only_once_its_records_are_durable(kind: Kind) {
     case.run("").exits(0).counts(&[("records_written", RECORDS as u64)]);
     assert_eq!((case.simulator.left(), &*early.lock().unwrap()), ((0, 0), &Vec::new()));
     let mut stored = case.stored();
-    // Only a standard queue has no way to tell that a reply was lost.
+    // A standard queue can't deduplicate a send that is retried after a lost reply.
     if kind == Kind::Queue {
         stored.dedup();
     }
@@ -91,7 +99,7 @@ fn a_message_is_deleted_only_once_its_records_are_durable(kind: Kind) {
 
 fn while_it_is_down_nothing_is_deleted_or_dead_lettered(kind: Kind) {
     let Some(mut case) = Case::new(kind) else { return };
-    case.moods.is_down.store(true, Ordering::Relaxed);
+    case.server_faults.is_down.store(true, Ordering::Relaxed);
     case.simulator.set_faults(|call, _| {
         matches!(&*call.operation, "PutObject" | "SendMessageBatch")
             .then_some(Fault::Error(500, "InternalError"))

@@ -61,13 +61,13 @@ fn objects_and_messages_that_fail_for_good_are_stored_and_replay_once_they_are_m
     let workspace = simulator.workspace();
     let first = workspace.run(&format!("{DRAIN} --dead-letter dead")).exits(0).lines();
     assert_eq!((sorted(ids(&first)), simulator.left()), (vec![0, 1, 4, 5], (0, 0)));
-    let gist = |letter: &Value| {
+    let summary = |letter: &Value| {
         format!("{} {} {}", letter["kind"], letter["stage"], letter["origin"]["index"])
             .replace('"', "")
     };
-    let gists: Vec<_> = letters(&workspace, "dead").iter().map(gist).collect();
+    let summaries: Vec<_> = letters(&workspace, "dead").iter().map(summary).collect();
     assert_eq!(
-        gists,
+        summaries,
         ["object fetch 0", "object decode 2", "object decode 0", "message classify 0"]
     );
 
@@ -85,7 +85,7 @@ fn objects_and_messages_that_fail_for_good_are_stored_and_replay_once_they_are_m
 }
 
 #[test]
-fn a_denial_or_a_passing_failure_is_never_dead_lettered() {
+fn a_denial_or_a_temporary_failure_is_never_dead_lettered() {
     for fault in [Fault::Error(403, "AccessDenied"), Fault::Error(400, "KMS.DisabledException")] {
         let simulator = filled(1, 1);
         simulator.fail("GetObject", fault);

@@ -58,7 +58,7 @@ with zipfile.ZipFile('a.zip', 'w') as z: [z.writestr(*it) for it in [('a', 'a;b;
 
 #[test]
 fn what_a_decoder_cannot_read_becomes_a_letter_and_a_replay_loses_nothing() {
-    for (file, before, after_mending) in [
+    for (file, before, when_lenient) in [
         ("a;bad;c;", &["1 a", "3 c", "3 words"][..], Some("2 bad")),
         ("a;broken;c;", &["1 a"], Some("2 broken")),
         ("a;panic;c;", &[], Some("2 panic")),
@@ -70,9 +70,10 @@ fn what_a_decoder_cannot_read_becomes_a_letter_and_a_replay_loses_nothing() {
         assert_eq!(run.counts(&[("dead_letters", 1)]).lines(), before);
         let replay = format!("run --from dead --format dead-letter --format-rule *=text {WORDS}");
         assert!(workspace.run(&replay).exits(3).lines().is_empty());
-        if let Some(word) = after_mending {
-            let run =
-                workspace.run(&format!(r#"{replay} --plugin-config '{{"mended":true}}'"#)).exits(0);
+        if let Some(word) = when_lenient {
+            let run = workspace
+                .run(&format!(r#"{replay} --plugin-config '{{"lenient":true}}'"#))
+                .exits(0);
             assert_eq!(run.lines(), ["1 a", word, "3 c", "3 words"]);
         }
     }
@@ -93,7 +94,7 @@ fn a_decoder_that_reads_nothing_stops_the_run_and_a_new_one_repeats_no_finished_
     let resumed = format!("run --from in --checkpoint done {WORDS}");
     workspace.run(&resumed).exits(0).counts(&[("records_written", 2)]);
     workspace
-        .run(&format!(r#"{resumed} --plugin-config '{{"mended":true}}'"#))
+        .run(&format!(r#"{resumed} --plugin-config '{{"lenient":true}}'"#))
         .exits(0)
         .counts(&[("records_written", 0)]);
     workspace
@@ -112,7 +113,7 @@ fn a_test_shows_a_decoders_records_and_catches_one_that_depends_on_the_cuts() {
         ["1 one", "2 words"]
     );
     workspace
-        .run(&format!(r#"{test} --plugin-config '{{"hasty":true}}'"#))
+        .run(&format!(r#"{test} --plugin-config '{{"splits_words":true}}'"#))
         .exits(1)
         .says(&["smaller pieces"]);
 }

@@ -298,7 +298,7 @@ fn two_pipelines_that_share_a_pipe_write_whole_lines() {
 }
 
 #[test]
-fn a_failed_write_to_a_file_leaves_no_stump_and_none_is_glued_to_a_record() {
+fn a_failed_write_leaves_no_partial_line_and_an_old_one_is_not_joined_to_a_record() {
     let simulator = Simulator::start(7);
     let workspace = simulator.workspace();
     let append =

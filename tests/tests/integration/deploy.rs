@@ -29,7 +29,7 @@ fn installed(workspace: &Workspace, path: &str) -> Command {
     command
 }
 
-/// What it prints, or else what it complains of.
+/// The standard output, or on failure both streams.
 fn outcome(command: &mut Command) -> Result<String, String> {
     let output = command.output().unwrap();
     let [printed, complaint] =
@@ -249,7 +249,7 @@ fn each_alert_fires_for_its_trouble_and_not_for_health() {
         succeeds(installed(&workspace, "prometheus/usr/bin/promtool").args(words))
     };
     promtool(["check", "rules", "alerts.yml"]);
-    // Each with its metric, and an hour of that in health and in trouble.
+    // Each alert, its metric, and an hour of healthy and of unhealthy values.
     let cases = [
         ("PenstockGone", "tasks", "9x60", "9x5"),
         ("PenstockPipelineDown", "up", "1x58 0 0", "0x60"),

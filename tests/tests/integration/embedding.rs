@@ -15,9 +15,9 @@ fn draining() -> Pipeline {
 
 /// Refuses its first write.
 #[derive(Clone, Default)]
-struct Memory(Arc<Mutex<Option<Vec<String>>>>);
+struct MemorySink(Arc<Mutex<Option<Vec<String>>>>);
 
-impl Sink for Memory {
+impl Sink for MemorySink {
     async fn write(&self, batch: &Batch) -> Result<(), SinkError> {
         let mut held = self.0.lock().unwrap();
         let Some(lines) = held.as_mut() else {
@@ -33,7 +33,7 @@ impl Sink for Memory {
 
 #[test]
 fn rules_and_scopes_are_given_as_in_the_file() {
-    let (simulator, memory) = (filled(1, 1), Memory::default());
+    let (simulator, memory) = (filled(1, 1), MemorySink::default());
     simulator.announce("a.csv", "Al,10.0.0.1");
     let redact = |field| {
         Plugin::new(in_target("guests/redact.wasm").to_string_lossy())
@@ -55,7 +55,7 @@ fn rules_and_scopes_are_given_as_in_the_file() {
 
 #[test]
 fn a_sink_of_ones_own_is_retried_and_pipelines_come_and_go() {
-    let (simulator, memory) = (filled(5, 4), Memory::default());
+    let (simulator, memory) = (filled(5, 4), MemorySink::default());
     simulator.queue("idle", |_| ());
     block_on(async {
         let host = simulator.host().await.build().unwrap();
@@ -131,9 +131,9 @@ type VersionAndEtag = (Option<String>, Option<String>);
 
 /// Refuses the record with the id 1, and notes where the others came from.
 #[derive(Clone, Default)]
-struct Picky(Arc<Mutex<Vec<VersionAndEtag>>>);
+struct RefusingSink(Arc<Mutex<Vec<VersionAndEtag>>>);
 
-impl Sink for Picky {
+impl Sink for RefusingSink {
     async fn write(&self, batch: &Batch) -> Result<(), SinkError> {
         let mut refused = Vec::new();
         for (position, taken) in batch.records().enumerate() {
@@ -152,7 +152,7 @@ impl Sink for Picky {
 
 #[test]
 fn a_sink_of_ones_own_refuses_single_records_and_sees_versions_and_etags() {
-    let (simulator, picky) = (filled(0, 0), Picky::default());
+    let (simulator, picky) = (filled(0, 0), RefusingSink::default());
     simulator.bucket("logs", |bucket| bucket.is_versioned = true);
     simulator.announce("key", ndjson(0..3));
     let workspace = simulator.workspace();

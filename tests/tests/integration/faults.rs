@@ -152,7 +152,7 @@ fn an_unreachable_endpoint_is_an_error_whichever_service_it_is() {
 }
 
 #[test]
-fn a_cycle_of_nothing_but_errors_is_no_drain() {
+fn a_queue_whose_receives_all_fail_is_not_taken_for_drained() {
     let simulator = filled(1, 1);
     simulator.fail("ReceiveMessage", Fault::Error(500, "InternalFailure"));
     simulator.workspace().run(DRAIN).exits(1).says(&["ReceiveMessage", "InternalFailure"]);

@@ -22,10 +22,10 @@ pub fn with_queues(names: &[&str]) -> (Simulator, Workspace) {
     (simulator, workspace)
 }
 
-fn reload(platform: &Platform, news: &str) {
+fn reload(platform: &Platform, log_text: &str) {
     let before = platform.running.stderr().len();
     platform.running.signal(Signal::HUP);
-    wait_until(news, || platform.running.stderr()[before..].contains(news));
+    wait_until(log_text, || platform.running.stderr()[before..].contains(log_text));
 }
 
 #[test]

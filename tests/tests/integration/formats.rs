@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::{DRAIN, assert_each_once, scripted};
 
-fn bridged(key: &str) -> String {
+fn eventbridge_event(key: &str) -> String {
     let detail = json!({"bucket": {"name": "logs"}, "object": {"key": key}});
     json!({"source": "aws.s3", "detail-type": "Object Created", "detail": detail}).to_string()
 }
@@ -43,7 +43,7 @@ fn an_eventbridge_key_is_tried_as_it_stands_and_then_decoded() {
     for key in ["a+b", "a b", "c d"] {
         simulator.put(key, key);
     }
-    ["a+b", "c+d"].into_iter().for_each(|key| simulator.send(&bridged(key)));
+    ["a+b", "c+d"].into_iter().for_each(|key| simulator.send(&eventbridge_event(key)));
     assert_eq!(sorted(simulator.workspace().run(DRAIN).exits(0).lines()), ["a+b", "c d"]);
 }
 
@@ -52,7 +52,7 @@ fn a_repeated_event_is_deleted_unread_but_a_new_upload_is_not() {
     let simulator = Simulator::start(7);
     let running = simulator.workspace().start("run --from sqs://events --wait 1");
     let (first, second) = (simulator.put("key", "same"), simulator.put("key", "same"));
-    for message in [&first, &first, &second, &bridged("key"), &bridged("key")] {
+    for message in [&first, &first, &second, &eventbridge_event("key"), &eventbridge_event("key")] {
         simulator.send(message);
         wait_until("it is deleted", || simulator.left() == (0, 0));
     }
@@ -76,7 +76,7 @@ fn patterns_choose_keys_and_their_formats() {
 }
 
 #[test]
-fn what_can_not_be_read_fails_only_its_own_message_and_names_the_cure() {
+fn what_can_not_be_read_fails_only_its_own_message_and_names_the_fix() {
     let simulator = Simulator::start(7);
     simulator.queue("events", |queue| queue.has_redrive = false);
     simulator.announce("good", ndjson(0..3));

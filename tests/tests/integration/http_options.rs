@@ -4,7 +4,7 @@ use penstock_tests::data::{ndjson, record};
 use penstock_tests::front::TlsFront;
 use penstock_tests::http::{HttpServer, Reply};
 use penstock_tests::process::{Signal, Workspace, wait_until};
-use penstock_tests::services::{Fate, LogService, Protocol};
+use penstock_tests::services::{LogService, Outcome, Protocol};
 use penstock_tests::simulator::Simulator;
 
 use crate::{DRAIN, filled};
@@ -13,7 +13,7 @@ use crate::{DRAIN, filled};
 fn each_http_sink_takes_a_private_authority_and_a_client_certificate() {
     let plain = HttpServer::answering(|_| 200);
     let [bulk, otlp, splunk] = [Protocol::Bulk, Protocol::Otlp, Protocol::Splunk]
-        .map(|protocol| LogService::start(protocol, |_| Fate::Store));
+        .map(|protocol| LogService::start(protocol, |_| Outcome::Store));
     for (server, scheme, rest) in [
         (&plain, "https", ""),
         (&bulk.server, "opensearch", "/logs"),

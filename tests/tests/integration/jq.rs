@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::DRAIN;
 
-/// What each program gives for its input, as an array, or else its error's message. They are joined
-/// into one, since a run for each would be slow.
+/// What each program gives for its input, as an array, or else its error's message. The programs
+/// are joined into one, since a run for each would be slow.
 fn answers(workspace: &Workspace, cases: &[(&str, &str)]) -> Vec<String> {
     let branches = cases
         .iter()
@@ -279,10 +279,10 @@ fn a_program_that_does_not_compile_stops_the_run_before_anything_is_read() {
 }
 
 #[test]
-fn a_common_slip_is_told_its_cure() {
+fn a_common_mistake_gets_a_hint() {
     let workspace = Workspace::offline();
     workspace.write("a.json", "{}");
-    for (program, cure) in [
+    for (program, hint) in [
         ("select(.s == '500')", "double quotes"),
         (".a && .b", "`and`"),
         (".user-agent", r#"`."user-agent"`"#),
@@ -293,7 +293,7 @@ fn a_common_slip_is_told_its_cure() {
         ("$sorce", "`$source`"),
     ] {
         workspace.write("a.jq", program);
-        workspace.run("run --from a.json --jq-file a.jq").exits(2).says(&[cure]);
+        workspace.run("run --from a.json --jq-file a.jq").exits(2).says(&[hint]);
     }
 }
 

@@ -80,22 +80,22 @@ fn routes_choose_only_allowed_topics_and_unkeyed_records_spread() {
 
 #[test]
 fn leaders_that_move_repeat_nothing() {
-    assert!(through_trouble("moving").is_none_or(|lines| lines.len() == 2000));
+    assert!(deliver_under_faults("moving").is_none_or(|lines| lines.len() == 2000));
 }
 
 #[test]
 fn brokers_that_go_down_lose_nothing() {
     // The mock does not check sequence numbers, so it stores again what a cut connection repeats.
-    through_trouble("failing");
+    deliver_under_faults("failing");
 }
 
 #[test]
 fn a_broker_that_throttles_and_loses_replies_gets_each_record_once() {
-    assert!(through_trouble("throttling").is_none_or(|lines| lines.len() == 2000));
+    assert!(deliver_under_faults("throttling").is_none_or(|lines| lines.len() == 2000));
 }
 
 /// Checks that nothing is lost, and that each key keeps its order. Returns what the topic holds.
-fn through_trouble(mode: &str) -> Option<Vec<String>> {
+fn deliver_under_faults(mode: &str) -> Option<Vec<String>> {
     let mut stored = None;
     with_kafka(mode, "out", |brokers, _, consume| {
         let workspace = Workspace::offline();
@@ -169,14 +169,14 @@ fn each_way_of_signing_in_works_over_tls_and_a_wrong_one_deletes_nothing() {
                     folder.join(ca).display()
                 )
             };
-            for (flags, cure) in [
+            for (flags, hint) in [
                 (flags("ca.pem", mechanism, "WRONG"), "SASL"),
                 (flags("ca.pem", other, "RIGHT"), "SASL"),
                 (flags("other.pem", mechanism, "RIGHT"), "--kafka-ca"),
             ] {
                 let simulator = filled(1, 1);
                 let run =
-                    workspace(&simulator).run(&format!("{DRAIN} {flags}")).exits(1).says(&[cure]);
+                    workspace(&simulator).run(&format!("{DRAIN} {flags}")).exits(1).says(&[hint]);
                 assert!(
                     !run.stderr.contains("hush") && simulator.left() == (1, 0),
                     "{}",

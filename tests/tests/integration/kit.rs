@@ -9,8 +9,14 @@ use crate::{DRAIN, filled};
 
 const MARKED: &str = r#"{"id":1,"ip":"203.0.113.7","seen":true}"#;
 
-/// The three commands and the unit test, for one hook. Returns the first line of output after any header.
-fn three_commands(workspace: &Workspace, language: &str, hook: &str, unit_test: &[&str]) -> String {
+/// Runs `plugin new`, the unit test, `plugin build` and `plugin test` for one hook. Returns the
+/// first line of output after any header.
+fn create_build_and_test(
+    workspace: &Workspace,
+    language: &str,
+    hook: &str,
+    unit_test: &[&str],
+) -> String {
     let kind = if hook == "lookup" { "--lookup".into() } else { format!("--hook {hook}") };
     let next =
         workspace.run(&format!("plugin new my-{hook} --lang {language} {kind}")).exits(0).stderr;
@@ -38,7 +44,7 @@ fn each_hook(language: &str, unit_test: &[&str], hooks: usize) -> Option<Workspa
         ("lookup", r#""site":"office""#),
     ];
     for (hook, expected) in &outputs[..hooks] {
-        let line = three_commands(&workspace, language, hook, unit_test);
+        let line = create_build_and_test(&workspace, language, hook, unit_test);
         assert!(line.contains(expected), "{line}");
     }
     Some(workspace)
@@ -78,10 +84,11 @@ fn the_three_commands_work_in_rust() {
     check_the_manuals_example(&workspace, "rust", "src/lib.rs", &[]);
 }
 
-// One hook each, since an interpreter takes a minute to compile in the dev profile.
+// By default Python and JavaScript build one hook each, since an interpreter takes a minute to
+// compile in the dev profile.
 #[test]
 fn the_three_commands_work_in_python() {
-    let Some(workspace) = each_hook("python", &["python3", "-m", "unittest"], all_or_one()) else {
+    let Some(workspace) = each_hook("python", &["python3", "-m", "unittest"], hook_count()) else {
         return;
     };
     let late_imports = r#"
@@ -97,7 +104,7 @@ def transform(record, inner=transform):
 
 #[test]
 fn the_three_commands_work_in_javascript() {
-    let Some(workspace) = each_hook("js", &["node", "--test"], all_or_one()) else { return };
+    let Some(workspace) = each_hook("js", &["node", "--test"], hook_count()) else { return };
     let prints = "{ const inner = transform; transform = (record) => (console.log('seen', 1), inner(record)); }";
     check_the_manuals_example(
         &workspace,
@@ -107,20 +114,20 @@ fn the_three_commands_work_in_javascript() {
     );
 }
 
-fn all_or_one() -> usize {
+fn hook_count() -> usize {
     if cfg!(debug_assertions) && std::env::var_os("ALL_HOOKS").is_none() { 1 } else { 6 }
 }
 
 #[test]
 fn a_missing_tool_or_a_taken_name_says_what_to_do() {
     let workspace = Workspace::offline().with("PATH", "/nowhere");
-    for (language, cure) in [
+    for (language, hint) in [
         ("rust", "rustup target add wasm32-wasip2"),
         ("python", "pip install componentize-py"),
         ("js", "npm install"),
     ] {
         workspace.run(&format!("plugin new {language} --lang {language}")).exits(0);
-        workspace.run(&format!("plugin build {language}")).exits(1).says(&[cure]);
+        workspace.run(&format!("plugin build {language}")).exits(1).says(&[hint]);
     }
     workspace.run("plugin new rust").exits(2).says(&["exists already"]);
 }

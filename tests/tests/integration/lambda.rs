@@ -39,11 +39,11 @@ impl Function {
     fn failures(&self, event: &Value) -> Vec<String> {
         let (status, reply) = self.invoke(event);
         assert_eq!(status, 200, "{reply}");
-        named_in(&reply)
+        failed_ids(&reply)
     }
 }
 
-fn named_in(reply: &Value) -> Vec<String> {
+fn failed_ids(reply: &Value) -> Vec<String> {
     let failures = reply["batchItemFailures"].as_array().unwrap().iter();
     failures.map(|failure| failure["itemIdentifier"].as_str().unwrap().into()).collect()
 }
@@ -74,7 +74,7 @@ fn stored(simulator: &Simulator, objects: usize) -> Vec<String> {
     (0..objects).map(put).collect()
 }
 
-fn deny(simulator: &Simulator, key: &'static str, fault: Fault) {
+fn fail_object(simulator: &Simulator, key: &'static str, fault: Fault) {
     simulator.set_faults(move |call, _| (call.resource == key).then(|| fault.clone()));
 }
 
@@ -85,7 +85,7 @@ fn a_batch_is_committed_before_the_reply_and_only_what_failed_is_named() {
     // S3 can send an event twice.
     bodies.push(bodies[0].clone());
     let Some(function) = Function::start(&workspace, "--to out --linger 1h --jq .") else { return };
-    deny(&simulator, "logs/29", Fault::Error(403, "AccessDenied"));
+    fail_object(&simulator, "logs/29", Fault::Error(403, "AccessDenied"));
     let event = batch("events", &bodies);
     assert_eq!(function.failures(&event), ["m29"]);
     assert_each_once(&workspace.lines("out"), 290);
@@ -109,7 +109,7 @@ fn a_failed_fifo_message_is_named_with_its_successors_which_are_not_written() {
         let all = ids(&lines_of(&function.running.stdout()));
         Vec::from_iter(all.into_iter().filter(|id| id % 10 == 0 && id / 10 % 2 == group))
     };
-    deny(&simulator, "logs/2", Fault::Error(403, "AccessDenied"));
+    fail_object(&simulator, "logs/2", Fault::Error(403, "AccessDenied"));
     let event = batch("events.fifo", &bodies);
     assert_eq!(function.failures(&event), ["m2", "m4", "m6"]);
     assert_eq!((written(0), written(1)), (vec![0], vec![10, 30, 50, 70]));
@@ -130,7 +130,7 @@ fn an_event_that_is_not_from_sqs_succeeds_or_fails_as_a_whole() {
     assert_eq!((function.invoke(&events[0]).0, function.invoke(through_sns).0), (200, 200));
     assert_each_once(&workspace.lines("out"), 20);
 
-    deny(&simulator, "logs/2", Fault::Error(403, "AccessDenied"));
+    fail_object(&simulator, "logs/2", Fault::Error(403, "AccessDenied"));
     let torn = json!({"Records": [{"eventSource": "aws:sqs", "body": "private"}]});
     for (event, phrase) in [
         (events[2].clone(), "AccessDenied"),
@@ -184,7 +184,7 @@ async fn handle(
     let deadline = SystemTime::now() + Duration::from_secs(seconds);
     let reply = lambda.handle("request", event.to_string().as_bytes(), deadline).await;
     assert!(SystemTime::now() < deadline);
-    Ok(named_in(&serde_json::from_str(&reply.map_err(|error| error.to_string())?).unwrap()))
+    Ok(failed_ids(&serde_json::from_str(&reply.map_err(|error| error.to_string())?).unwrap()))
 }
 
 async fn embedded(simulator: &Simulator, keys: &[(&str, &str)]) -> Lambda {
@@ -208,7 +208,7 @@ fn it_answers_before_the_deadline_whatever_hangs() {
         let lambda = embedded(&simulator, &[("to", "s3://logs/out/")]).await;
         simulator.fail("PutObject", NEVER);
         assert_eq!(handle(&lambda, &event, 6).await.unwrap(), ["m0", "m1", "m2"]);
-        deny(&simulator, "logs/1", NEVER);
+        fail_object(&simulator, "logs/1", NEVER);
         assert_eq!(handle(&lambda, &event, 9).await.unwrap(), ["m1"]);
         simulator.heal();
         assert!(handle(&lambda, &event, 300).await.unwrap().is_empty());
@@ -290,7 +290,7 @@ fn two_events_with_one_request_id_are_two_records() {
 fn the_deadline_is_a_date_and_a_refused_reply_ends_nothing() {
     let simulator = Simulator::start(7);
     let event = batch("events", &stored(&simulator, 2)).to_string();
-    deny(&simulator, "logs/1", NEVER);
+    fail_object(&simulator, "logs/1", NEVER);
     let api = HttpServer::serving(move |number, request| {
         let deadline = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() + 6_000;
         let headers = vec![
@@ -311,7 +311,7 @@ fn the_deadline_is_a_date_and_a_refused_reply_ends_nothing() {
     let reply = &api.requests()[1];
     assert_eq!(reply.target, "/2018-06-01/runtime/invocation/a%2Fb/response");
     assert_eq!(reply.header("lambda-runtime-invocation-id"), Some("first"));
-    assert_eq!(named_in(&serde_json::from_slice(&reply.body).unwrap()), ["m1"]);
+    assert_eq!(failed_ids(&serde_json::from_slice(&reply.body).unwrap()), ["m1"]);
     running.stop(Signal::TERM).exits(0).says(&["the function's timeout is near", "410"]);
 }
 

@@ -52,7 +52,7 @@ fn each_module_imports_only_those_in_later_groups() {
 }
 
 #[test]
-fn the_files_on_a_records_way_import_each_other_in_no_cycle() {
+fn the_files_of_the_delivery_modules_have_no_import_cycle() {
     for folder in [
         "runtime",
         "config",

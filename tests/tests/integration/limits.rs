@@ -41,7 +41,7 @@ fn a_name_that_s3_could_not_have_becomes_a_letter_and_its_neighbours_go_on() {
 }
 
 #[test]
-fn a_message_is_not_believed_that_would_make_far_more_names_than_it_has() {
+fn a_message_that_would_expand_to_far_more_than_its_size_is_rejected() {
     let simulator = filled(1, 10);
     for (bucket, keys) in [("b".repeat(400_000), 1000), ("logs".into(), 200_000)] {
         simulator.send(&json!({"s3Bucket": bucket, "s3ObjectKey": vec!["k"; keys]}).to_string());
@@ -109,7 +109,7 @@ fn chain(count: usize, term: &str, operator: &str) -> String {
         .join(operator)
 }
 
-/// A library's threads have small stacks.
+/// Through the library, since an embedding program's threads have small stacks.
 #[test]
 fn a_long_query_is_answered_or_refused_by_name() {
     let workspace = Workspace::offline();
@@ -192,7 +192,7 @@ fn a_low_limit_on_open_files_is_raised_or_lived_with() {
 }
 
 #[test]
-fn a_server_that_pages_in_a_circle_is_noticed() {
+fn a_repeated_page_token_is_an_error() {
     let key = "<Contents><Key>_hidden</Key><Size>1</Size></Contents>";
     let listing = |key| {
         format!(
@@ -220,7 +220,7 @@ fn a_server_that_pages_in_a_circle_is_noticed() {
 }
 
 #[test]
-fn special_files_in_a_folder_are_skipped_aloud() {
+fn special_files_in_a_folder_are_skipped_and_logged() {
     let workspace = Workspace::offline();
     workspace.write("in/data", ndjson(0..10));
     rustix::fs::mkfifoat(rustix::fs::CWD, workspace.path("in/pipe"), rustix::fs::Mode::RWXU)

@@ -6,7 +6,7 @@ use penstock_tests::data::{lines_of, ndjson, sorted};
 use penstock_tests::http::{HttpServer, Reply};
 use penstock_tests::process::{Workspace, wait_until};
 use penstock_tests::servers::{Server, python};
-use penstock_tests::services::{Fate, LogService, Protocol};
+use penstock_tests::services::{LogService, Outcome, Protocol};
 use serde_json::{Value, json};
 
 use crate::{DRAIN, filled, routing};
@@ -22,9 +22,9 @@ fn only_the_throttled_items_of_a_bulk_request_are_sent_again() {
     let seen = AtomicUsize::new(0);
     let service = LogService::start(Protocol::Bulk, move |_| {
         if seen.fetch_add(1, Ordering::Relaxed).is_multiple_of(3) {
-            Fate::Drop
+            Outcome::Drop
         } else {
-            Fate::Store
+            Outcome::Store
         }
     });
     (filled(2, 50)
@@ -67,7 +67,7 @@ fn only_a_documents_own_fault_rejects_it() {
         let server = HttpServer::serving(move |number, request| {
             let (lines, failure) =
                 (lines_of(&request.body), json!({"status": status, "error": {"type": kind}}));
-            // What is no fault of the document passes at the third try.
+            // A failure that is not the document's fault ends at the third try.
             let fails =
                 |line: &String| line.starts_with(r#"{"id":3,"#) && (letters == 1 || number < 2);
             if is_whole && lines.iter().any(fails) {
@@ -92,7 +92,7 @@ fn only_a_documents_own_fault_rejects_it() {
 #[test]
 fn an_object_that_is_read_in_another_way_gets_other_ids() {
     let (service, workspace) =
-        (LogService::start(Protocol::Bulk, |_| Fate::Store), Workspace::offline());
+        (LogService::start(Protocol::Bulk, |_| Outcome::Store), Workspace::offline());
     workspace.write("in.csv", "a,b;c\n1,2;3\n");
     for delimiter in [",", ";", ";"] {
         workspace
@@ -121,7 +121,7 @@ fn a_2xx_that_is_not_the_services_own_is_no_delivery() {
 
 #[test]
 fn two_outputs_into_one_index_keep_their_records_apart() {
-    let service = LogService::start(Protocol::Bulk, |_| Fate::Store);
+    let service = LogService::start(Protocol::Bulk, |_| Outcome::Store);
     let workspace = Workspace::offline();
     workspace.write("in", ndjson(0..3));
     let output =
@@ -134,7 +134,7 @@ fn two_outputs_into_one_index_keep_their_records_apart() {
 
 #[test]
 fn each_way_of_signing_in_to_an_index_sends_what_the_server_expects() {
-    let service = LogService::start(Protocol::Bulk, |_| Fate::Store);
+    let service = LogService::start(Protocol::Bulk, |_| Outcome::Store);
     let workspace =
         filled(1, 1).workspace().with("AWS_SESSION_TOKEN", "a/token+").with("KEY", "id:key");
     workspace.write("in", ndjson(0..1));
@@ -237,7 +237,7 @@ print(json.dumps(found))"#;
 fn a_partial_success_is_neither_counted_nor_sent_again() {
     for (flags, exit, left) in [("", 3, 1), ("--dead-letter dead", 0, 0)] {
         let service = LogService::start(Protocol::Otlp, |record| {
-            if record["id"] == 3 { Fate::Drop } else { Fate::Store }
+            if record["id"] == 3 { Outcome::Drop } else { Outcome::Store }
         });
         let simulator = filled(1, 10);
         let run =
@@ -250,11 +250,9 @@ fn a_partial_success_is_neither_counted_nor_sent_again() {
 
 #[test]
 fn a_partial_success_over_many_objects_is_no_sign_of_a_wrong_set_up() {
-    let service =
-        LogService::start(
-            Protocol::Otlp,
-            |record| if record["id"] == 3 { Fate::Drop } else { Fate::Store },
-        );
+    let service = LogService::start(Protocol::Otlp, |record| {
+        if record["id"] == 3 { Outcome::Drop } else { Outcome::Store }
+    });
     let command =
         format!("run --from s3://logs/ --to {} --linger 1m --dead-letter dead", service.to);
     filled(60, 1).workspace().run(&command).exits(0).counts(&[("dead_letters", 60)]);
@@ -264,7 +262,7 @@ fn a_partial_success_over_many_objects_is_no_sign_of_a_wrong_set_up() {
 fn events_that_splunk_never_acknowledges_are_sent_again() {
     let has_lost = AtomicBool::new(false);
     let service = LogService::start(Protocol::Splunk, move |_| {
-        if has_lost.swap(true, Ordering::Relaxed) { Fate::Store } else { Fate::Drop }
+        if has_lost.swap(true, Ordering::Relaxed) { Outcome::Store } else { Outcome::Drop }
     });
     let simulator = filled(1, 10);
     let workspace = simulator.workspace().with("TOKEN", "a-splunk-token");

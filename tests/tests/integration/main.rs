@@ -1,5 +1,5 @@
 //! Tests of the real binary, with real SDK clients and real components. They are one program, so
-//! that there is one link.
+//! that they are linked only once.
 
 mod admin;
 mod athena;
@@ -58,7 +58,7 @@ use penstock_tests::data::{gzip, ids, ndjson, sorted};
 use penstock_tests::simulator::{Fault, Simulator};
 use sha2::{Digest, Sha256};
 
-/// Short polls confirm the end at once.
+/// `--wait 0` makes short polls, which confirm at once that the queue is empty.
 const DRAIN: &str = "run --from sqs://events --until-drained --wait 0";
 const REDACT: &str = r#"--plugin guests/redact.wasm --plugin-config '{"fields":["ip"]}'"#;
 
@@ -66,14 +66,14 @@ fn scripted(config: &str) -> String {
     format!("--plugin test-guests/scripted.wasm --plugin-config '{config}'")
 }
 
-/// The keys of a pipeline that delivers its queue's bodies at once, with `more`.
+/// The TOML of a pipeline that copies the bodies of the queue `name` to `out/NAME`, plus `more`.
 fn tenant(name: &str, more: &str) -> String {
     format!(
         "from = 'sqs://{name}'\nto = 'out/{name}'\nbodies = true\nwait = 1\nlinger = 0\n{more}\n"
     )
 }
 
-/// The same as [`scripted`], as a key.
+/// The same as [`scripted`], for a configuration file.
 fn with_script(config: &str) -> String {
     format!("plugins = [{{ path = \"test-guests/scripted.wasm\", config = '{config}' }}]")
 }
@@ -103,6 +103,7 @@ fn filled(objects: usize, records_each: usize) -> Simulator {
     simulator
 }
 
+/// The call gets no answer while the test lasts.
 const NEVER: Fault = Fault::Delay(std::time::Duration::from_secs(3600));
 
 #[track_caller]

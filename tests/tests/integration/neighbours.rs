@@ -172,10 +172,10 @@ fn every_tenant_works_in_a_small_address_space() {
 #[test]
 fn a_plugin_is_slowed_to_its_cpu_time_and_sleeping_is_not_billed() {
     let (simulator, workspace) = with_queues(&["loops", "sleeps"]);
-    let doing = |deed: &str| {
+    let doing = |action: &str| {
         format!(
             "plugin_cpu = '3s'\nplugin_time = '1h'\n{}",
-            with_script(&format!(r#"{{"records":{{"x":"{deed}"}}}}"#))
+            with_script(&format!(r#"{{"records":{{"x":"{action}"}}}}"#))
         )
     };
     workspace.write("conf/loops.toml", tenant("loops", &doing("loop")));

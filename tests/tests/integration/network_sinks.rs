@@ -13,7 +13,7 @@ use crate::select::select;
 use crate::{DRAIN, assert_each_once, assert_none_lost, filled, routing, scripted};
 
 const RECORDS: usize = 300;
-const NOW: Duration = Duration::ZERO;
+const NO_DELAY: Duration = Duration::ZERO;
 
 /// Every record arrives as it was, each key's in order where `is_ordered`, and only then is its
 /// message deleted. `read` gives what the destination holds, in its own order.
@@ -47,6 +47,7 @@ pub fn deliver_keyed(
     }
 }
 
+/// Makes some calls of these operations fail, at random.
 pub fn flaky(simulator: &Simulator, operations: &'static [&str]) {
     simulator.set_faults(move |call, state| match state.random.u8(..8) {
         _ if !operations.contains(&&*call.operation) => None,
@@ -176,9 +177,15 @@ fn accepted_and_decompressed(server: &HttpServer) -> Vec<String> {
 
 #[test]
 fn http_keeps_each_key_in_order_against_a_server_that_refuses_and_stalls() {
-    let answers = [(503, NOW), (200, NOW), (429, NOW), (500, Duration::from_secs(60)), (200, NOW)];
+    let answers = [
+        (503, NO_DELAY),
+        (200, NO_DELAY),
+        (429, NO_DELAY),
+        (500, Duration::from_secs(60)),
+        (200, NO_DELAY),
+    ];
     let server = HttpServer::start("".into(), move |number, _| {
-        answers.get(number).copied().unwrap_or((200, NOW))
+        answers.get(number).copied().unwrap_or((200, NO_DELAY))
     });
     let simulator = Simulator::start(7);
     let flags = format!(
@@ -211,8 +218,9 @@ fn http_keeps_each_key_in_order_against_a_server_that_refuses_and_stalls() {
 
 #[test]
 fn a_413_splits_the_batch_down_to_the_record_at_fault() {
-    let server =
-        HttpServer::start("".into(), |_, body| (if body.len() > 2000 { 413 } else { 200 }, NOW));
+    let server = HttpServer::start("".into(), |_, body| {
+        (if body.len() > 2000 { 413 } else { 200 }, NO_DELAY)
+    });
     let simulator = Simulator::start(7);
     let large = format!(r#"{{"id":100,"text":"{}"}}"#, "x".repeat(3000));
     simulator
@@ -230,7 +238,7 @@ fn a_413_splits_the_batch_down_to_the_record_at_fault() {
 fn no_4xx_or_redirect_is_a_delivery_and_no_secret_is_logged() {
     for (status, exit) in [(400, 3), (401, 1), (404, 1), (413, 3), (422, 3), (302, 1)] {
         let (server, simulator) =
-            (HttpServer::start("hush".into(), move |_, _| (status, NOW)), filled(1, 1));
+            (HttpServer::start("hush".into(), move |_, _| (status, NO_DELAY)), filled(1, 1));
         let workspace = simulator.workspace().with("TOKEN", "hush").with("PENSTOCK_LOG", "debug");
         let to = server.url.replace("://", "://user:hush@") + "/hush?key=hush";
         let run = workspace

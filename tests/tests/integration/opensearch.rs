@@ -92,7 +92,7 @@ fn an_index_that_takes_nothing_for_a_while_costs_no_record(cluster: &Cluster) {
         ("PUT", "_settings", json!({format!("index.blocks.{name}"): is_on}))
     };
     // The second is the block that a full disk sets.
-    for (index, stop, resume, cure) in [
+    for (index, stop, resume, hint) in [
         ("blocked", block("write", true), block("write", false), "lift the block"),
         (
             "full",
@@ -114,7 +114,7 @@ fn an_index_that_takes_nothing_for_a_while_costs_no_record(cluster: &Cluster) {
         let running = simulator
             .workspace()
             .start(&format!("{DRAIN} {} --dead-letter dead", cluster.to(index)));
-        wait_until("it warns", || running.stderr().contains(cure));
+        wait_until("it warns", || running.stderr().contains(hint));
         assert_eq!(simulator.left(), (0, 4));
         change(resume);
         running.wait().exits(0).counts(&[("dead_letters", 0)]);

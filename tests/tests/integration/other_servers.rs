@@ -1,4 +1,4 @@
-//! The binary against servers that others wrote, which check the simulator as much as us.
+//! The binary against third-party servers, in case the simulator shares our mistakes.
 
 use aws_sdk_s3::types::{Event, NotificationConfiguration, QueueConfiguration};
 use aws_sdk_sqs::types::QueueAttributeName;

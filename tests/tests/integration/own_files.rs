@@ -65,7 +65,7 @@ fn the_files_of_an_earlier_run_are_not_input() {
 #[test]
 fn a_source_that_is_also_a_destination_is_refused_and_so_is_a_mistyped_url() {
     let workspace = Workspace::offline();
-    for (flags, cure) in [
+    for (flags, hint) in [
         ("--from sqs://a --dead-letter sqs://a", "same queue"),
         ("--from s3://logs/a/ --to s3://logs/a", "same folder"),
         ("--from s3://logs/a --dead-letter s3://logs/a/", "same folder"),
@@ -77,7 +77,7 @@ fn a_source_that_is_also_a_destination_is_refused_and_so_is_a_mistyped_url() {
         ("--from S3:lake", "`s3://`"),
         ("--from in --checkpoint s3:/lake/x", "`s3://`"),
     ] {
-        workspace.run(&format!("run {flags}")).exits(2).says(&[cure]);
+        workspace.run(&format!("run {flags}")).exits(2).says(&[hint]);
     }
     assert!(!workspace.path("s3:").exists());
     let simulator = Simulator::start(7);

@@ -253,7 +253,7 @@ fn a_bucketed_table_is_not_written_to_and_digits_are_no_time() {
 }
 
 #[test]
-fn slips_that_would_mislead_a_reader_are_named() {
+fn mistakes_that_would_mislead_a_reader_are_named() {
     let simulator = Simulator::start(7);
     simulator.add_table(table("web", "id bigint", "", "ParquetHiveSerDe", json!({})), Vec::new());
     let workspace = simulator.workspace();

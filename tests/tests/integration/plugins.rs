@@ -22,8 +22,8 @@ fn transforms_chain_in_order_and_inherit_routes() {
 fn edited_records_keep_their_places_and_routes_among_other_verdicts() {
     let workspace = Workspace::offline();
     let routing = scripted(r#"{"records":{"away":{"route":"away"}}}"#);
-    let deeds = r#"{"edit":{"prefix":"+"},"lose":"drop","double":"twice","refuse":"reject"}"#;
-    let editing = scripted(&format!(r#"{{"records":{deeds}}}"#));
+    let actions = r#"{"edit":{"prefix":"+"},"lose":"drop","double":"twice","refuse":"reject"}"#;
+    let editing = scripted(&format!(r#"{{"records":{actions}}}"#));
     let describing = scripted(r#"{"records":{"last":"describe"}}"#);
     let plugins = format!("{routing} {editing} {describing}");
 
@@ -161,7 +161,7 @@ fn the_standard_component_runs_the_job_like_the_linked_one() {
 
 #[test]
 fn a_trap_or_a_passed_limit_is_explained_and_settles_nothing() {
-    for (deed, explanation) in [
+    for (action, explanation) in [
         ("panic", "trapped in `transform`: panicked at"),
         ("loop", "took more than 2s in `transform` (raise `--plugin-time`)"),
         ("sleep", "took more than 2s in `transform`"),
@@ -170,7 +170,7 @@ fn a_trap_or_a_passed_limit_is_explained_and_settles_nothing() {
     ] {
         let simulator = filled(5, 2);
         simulator.announce("poisoned", "poison");
-        let plugin = scripted(&format!(r#"{{"records":{{"poison":"{deed}"}}}}"#));
+        let plugin = scripted(&format!(r#"{{"records":{{"poison":"{action}"}}}}"#));
         let run = simulator
             .workspace()
             .run(&format!("{DRAIN} {plugin} --plugin-time 2s --plugin-output 1MiB"))
@@ -184,7 +184,7 @@ fn a_trap_or_a_passed_limit_is_explained_and_settles_nothing() {
 }
 
 #[test]
-fn a_reply_that_does_not_add_up_is_a_trap() {
+fn a_malformed_reply_is_a_trap() {
     let workspace = Workspace::offline();
     let mistakes = [
         ("no-verdicts", "0 verdicts for 1 records"),

@@ -23,16 +23,16 @@ impl Drop for Background {
     }
 }
 
-/// Without what differs from run to run: the time of a log line, and how long a run took.
-fn steady(output: &str) -> Vec<&str> {
-    fn steady_line(line: &str) -> &str {
+/// Removes what differs from run to run: the time of a log line, and how long a run took.
+fn normalized(output: &str) -> Vec<&str> {
+    fn normalized_line(line: &str) -> &str {
         match line.split_once(' ') {
             Some((time, rest)) if time.starts_with("20") && time.ends_with('Z') => rest,
             Some((reason, rest)) if rest.starts_with("after ") => reason,
             _ => line,
         }
     }
-    output.lines().map(steady_line).collect()
+    output.lines().map(normalized_line).collect()
 }
 
 fn shell(workspace: &Workspace, line: &str) -> Command {
@@ -44,7 +44,7 @@ fn shell(workspace: &Workspace, line: &str) -> Command {
 }
 
 /// `port` is a port of the page, and the free one that stands in for it.
-fn follow(title: &str, workspace: &Workspace, port: Option<(&str, u16)>) {
+fn run_recipe(title: &str, workspace: &Workspace, port: Option<(&str, u16)>) {
     let section = PAGE.split("\n## ").find(|section| section.starts_with(title)).unwrap();
     let section =
         port.map_or(section.into(), |(shown, port)| section.replace(shown, &port.to_string()));
@@ -75,10 +75,10 @@ fn follow(title: &str, workspace: &Workspace, port: Option<(&str, u16)>) {
             };
             // A server's answer takes a moment to catch up.
             if line.starts_with("curl") {
-                wait_until(step, || steady(&run()) == steady(shown));
+                wait_until(step, || normalized(&run()) == normalized(shown));
             } else {
                 let printed = run();
-                assert!(steady(&printed) == steady(shown), "$ {line}\n{printed}");
+                assert!(normalized(&printed) == normalized(shown), "$ {line}\n{printed}");
             }
         }
     }
@@ -125,14 +125,14 @@ fn cloudtrail() {
         gzip(json!({"digestStartTime": "2026-01-02T00:00:00Z", "logFiles": []}).to_string());
     simulator
         .announce("AWSLogs/123456789012/CloudTrail-Digest/us-east-1/2026/01/02/a.json.gz", digest);
-    follow("CloudTrail into Iceberg, exactly once", &simulator.workspace(), None);
+    run_recipe("CloudTrail into Iceberg, exactly once", &simulator.workspace(), None);
 }
 
 #[test]
 fn errors_and_an_archive() {
     let Some(server) = Server::opensearch() else { return };
     let (simulator, port) = (with_a_lake(filled(4, 250)), Some(("9200", server.port)));
-    follow("Errors to OpenSearch, and everything to an archive", &simulator.workspace(), port);
+    run_recipe("Errors to OpenSearch, and everything to an archive", &simulator.workspace(), port);
 }
 
 #[test]
@@ -145,12 +145,12 @@ fn backfill() {
         (call.resource == "logs/2025/03.gz" && !was_denied.swap(true, Ordering::Relaxed))
             .then_some(Fault::Error(403, "AccessDenied"))
     });
-    follow("A backfill that resumes", &simulator.workspace(), None);
+    run_recipe("A backfill that resumes", &simulator.workspace(), None);
 }
 
 #[test]
 fn reject() {
-    follow("Finding, fixing and replaying a reject", &Workspace::offline(), None);
+    run_recipe("Finding, fixing and replaying a reject", &Workspace::offline(), None);
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn tenant() {
     let simulator = with_a_lake(filled(4, 250));
     let workspace = simulator.workspace();
     std::fs::copy(workspace.path("guests/redact.wasm"), workspace.path("acme.wasm")).unwrap();
-    follow("A tenant's plugin on a platform", &workspace, Some(("9091", free_port())));
+    run_recipe("A tenant's plugin on a platform", &workspace, Some(("9091", free_port())));
 }
 
 #[test]
@@ -166,5 +166,5 @@ fn vector() {
     let simulator = with_a_lake(Simulator::start(7));
     let line = |path| json!({"ip": "203.0.113.7", "path": path, "status": 200}).to_string() + "\n";
     simulator.announce("web.gz", gzip(["/shop", "/health", "/cart"].map(line).concat()));
-    follow("Coming from Vector", &simulator.workspace(), None);
+    run_recipe("Coming from Vector", &simulator.workspace(), None);
 }

@@ -115,7 +115,7 @@ fn a_binary_that_stands_alone_builds_the_stock_plugins_and_then_finds_them() {
     let Some(workspace) = author("rust") else { return };
     let data = workspace.path("data").display().to_string();
     let workspace = workspace.with("XDG_DATA_HOME", &data).with("PENSTOCK_PLUGIN_PATH", "");
-    // They lie beside the binary.
+    // Or the binary would find the stock plugins beside itself.
     std::fs::remove_file(workspace.path("guests")).unwrap();
     workspace.write("a.json", r#"{"ip":"10.0.0.1"}"#);
     workspace.write("jq", "not a plugin");

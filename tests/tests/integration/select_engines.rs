@@ -150,7 +150,7 @@ fn a_retry_loses_no_row_to_the_bound_of_a_limit() {
 }
 
 #[test]
-fn scan_ranges_share_an_object_out() {
+fn an_object_is_split_into_scan_ranges() {
     let simulator = one_object();
     assert_each_once(
         &select(&simulator.workspace(), "SELECT id FROM t", "--engine s3-select --scan-range 5KB")

@@ -145,7 +145,7 @@ fn tpch_gives_duckdbs_answers_in_little_memory() {
 }
 
 #[test]
-fn join_keys_and_the_bound_of_a_limit_spare_objects() {
+fn join_keys_and_the_bound_of_a_limit_reduce_the_reads() {
     let simulator = Simulator::start(7);
     let workspace = simulator.workspace();
     let script = r#"

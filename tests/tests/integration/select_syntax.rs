@@ -178,7 +178,7 @@ fn a_grok_table_finds_its_columns_by_name_or_position() {
     assert_eq!(answer(&simulator.workspace(), "SELECT * FROM t", ""), "1.5,WARN,10.0.0.1 | ,,");
     let named = r#"select 'SELECT ip FROM "AwsDataCatalog"."default"."t"'"#;
     simulator.workspace().run(named).exits(0).says(&["t/a", "does not match `input.format`"]);
-    // Athena goes by position, and its guide has this space and `HOST`.
+    // Athena matches columns by position. Its guide has `HOST`, and the space after the colon.
     let parameters = json!({"input.format": "%{HOST: from} (?<word>\\w+) %{NUMBER:took}"});
     simulator.add_table(
         table("t", "a string, b string, c double", "", "GrokSerDe", parameters),
@@ -199,7 +199,7 @@ fn a_grok_table_finds_its_columns_by_name_or_position() {
 }
 
 #[test]
-fn a_word_for_nothing_leaves_a_csv_column_numeric() {
+fn null_markers_leave_a_csv_column_numeric() {
     let workspace = Workspace::offline();
     workspace
         .write("a.csv", "price,country,size\n9.50,NA,1\nNULL,DE,2\n1340.00,NULL,big\nn/a,US,3\n");

@@ -16,7 +16,7 @@ fn pipeline(name: &str, more: &str) -> String {
 #[test]
 fn each_misbehaving_guest_gets_its_own_error_and_a_neighbour_gets_its_records() {
     let simulator = Simulator::start(7);
-    let deeds = [
+    let actions = [
         ("loop", "took more than"),
         ("sleep", "took more than"),
         ("hog", "--plugin-memory"),
@@ -29,14 +29,14 @@ fn each_misbehaving_guest_gets_its_own_error_and_a_neighbour_gets_its_records() 
             "offsets",
             "dead_letter = \"dead/offsets\"\nplugins = [\"test-guests/malformed.wasm\"]",
         );
-    for (deed, _) in deeds.into_iter().chain([("chatter", "")]) {
+    for (action, _) in actions.into_iter().chain([("chatter", "")]) {
         let limits =
-            format!("plugin_time = 2\nplugin_output = \"1MiB\"\ndead_letter = \"dead/{deed}\"\n");
+            format!("plugin_time = 2\nplugin_output = \"1MiB\"\ndead_letter = \"dead/{action}\"\n");
         config += &pipeline(
-            deed,
-            &(limits + &with_script(&json!({"records": {"poison": deed}}).to_string())),
+            action,
+            &(limits + &with_script(&json!({"records": {"poison": action}}).to_string())),
         );
-        simulator.queue(deed, |queue| ["poison", "fine"].map(|body| queue.send(body, None)));
+        simulator.queue(action, |queue| ["poison", "fine"].map(|body| queue.send(body, None)));
     }
     simulator.queue("offsets", |queue| queue.send("offset-outside", None));
     simulator.queue("good", |queue| (0..100).for_each(|id| queue.send(&record(id), None)));
@@ -48,11 +48,11 @@ fn each_misbehaving_guest_gets_its_own_error_and_a_neighbour_gets_its_records() 
         .says(&["logs more than 100 lines"]);
     assert_each_once(&workspace.lines("out/good"), 100);
     assert_eq!(run.summary["pipelines"]["good"]["records_written"], 100);
-    for (deed, error) in deeds {
+    for (action, error) in actions {
         assert!(
-            workspace.lines(&format!("dead/{deed}"))[0].contains(error)
-                && workspace.lines(&format!("out/{deed}")) == ["fine"],
-            "{deed}"
+            workspace.lines(&format!("dead/{action}"))[0].contains(error)
+                && workspace.lines(&format!("out/{action}")) == ["fine"],
+            "{action}"
         );
     }
     assert!(
@@ -145,11 +145,11 @@ fn sighup_swaps_plugins_and_pipelines_and_a_bad_version_changes_nothing() {
         (version("-5").replace("linger = 0", "linger = \"1ms\""), "INFO reloaded"),
     ];
     wait_until("it runs", || !simulator.calls("ReceiveMessage").is_empty());
-    for (config, news) in steps {
+    for (config, log_text) in steps {
         let before = running.stderr().len();
         workspace.write("config", config);
         running.signal(Signal::HUP);
-        wait_until(news, || running.stderr()[before..].contains(news));
+        wait_until(log_text, || running.stderr()[before..].contains(log_text));
         simulator.send("record");
         wait_until("it is deleted", || simulator.left() == (0, 0));
     }

@@ -3,9 +3,9 @@
 use penstock_tests::process::Workspace;
 
 #[test]
-fn wrong_usage_exits_2_and_names_the_cure() {
+fn wrong_usage_exits_2_and_names_the_fix() {
     let workspace = Workspace::offline();
-    for (flags, cure) in [
+    for (flags, hint) in [
         ("", "--from"),
         ("--from ftp://host/file", "sqs://NAME"),
         ("--from sqs://a/b", "letters, digits"),
@@ -43,6 +43,6 @@ fn wrong_usage_exits_2_and_names_the_cure() {
         ("--config a.toml --linger 1s", "set it in the file"),
         ("--from s3://logs --allow-buckets other", "--allow-buckets"),
     ] {
-        workspace.run(&format!("run {flags}")).exits(2).says(&[cure]);
+        workspace.run(&format!("run {flags}")).exits(2).says(&[hint]);
     }
 }

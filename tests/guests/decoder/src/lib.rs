@@ -5,14 +5,14 @@ use penstock_guest::{Decode, Input, Records, Reject};
 #[derive(Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Words {
-    /// Takes every word as it is.
-    mended: bool,
-    /// Does not wait for the end of a word.
-    hasty: bool,
+    /// Treats `bad`, `broken` and `panic` as ordinary words.
+    lenient: bool,
+    /// Does not wait for the `;`, so its output depends on where the input is cut.
+    splits_words: bool,
 }
 
 impl Decode for Words {
-    /// Words so far.
+    /// The number of words so far.
     type State = u32;
 
     fn decode(
@@ -23,12 +23,12 @@ impl Decode for Words {
     ) -> Result<usize, Reject> {
         let bytes = input.bytes();
         let end = bytes.iter().position(|&byte| byte == b';');
-        let Some(end) = end.or(self.hasty.then_some(bytes.len() - 1)) else { return Ok(0) };
+        let Some(end) = end.or(self.splits_words.then_some(bytes.len() - 1)) else { return Ok(0) };
         *count += 1;
         match &*String::from_utf8_lossy(&bytes[..end]) {
-            "bad" if !self.mended => records.reject("bad", "it says so"),
-            "broken" if !self.mended => return Err(Reject::new("it says so")),
-            "panic" if !self.mended => panic!("it says so"),
+            "bad" if !self.lenient => records.reject("bad", "it says so"),
+            "broken" if !self.lenient => return Err(Reject::new("it says so")),
+            "panic" if !self.lenient => panic!("it says so"),
             "many" => (0..200_000).for_each(|copy| records.emit(format!("copy {copy}"))),
             word => records.emit(format!("{count} {word}")),
         }

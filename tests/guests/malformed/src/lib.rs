@@ -1,4 +1,4 @@
-//! A transform that bypasses the SDK to give replies that don't add up. The first record names
+//! A transform that bypasses the SDK to return malformed replies. The input record names
 //! the mistake. It has no `configure` hook.
 
 #![cfg(target_arch = "wasm32")]

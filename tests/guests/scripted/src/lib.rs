@@ -11,18 +11,18 @@ use penstock_guest::{
 #[derive(Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Scripted {
-    /// What to do with records that hold some text.
-    records: HashMap<String, Deed>,
-    /// The class of each error code.
+    /// Maps a text to the action for the records that contain it.
+    records: HashMap<String, Action>,
+    /// Maps an error code to `retry`, `reject` or `fatal`. Any other value panics.
     failures: HashMap<String, String>,
-    /// Reads bodies such as `fetch KEY` from this bucket.
+    /// The bucket for messages such as `fetch KEY`. Without it, no message is classified.
     bucket: Option<String>,
-    drain: Option<Pace>,
+    drain: Option<DrainPolicy>,
 }
 
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
-enum Deed {
+enum Action {
     Drop,
     Reject,
     Twice,
@@ -30,14 +30,20 @@ enum Deed {
     Append(String),
     Prefix(String),
     Route(String),
+    /// Replaces the record with its origin, key and route.
     Describe,
     Panic,
     Loop,
     Sleep,
+    /// Allocates 1 GiB.
     Hog,
+    /// Emits a record of 8 MiB.
     Flood,
+    /// Overflows the stack.
     Recurse,
+    /// Logs 5,000 warnings.
     Chatter,
+    /// Writes to standard output and standard error.
     Print,
     /// Keeps this many MiB for this many milliseconds.
     Hold(usize, u64),
@@ -45,7 +51,7 @@ enum Deed {
 
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
-enum Pace {
+enum DrainPolicy {
     /// Starts no receive until all in flight have returned.
     Waves,
     /// Asks for far more than the settings allow, and ends after this many messages.
@@ -55,25 +61,26 @@ enum Pace {
     Panic,
 }
 
-fn descend(depth: u64) -> u64 {
-    if std::hint::black_box(true) { std::hint::black_box(descend(depth + 1)) + 1 } else { depth }
+fn recurse(depth: u64) -> u64 {
+    if std::hint::black_box(true) { std::hint::black_box(recurse(depth + 1)) + 1 } else { depth }
 }
 
 impl Transform for Scripted {
     fn transform(&mut self, record: &Record<'_>, output: &mut Output) -> Result<Verdict, Reject> {
         let text = record.text()?;
-        let Some((_, deed)) = self.records.iter().find(|(wanted, _)| text.contains(*wanted)) else {
+        let Some((_, action)) = self.records.iter().find(|(wanted, _)| text.contains(*wanted))
+        else {
             return Ok(Verdict::Keep);
         };
-        match deed {
-            Deed::Drop => return Ok(Verdict::Drop),
-            Deed::Reject => return Err(Reject::new("the script says so")),
-            Deed::Twice => drop(output.emit(text)),
-            Deed::Copies(count) => (1..*count).for_each(|_| _ = output.emit(text)),
-            Deed::Append(suffix) => return Ok(output.emit(format!("{text}{suffix}"))),
-            Deed::Prefix(prefix) => drop(output.replace(0..0, prefix)),
-            Deed::Route(route) => drop(output.route(route)),
-            Deed::Describe => {
+        match action {
+            Action::Drop => return Ok(Verdict::Drop),
+            Action::Reject => return Err(Reject::new("the script says so")),
+            Action::Twice => drop(output.emit(text)),
+            Action::Copies(count) => (1..*count).for_each(|_| _ = output.emit(text)),
+            Action::Append(suffix) => return Ok(output.emit(format!("{text}{suffix}"))),
+            Action::Prefix(prefix) => drop(output.replace(0..0, prefix)),
+            Action::Route(route) => drop(output.route(route)),
+            Action::Describe => {
                 let (origin, key) = (record.origin(), record.key().map(String::from_utf8_lossy));
                 let (source, format, index) = (&origin.source, &origin.format, record.index());
                 return Ok(output.emit(format!(
@@ -82,24 +89,24 @@ impl Transform for Scripted {
                     record.route()
                 )));
             }
-            Deed::Panic => panic!("the script says so"),
-            Deed::Loop => loop {
+            Action::Panic => panic!("the script says so"),
+            Action::Loop => loop {
                 std::hint::black_box(text);
             },
-            Deed::Sleep => std::thread::sleep(std::time::Duration::from_secs(3600)),
-            Deed::Hog => drop(std::hint::black_box(vec![1_u8; 1 << 30])),
-            Deed::Recurse => return Ok(output.emit(descend(0).to_string())),
-            Deed::Chatter => (0..5000).for_each(penstock_guest::log::warn),
-            Deed::Print => {
+            Action::Sleep => std::thread::sleep(std::time::Duration::from_secs(3600)),
+            Action::Hog => drop(std::hint::black_box(vec![1_u8; 1 << 30])),
+            Action::Recurse => return Ok(output.emit(recurse(0).to_string())),
+            Action::Chatter => (0..5000).for_each(penstock_guest::log::warn),
+            Action::Print => {
                 println!("out {text}");
                 eprint!("err {text}");
             }
-            Deed::Hold(mebibytes, millis) => {
+            Action::Hold(mebibytes, millis) => {
                 let held = std::hint::black_box(vec![1_u8; mebibytes << 20]);
                 std::thread::sleep(std::time::Duration::from_millis(*millis));
                 drop(held);
             }
-            Deed::Flood => drop(output.emit(vec![b'x'; 8 << 20])),
+            Action::Flood => drop(output.emit(vec![b'x'; 8 << 20])),
         }
         Ok(Verdict::Keep)
     }
@@ -146,17 +153,17 @@ impl Drain for Scripted {
             })
         };
         let step = match *self.drain.as_ref()? {
-            Pace::Waves if snapshot.empties > 0 => return None,
-            Pace::Waves if snapshot.in_flight > 0 => DrainStep::Pause(60_000),
-            Pace::Waves => receive(snapshot.settings.parallelism),
-            Pace::Greedy(enough) if snapshot.total_messages >= enough => {
+            DrainPolicy::Waves if snapshot.empties > 0 => return None,
+            DrainPolicy::Waves if snapshot.in_flight > 0 => DrainStep::Pause(60_000),
+            DrainPolicy::Waves => receive(snapshot.settings.parallelism),
+            DrainPolicy::Greedy(enough) if snapshot.total_messages >= enough => {
                 DrainStep::End("enough".into())
             }
-            Pace::Greedy(_) => receive(u32::MAX),
-            Pace::Restless => {
+            DrainPolicy::Greedy(_) => receive(u32::MAX),
+            DrainPolicy::Restless => {
                 DrainStep::Receive(ReceivePlan { in_flight: u32::MAX, wait_seconds: 0 })
             }
-            Pace::Panic => panic!("the script says so"),
+            DrainPolicy::Panic => panic!("the script says so"),
         };
         Some(step.into())
     }

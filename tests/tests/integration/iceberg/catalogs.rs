@@ -58,7 +58,7 @@ fn glue_keeps_what_else_its_entry_says() {
 }
 
 #[test]
-fn a_folders_stale_hint_is_looked_past_and_mended() {
+fn a_stale_version_hint_is_skipped_and_corrected() {
     let lake = Lake::new(Catalog::Folder);
     lake.announce(0..1);
     lake.drain("").exits(0);

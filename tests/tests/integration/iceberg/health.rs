@@ -11,7 +11,7 @@ use crate::select::select;
 const SCHEMA: &str = "id bigint, small int, ok boolean, ratio double, half float, price decimal(9,2), name string, \
     blob binary, day date, ts timestamp, tags array<string>, counts map<string,int>, who struct<city:string,age:int>";
 
-/// The last has only nulls.
+/// The last row has only an id.
 fn rows() -> String {
     let long = "é".repeat(40);
     let rows = [

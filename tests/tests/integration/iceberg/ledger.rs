@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Lake;
 
-const HASTE: &str = "--delivery-deadline 300ms";
+const SHORT_DEADLINE: &str = "--delivery-deadline 300ms";
 
 /// The objects that the stored table was made from. One has a record that does not fit.
 fn announce_many(lake: &Lake) {
@@ -67,7 +67,7 @@ fn a_ledger_that_is_missing_or_damaged_stops_delivery_until_it_is_reset() {
             replace(state, &head, content.map(Into::into));
         }
         lake.simulator.send(&message);
-        lake.drain(HASTE).exits(1).says(&[words]);
+        lake.drain(SHORT_DEADLINE).exits(1).says(&[words]);
         lake.ledger("show").exits(1).says(&[words]);
         assert_eq!((lake.ids().len(), lake.simulator.left()), (5, (1, 0)));
         lake.ledger("reset").exits(2).says(&["--yes"]);
@@ -88,7 +88,8 @@ fn a_damaged_run_is_an_error_and_never_an_empty_one() {
     let zeroed = [vec![0; run.len() / 2], run[run.len() / 2..].to_vec()].concat();
     for (content, words) in [(Some(zeroed.into()), "is damaged"), (None, "is missing")] {
         replace(&mut lake.simulator.state(), &format!("s3://logs/{key}"), content);
-        let run = lake.start(&format!("run --from s3://logs/in/ {HASTE}")).wait().says(&[words]);
+        let run =
+            lake.start(&format!("run --from s3://logs/in/ {SHORT_DEADLINE}")).wait().says(&[words]);
         assert!(matches!(run.status, Some(1 | 3)));
         lake.ledger("show").exits(1).says(&[words]);
         assert_eq!(lake.ids(), rows);
@@ -111,7 +112,7 @@ fn a_table_that_can_not_be_written_safely_is_refused() {
         lake.load(&record(0), "").exits(0);
         lake.edit(change);
         lake.announce(1..2);
-        lake.drain(HASTE).exits(1).says(&[words]);
+        lake.drain(SHORT_DEADLINE).exits(1).says(&[words]);
         assert_eq!(lake.simulator.left(), (1, 0));
     }
 }

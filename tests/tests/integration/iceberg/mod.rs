@@ -76,7 +76,7 @@ impl Lake {
         self.table.assert_each_once(&self.simulator, count);
     }
 
-    /// What pyiceberg and DuckDB answer.
+    /// Asserts that pyiceberg and DuckDB both give the expected rows.
     #[track_caller]
     fn answers(&self, filter: &str, sql: &str, expected: &[&str]) {
         for rows in self.table.query(&self.simulator, filter, sql).into_iter().flatten() {

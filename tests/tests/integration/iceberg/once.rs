@@ -85,7 +85,7 @@ fn of_two_replicas_that_hold_one_object_the_second_commits_only_its_other_rows()
             is_first.then_some(Fault::Delay(Duration::from_secs(1)))
         });
         let slow = lake.start(&format!("{FOLLOW} --partition-by status --linger 2s"));
-        // It is stopped with its files written and its swap unsent, or on its way.
+        // Pauses it after it has written its files, but before its commit has completed.
         wait_until("it writes files", || lake.simulator.calls("PutObject").len() > 1);
         slow.signal(Signal::STOP);
         lake.simulator.queue("other", |queue| queue.send(&shared, None));
@@ -147,7 +147,7 @@ fn the_rows_of_one_record_stay_together_and_a_dropped_record_stays_dropped() {
 }
 
 #[test]
-fn message_bodies_and_local_files_are_known_again() {
+fn message_bodies_and_local_files_are_not_loaded_twice() {
     let lake = Lake::new(Catalog::Folder);
     (0..5).for_each(|id| lake.simulator.send(&record(id)));
     lake.simulator.fail("DeleteMessageBatch", NEVER);

@@ -40,9 +40,9 @@ fn spark_appends_compacts_expires_and_removes_orphans_in_mid_run() {
         [(); 3].map(|()| lake.start(&format!("run --from sqs://events --wait 1 {flags}")));
     let (mut messages, mut count) = (Vec::new(), 0);
     for _ in 0..3 {
-        // No commit is on its way then, so every file of before that time that the table lacks is an orphan.
+        // No commit is in progress now, so any older file that the table lacks is an orphan.
         wait_until("the queue is empty", || lake.simulator.left() == (0, 0));
-        let calm = spark.sql("SELECT string(now() - INTERVAL 1 SECOND)").remove(0);
+        let quiet_time = spark.sql("SELECT string(now() - INTERVAL 1 SECOND)").remove(0);
         std::fs::create_dir_all(folder.join("data")).unwrap();
         let orphan = std::fs::File::create(folder.join("data/orphan.parquet")).unwrap();
         orphan.set_modified(UNIX_EPOCH).unwrap();
@@ -51,7 +51,7 @@ fn spark_appends_compacts_expires_and_removes_orphans_in_mid_run() {
             "CALL rest.system.rewrite_data_files(table => 'default.web', options => map('min-input-files', '2'))".into(),
             "CALL rest.system.rewrite_manifests('default.web')".into(),
             "CALL rest.system.expire_snapshots('default.web', TIMESTAMP '2100-01-01', 10)".into(),
-            format!("CALL rest.system.remove_orphan_files('default.web', TIMESTAMP '{calm}')"),
+            format!("CALL rest.system.remove_orphan_files('default.web', TIMESTAMP '{quiet_time}')"),
         ];
         count += 1;
         let mut feed = || {
