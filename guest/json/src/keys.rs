@@ -1,4 +1,4 @@
-//! Most records have the same keys as the previous record, so each key is first compared with the
+//! Many records have the same keys as the previous record, so each key is first compared with the
 //! previous record's key at the same position.
 
 use std::ops::Range;
@@ -14,7 +14,10 @@ const UNRECOGNIZABLE: u32 = u32::MAX;
 
 /// The keys that were last seen, each with the `T` that the caller computed for it.
 #[derive(Clone, Debug, Default)]
-pub struct Keys<T>(Vec<Lead<T>>);
+pub struct Keys<T> {
+    leads: Vec<Lead<T>>,
+    misses: u8,
+}
 
 /// The text before a value, from the brace or comma on.
 #[derive(Clone, Copy, Debug)]
@@ -86,7 +89,7 @@ impl<T: Copy> Keys<T> {
         padded: &[u8],
         mut member: impl FnMut(T, Range<usize>) -> bool,
     ) -> Cursor {
-        let (mut rest, mut leads) = (padded, &self.0[..]);
+        let (mut rest, mut leads) = (padded, &self.leads[..]);
         repeat_in_fours(
             #[inline(always)]
             || {
@@ -100,7 +103,16 @@ impl<T: Copy> Keys<T> {
                 Some(())
             },
         );
-        Cursor { members: self.0.len() - leads.len(), at: padded.len() - rest.len() }
+        Cursor { members: self.leads.len() - leads.len(), at: padded.len() - rest.len() }
+    }
+
+    /// Counts a record that `plain_members` could not finish. Now and then it returns true: that
+    /// record should go to [`members`](Self::members), which is slow but learns its keys.
+    #[inline(always)]
+    pub fn is_due_to_learn(&mut self) -> bool {
+        self.misses = self.misses.wrapping_add(1);
+        // Not at once, since many objects have too few records for learning to pay.
+        self.misses % 64 == 4
     }
 
     /// As [`scan::members`], for the rest of the object that `json` begins with. `padded` is `json`,
@@ -116,7 +128,7 @@ impl<T: Copy> Keys<T> {
     ) -> Option<usize> {
         loop {
             let Cursor { members, at } = cursor;
-            let (past_lead, meaning) = match self.0.get(members) {
+            let (past_lead, meaning) = match self.leads.get(members) {
                 Some(lead) if lead.begins(padded.get(at..)?) => (at + lead.length(), lead.meaning),
                 _ => match (members, scan::token(json, at)?) {
                     (1.., (b'}', at)) => return Some(at + 1),
@@ -147,10 +159,10 @@ impl<T: Copy> Keys<T> {
         let (key, past_colon) = scan::key(json, key_start)?;
         let (start, meaning) = (scan::token(json, past_colon)?.1, meaning(key));
         if let Some(lead) = Lead::of(padded.get(at..)?, start - at, meaning) {
-            if let Some(old) = self.0.get_mut(members) {
+            if let Some(old) = self.leads.get_mut(members) {
                 *old = lead;
-            } else if members == self.0.len() && members < MAX_KEYS {
-                self.0.push(lead);
+            } else if members == self.leads.len() && members < MAX_KEYS {
+                self.leads.push(lead);
             }
         }
         Some((start, meaning))

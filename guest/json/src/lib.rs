@@ -2,6 +2,7 @@
 //! without parsing their values. It is not part of their public APIs, and may change in any
 //! release.
 
+pub mod blocks;
 pub mod keys;
 mod lanes;
 mod plain;

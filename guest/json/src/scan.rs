@@ -177,12 +177,23 @@ pub fn string(json: &[u8], start: usize) -> Option<Key> {
     }
 }
 
-fn escape(json: &[u8], at: usize) -> Option<usize> {
-    match *json.get(at)? {
-        b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => Some(at + 1),
-        b'u' => json.get(at + 1..at + 5)?.iter().all(u8::is_ascii_hexdigit).then_some(at + 5),
-        _ => None,
-    }
+#[inline(always)]
+pub(crate) fn escape(json: &[u8], at: usize) -> Option<usize> {
+    // A table, since the processor would often guess a `match` wrongly.
+    const IS_SHORT: [bool; 256] = {
+        let (mut table, mut letters) = ([false; 256], br#""\/bfnrt"#.as_slice());
+        while let [letter, rest @ ..] = letters {
+            (table[*letter as usize], letters) = (true, rest);
+        }
+        table
+    };
+    if IS_SHORT[usize::from(*json.get(at)?)] { Some(at + 1) } else { code_unit(json, at) }
+}
+
+#[inline(never)]
+fn code_unit(json: &[u8], at: usize) -> Option<usize> {
+    let [b'u', digits @ ..] = json.get(at..)?.first_chunk::<5>()? else { return None };
+    digits.iter().all(u8::is_ascii_hexdigit).then_some(at + 5)
 }
 
 /// A number, from its first digit.

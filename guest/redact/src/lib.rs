@@ -101,6 +101,16 @@ mod tests {
     }
 
     #[test]
+    fn a_field_is_found_at_any_place_in_a_long_record() {
+        let template = r#"{"i":"PAD","ix":{"ip":1}, "i\u0070": X,"a":[{"user":{"mail":2}}],"user":{"é":"\",\"ip\":3","mail":X},"ip":X}"#;
+        let record = |pad, value| template.replace('X', value).replace("PAD", &"x".repeat(pad));
+        let records = Vec::from_iter((0..200).map(|pad| record(pad, r#"{"ip":[0]}"#)));
+        let expected = Vec::from_iter((0..200).map(|pad| record(pad, r#""[REDACTED]""#)));
+        let mut plugin = configure::<Redact>(r#"{"fields":["ip","user.mail"]}"#).unwrap();
+        assert_eq!(transform(&mut plugin, &records).records, expected);
+    }
+
+    #[test]
     fn what_cannot_be_parsed_is_rejected_without_quoting_it() {
         let deep = format!("{}{}", "[".repeat(600), "]".repeat(600));
         let records: [&[u8]; 6] = [

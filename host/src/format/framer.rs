@@ -72,7 +72,8 @@ pub(crate) struct Decoded {
 
 impl Decoded {
     pub fn new(next_index: u64, room: usize) -> Self {
-        let batch = Batch { records: Packed::with_capacity(room), ..Batch::default() };
+        // The last record ends past `room`, and growing the buffer for it would copy all the others.
+        let batch = Batch { records: Packed::with_capacity(room + room / 16), ..Batch::default() };
         Self {
             batch,
             rejects: Vec::new(),

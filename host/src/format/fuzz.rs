@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::{WriterProperties, WriterVersion};
 use penstock_json::keys::{Cursor, Keys};
-use penstock_json::scan;
+use penstock_json::{blocks, scan};
 use serde::de::IgnoredAny;
 
 use super::framer::Framer;
@@ -42,11 +42,12 @@ fn is_json(bytes: &[u8]) -> bool {
 /// The quick scanner takes exactly what serde_json takes, whatever keys it has seen before.
 pub(crate) fn json(input: &[u8]) {
     assert_eq!(scan::whole(input, |at| scan::value(input, at)).is_some(), is_json(input));
+    assert!(blocks::check(input).is_none_or(|value| is_json(&input[..value.length])));
     let (mut keys, mut seen, mut rest) = (Keys::default(), Keys::default(), input);
     while let Some(end) = memchr::memchr(b'\n', rest) {
         let line = rest[..end].strip_suffix(b"\r").unwrap_or(&rest[..end]);
         let is_object = line.trim_ascii_start().starts_with(b"{") && is_json(line);
-        if let Some(length) = object_line(rest, &mut keys) {
+        if let Some(length) = object_line(rest, &mut keys, 512) {
             assert!(length == line.len() && is_object && str::from_utf8(line).is_ok());
         }
         let walked = scan::whole(line, |_| {

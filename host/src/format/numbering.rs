@@ -64,7 +64,7 @@ impl Numbering {
     }
 
     /// Checkpoints store a hash of this text, so its form can never change.
-    pub fn spelled(&self) -> String {
+    pub fn to_text(&self) -> String {
         let mut text =
             format!("{} {} {}", self.max_record_size, self.max_depth, self.csv_header as u8);
         if self.csv_columns.is_some() || self.csv_escape.is_some() || self.multiline_start.is_some()

@@ -72,14 +72,14 @@ impl Number {
             Self::Integer(whole) => {
                 json.extend_from_slice(itoa::Buffer::new().format(*whole).as_bytes())
             }
-            Self::Float(float) => json.extend_from_slice(spelled(*float).as_bytes()),
+            Self::Float(float) => json.extend_from_slice(float_text(*float).as_bytes()),
             Self::Literal(text) => json.extend_from_slice(text.as_bytes()),
         }
     }
 }
 
 /// Formats a float as jq does: NaN becomes `null`, and infinity the largest float.
-fn spelled(float: f64) -> String {
+fn float_text(float: f64) -> String {
     let float = float.clamp(f64::MIN, f64::MAX);
     let scientific = format!("{float:e}");
     let Some((digits, exponent)) = scientific.split_once('e') else { return "null".into() };

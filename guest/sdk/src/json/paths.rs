@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use penstock_json::blocks;
 use penstock_json::keys::{Cursor, Keys};
 use penstock_json::scan::{self, Key};
 use serde::Deserialize;
@@ -22,6 +23,10 @@ const MAX_DEPTH: usize = 512;
 pub struct Paths {
     paths: Vec<String>,
     keys: Keys<Step>,
+    /// Whether a key that begins with this byte may lead to one of the paths.
+    initials: Box<[bool; 256]>,
+    /// The offsets of such keys in the current record.
+    candidates: Vec<usize>,
     found: Vec<Found>,
 }
 
@@ -37,7 +42,11 @@ pub struct Found {
 
 impl From<Vec<String>> for Paths {
     fn from(paths: Vec<String>) -> Self {
-        Self { paths, keys: Keys::default(), found: Vec::new() }
+        let mut initials = Box::new([false; 256]);
+        // An escape can spell any letter, and an empty key begins with its closing quote.
+        let firsts = paths.iter().filter_map(|path| path.bytes().next()).chain(*br#"\""#);
+        firsts.for_each(|byte| initials[usize::from(byte)] = true);
+        Self { paths, keys: Keys::default(), initials, candidates: Vec::new(), found: Vec::new() }
     }
 }
 
@@ -48,19 +57,21 @@ impl Paths {
     }
 
     /// Checks that the record is one JSON value, and returns each value at one of the paths, from left
-    /// to right. Nothing is looked for inside a value that was found. It is quickest where records
-    /// repeat their keys.
+    /// to right. Nothing is looked for inside a value that was found.
     #[inline(always)]
     pub fn find(&mut self, record: &Record<'_>) -> Result<&[Found], Reject> {
         let cursor = self.find_plain(record.padded);
         if cursor.end(record.body()) != Some(record.body().len()) {
-            self.find_from(cursor, record.text()?, record.padded)?;
+            let json = record.text()?;
+            if self.keys.is_due_to_learn() || self.find_in_blocks(json, record.padded).is_none() {
+                self.find_from(json, record.padded)?;
+            }
         }
         Ok(&self.found)
     }
 
-    /// The fast path. It stops when `found` is full and lets `find_from` grow it, since a function
-    /// call in this loop would spill registers.
+    /// For flat records that repeat their keys. It stops when `found` is full and lets the slower ways
+    /// grow it, since a function call in this loop would spill registers.
     #[inline(always)]
     fn find_plain(&mut self, padded: &[u8]) -> Cursor {
         self.found.clear();
@@ -78,15 +89,39 @@ impl Paths {
         )
     }
 
+    /// For most other objects. Only the members that may lead to a path are read a second time.
     #[inline(never)]
-    fn find_from(&mut self, cursor: Cursor, json: &str, padded: &[u8]) -> Result<(), Reject> {
+    fn find_in_blocks(&mut self, json: &str, padded: &[u8]) -> Option<()> {
+        let Self { paths, initials, candidates, found, .. } = self;
+        let bytes = Some(json.as_bytes()).filter(|bytes| bytes.starts_with(b"{"))?;
+        candidates.clear();
+        let note = |at: usize| {
+            if padded.get(at + 1).is_some_and(|&initial| initials[usize::from(initial)]) {
+                candidates.push(at);
+            }
+        };
+        blocks::check_with_keys(padded, note).filter(|object| object.length == bytes.len())?;
+        found.clear();
+        let mut search = Search { json, paths, found };
+        for &at in candidates.iter() {
+            let (key, past_colon) = scan::key(bytes, at)?;
+            if let step @ (Step::Found(_) | Step::Toward(..)) = step(paths, b"", key, json) {
+                search.take(step, scan::token(bytes, past_colon)?.1, 0)?;
+            }
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    fn find_from(&mut self, json: &str, padded: &[u8]) -> Result<(), Reject> {
+        self.found.clear();
         let (bytes, paths) = (json.as_bytes(), &self.paths);
         let mut search = Search { json, paths, found: &mut self.found };
         let root = |at| match bytes.get(at)? {
             b'{' => self.keys.members(
                 bytes,
                 padded,
-                cursor,
+                Cursor::default(),
                 |key| step(paths, b"", key, json),
                 |step, at| search.take(step, at, 0),
             ),

@@ -47,7 +47,7 @@ fn files(language: Language, template: usize) -> Vec<(&'static str, &'static str
                 ("penstock-guest/Cargo.toml", kit!("kit/rust/sdk.toml")),
                 ("penstock-guest/json/Cargo.toml", kit!("kit/rust/json.toml")),
             ][..],
-            &copies!("kit/json/" => "penstock-guest/json/src/": "keys.rs", "lanes.rs", "lib.rs", "plain.rs", "scan.rs"),
+            &copies!("kit/json/" => "penstock-guest/json/src/": "blocks.rs", "keys.rs", "lanes.rs", "lib.rs", "plain.rs", "scan.rs"),
             &copies!("wit/" => "penstock-guest/wit/": "decode.wit", "hooks.wit", "lookup.wit", "types.wit", "worlds.wit"),
             &copies!("kit/sdk/" => "penstock-guest/src/": "bindings.rs", "decode.rs", "export.rs", "json/mod.rs", "json/object.rs", "json/paths.rs", "lib.rs", "log.rs", "lookup.rs", "output.rs", "outputs.rs", "packed.rs", "policy.rs", "record.rs", "reject.rs", "testing.rs", "transform.rs"),
         ]
@@ -91,12 +91,12 @@ pub(super) fn run(folder: &Path, language: Language, hook: Hook, has_lookup: boo
         )
     })?;
     let is_taken = [
+        "fearless-simd",
         "penstock-guest",
         "penstock-json",
         "serde",
         "serde-json",
         "simdutf8",
-        "wide",
         "wit-bindgen",
     ]
     .contains(&&*name.replace('_', "-"));

@@ -21,8 +21,7 @@ use super::{DecodeError, DecodeOptions, Format};
 
 /// How far to look ahead through white space or a key before deciding without the rest.
 const LOOKAHEAD_BYTES: usize = 4 << 10;
-/// Bounds the search for a newline, which would be quadratic for many values on one line.
-const PLAIN_LINE_BYTES: usize = 2 << 10;
+
 /// A value that lacks the array is kept up to this size, so that it can be rejected alone.
 const MAX_UNMATCHED_BYTES: usize = 16 << 10;
 
@@ -101,7 +100,7 @@ impl Json {
         self.level > 0 || self.outer_arrays[0] > 0
     }
 
-    /// Takes the short, plain lines that most input consists of, as `next_move` would but quicker.
+    /// Takes the plain lines that most input consists of, as `next_move` would but quicker.
     fn plain_lines(&mut self, input: &[u8], output: &mut Decoded) -> usize {
         let Shape { path, is_guessed, has_lines, has_log_batches, .. } = &self.shape;
         if !self.is_at_top()
@@ -114,13 +113,10 @@ impl Json {
         }
         let mut rest = input;
         while !output.is_full()
-            && let Some(length) = object_line(
-                &rest[..rest.len().min(self.max_bytes).min(PLAIN_LINE_BYTES)],
-                &mut self.keys,
-            )
+            && let Some(length) =
+                object_line(&rest[..rest.len().min(self.max_bytes)], &mut self.keys, self.max_depth)
             && let line = &rest[..length]
             && (line[1] == b'"' && line[2] != b'R' || after(line, &CLOUDTRAIL).is_none())
-            && !is_deeper_than(line, self.max_depth)
         {
             output.push(line);
             rest = &rest[length + 1 + usize::from(rest[length] == b'\r')..];

@@ -1,8 +1,11 @@
 //! Finds where JSON values end, and what is wrong with the broken ones.
 
 use penstock_json::keys::Keys;
-use penstock_json::scan as quick;
+use penstock_json::{blocks, scan as quick};
 use serde::de::IgnoredAny;
+
+/// Bounds the search for a newline, which would be quadratic for many values on one line.
+const MAX_LINE_SEARCH: usize = 2 << 10;
 
 pub(super) enum Scan {
     /// A valid value of this length.
@@ -13,16 +16,32 @@ pub(super) enum Scan {
     Broken(usize, String),
 }
 
-/// The length of the valid object, in UTF-8, that fills the first line.
-pub(in crate::format) fn object_line(input: &[u8], keys: &mut Keys<()>) -> Option<usize> {
+/// The length of the valid object, in UTF-8 and within `max_depth`, that fills the first line.
+pub(in crate::format) fn object_line(
+    input: &[u8],
+    keys: &mut Keys<()>,
+    max_depth: usize,
+) -> Option<usize> {
     input.first().filter(|&&byte| byte == b'{')?;
     let cursor = keys.plain_members(input, |(), _| true);
-    let length = cursor.end(input).or_else(|| {
-        let line = &input[..memchr::memchr2(b'\n', b'\r', input)?];
-        let end = keys.members(line, input, cursor, drop, |(), at| quick::value(line, at));
-        end.filter(|_| is_utf8(line))
-    })?;
-    matches!(input[length..], [b'\n', ..] | [b'\r', b'\n', ..]).then_some(length)
+    let (length, depth_bound) = match cursor.end(input) {
+        Some(length) => (length, 1),
+        None if !keys.is_due_to_learn()
+            && let Some(object) = blocks::check(input) =>
+        {
+            (object.is_ascii || is_utf8(&input[..object.length]))
+                .then_some((object.length, blocks::MAX_DEPTH))?
+        }
+        None => {
+            let near = &input[..input.len().min(MAX_LINE_SEARCH)];
+            let line = &input[..memchr::memchr2(b'\n', b'\r', near)?];
+            let end = keys.members(line, input, cursor, drop, |(), at| quick::value(line, at));
+            (end.filter(|_| is_utf8(line))?, usize::MAX)
+        }
+    };
+    let fills_line = matches!(input[length..], [b'\n', ..] | [b'\r', b'\n', ..]);
+    let is_shallow = || depth_bound <= max_depth || !is_deeper_than(&input[..length], max_depth);
+    (fills_line && is_shallow()).then_some(length)
 }
 
 /// Checks for ASCII first. The standard library checks the last bytes one by one, which is a fifth
@@ -38,7 +57,8 @@ pub(super) fn is_utf8(line: &[u8]) -> bool {
 
 pub(super) fn scan(input: &[u8]) -> Scan {
     if let Some(b'{' | b'[') = input.first()
-        && let Some(length) = quick::value(input, 0)
+        && let Some(length) =
+            blocks::check(input).map(|it| it.length).or_else(|| quick::value(input, 0))
     {
         return Scan::Value(length);
     }
@@ -122,7 +142,8 @@ impl Nesting {
 }
 
 pub(super) fn is_deeper_than(value: &[u8], limit: usize) -> bool {
-    if value.len() <= 2 * limit || memchr::memchr2_iter(b'{', b'[', value).count() <= limit {
+    let count = |bracket| memchr::memchr_iter(bracket, value).count();
+    if value.len() <= 2 * limit || count(b'{') + count(b'[') <= limit {
         return false;
     }
     let mut nesting = Nesting::default();

@@ -1,7 +1,7 @@
 //! The SDK's JSON scanner beside serde_json.
 
 use penstock_json::keys::Keys;
-use penstock_json::scan;
+use penstock_json::{blocks, scan};
 use serde::de::IgnoredAny;
 
 use crate::format::json::scan::object_line;
@@ -56,6 +56,49 @@ fn the_quick_scanner_takes_exactly_what_serde_json_takes() {
     assert!((35_000..65_000).contains(&valid), "{valid}");
 }
 
+/// A few tokens at any place in a block, and across the end of one.
+fn token_soup() -> impl Iterator<Item = Vec<u8>> {
+    let tokens = r#"[|]|{"a":|}|[]|{}|,|, |:|,"b": |1|0|1.5|0.05|-|.|e5|true|false|null|"\""|"\\"|"é"|"\u00e9"|"\x""#;
+    let (tokens, mut random) = (Vec::from_iter(tokens.split('|')), fastrand::Rng::with_seed(4));
+    (0..200_000).map(move |_| {
+        let soup: String =
+            (0..random.usize(1..5)).filter_map(|_| random.choice(&tokens).copied()).collect();
+        format!(r#"{{"{}":{soup}}}"#, "x".repeat(random.usize(..130))).into_bytes()
+    })
+}
+
+#[test]
+fn blocks_take_valid_values_only_and_find_their_keys() {
+    let mut taken = 0;
+    for (round, json) in near_json().chain(token_soup()).enumerate() {
+        let input = if round % 2 == 0 { padded(&json) } else { json };
+        let (mut keys, mut expected_keys, shown) = (Vec::new(), Vec::new(), input.escape_ascii());
+        let expected = scan::value(&input, 0).filter(|_| matches!(input[0], b'{' | b'['));
+        let Some(checked) = blocks::check_with_keys(&input, |at| keys.push(at)) else {
+            let has_space = |length| input[..length].iter().any(u8::is_ascii_whitespace);
+            assert!(expected.is_none_or(has_space), "{shown}");
+            continue;
+        };
+        scan::members(&input, 0, |key, at| {
+            expected_keys.push(key.start);
+            scan::value(&input, at)
+        });
+        assert_eq!((Some(checked.length), keys), (expected, expected_keys), "{shown}");
+        assert_eq!(checked.is_ascii, input[..checked.length].is_ascii(), "{shown}");
+        taken += 1;
+    }
+    assert!(taken > 50_000, "{taken}");
+}
+
+#[test]
+fn blocks_match_brackets_at_any_depth_that_they_take() {
+    for depth in 1..200 {
+        let nested = |last| format!("{{\"a\":{}{}{last}", "[".repeat(depth), "]".repeat(depth));
+        assert_eq!(blocks::check(nested('}').as_bytes()).is_some(), depth < blocks::MAX_DEPTH);
+        assert_eq!(blocks::check(nested(']').as_bytes()), None);
+    }
+}
+
 #[test]
 fn recalled_keys_and_plain_values_change_no_result() {
     let (mut keys, mut wholly_plain) = (Keys::default(), 0);
@@ -95,6 +138,6 @@ fn a_line_is_taken_quickly_only_if_it_is_an_object_in_utf8() {
         let is_object = line.starts_with(b"{") && line.ends_with(b"}") && !line.contains(&b'\r');
         let is_taken = is_object && is_valid(line) && str::from_utf8(line).is_ok();
         let expected = is_taken.then_some(line.len());
-        assert_eq!(object_line(&input, &mut keys), expected, "{}", line.escape_ascii());
+        assert_eq!(object_line(&input, &mut keys, 512), expected, "{}", line.escape_ascii());
     }
 }
