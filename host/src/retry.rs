@@ -80,12 +80,12 @@ impl Retries {
 
 /// A rate limiter with an allowance per minute. A tenth of the allowance may be used in a burst.
 #[derive(Default)]
-pub(crate) struct Pacer {
+pub(crate) struct RateLimiter {
     /// When the allowance will have caught up with all use so far.
     paid_at: Option<Instant>,
 }
 
-impl Pacer {
+impl RateLimiter {
     const MINUTE: Duration = Duration::from_secs(60);
     const BURST: Duration = Duration::from_secs(6);
 

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::CallError;
 use crate::halt::Halt;
 use crate::policy::{FailureClass, Policy};
-use crate::pool::{Lane, Share, Slot};
+use crate::pool::{CallKind, Share, Slot};
 use crate::retry::{TRIES_BEFORE_WARNING, call_delay, may_retry};
 use crate::stats::Stats;
 use crate::sync::caught;
@@ -90,7 +90,7 @@ impl AwsContext {
     /// Returns the reply with its slot, for a body that is still to be read.
     pub async fn call_holding<T, F>(
         &self,
-        lane: Lane,
+        kind: CallKind,
         call: impl Fn() -> F,
     ) -> Result<(T, Slot), FailedCall>
     where
@@ -99,7 +99,7 @@ impl AwsContext {
         let (mut attempt, mut started) = (0, None);
         loop {
             attempt += 1;
-            let slot = self.share.slot(lane).await;
+            let slot = self.share.slot(kind).await;
             let started = *started.get_or_insert_with(Instant::now);
             // Boxed, since the SDK's futures are large and deeply nested.
             let error = match Box::pin(call()).await {
@@ -111,10 +111,10 @@ impl AwsContext {
         }
     }
 
-    pub async fn call<T, F>(&self, lane: Lane, call: impl Fn() -> F) -> Result<T, FailedCall>
+    pub async fn call<T, F>(&self, kind: CallKind, call: impl Fn() -> F) -> Result<T, FailedCall>
     where
         F: Future<Output = Result<T, CallError>>,
     {
-        Ok(self.call_holding(lane, call).await?.0)
+        Ok(self.call_holding(kind, call).await?.0)
     }
 }

@@ -98,20 +98,24 @@ impl Call {
     }
 
     /// Awaits an SDK call for at most `timeout`.
-    pub async fn send<T, E>(
+    pub fn send<T, E>(
         &self,
         timeout: Duration,
         request: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
-    ) -> Result<T, CallError>
+    ) -> impl Future<Output = Result<T, CallError>>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        match tokio::time::timeout(timeout, caught(Box::pin(request))).await {
-            Ok(Some(reply)) => reply.map_err(|error| self.sdk_error(&error)),
-            Ok(None) => Err(self.transport_error("io", "the AWS client has panicked")),
-            Err(_) => {
-                Err(self
-                    .transport_error("timeout", format!("no reply within {} s", timeout.as_secs())))
+        // Boxed before the block, or every future around this one would have room for it too.
+        let request = Box::pin(request);
+        async move {
+            match tokio::time::timeout(timeout, caught(request)).await {
+                Ok(Some(reply)) => reply.map_err(|error| self.sdk_error(&error)),
+                Ok(None) => Err(self.transport_error("io", "the AWS client has panicked")),
+                Err(_) => {
+                    let late = format!("no reply within {} s", timeout.as_secs());
+                    Err(self.transport_error("timeout", late))
+                }
             }
         }
     }

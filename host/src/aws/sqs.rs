@@ -15,7 +15,7 @@ use base64::prelude::BASE64_STANDARD;
 use super::{Aws, AwsContext, Call, CallError, Paging};
 use crate::error::Result;
 use crate::policy::Message;
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::stats::Stats;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -118,6 +118,12 @@ impl Sqs {
         first.trim_end_matches('/') == second.trim_end_matches('/')
     }
 
+    /// `queue` is a name or a URL, which ends in the account and the name.
+    pub fn has_arn(queue: &str, arn: &str) -> bool {
+        let from_its_end = queue.trim_end_matches('/').rsplit('/').take(2);
+        from_its_end.zip(arn.rsplit(':')).all(|(part, of_arn)| part == of_arn)
+    }
+
     /// `queue` is a name or a URL.
     pub async fn connect(aws: &Aws, context: &AwsContext, queue: &str) -> Result<Self> {
         let url = url::Url::parse(queue).ok();
@@ -133,7 +139,7 @@ impl Sqs {
         if url.is_none() {
             let call = sqs.call("GetQueueUrl", "sqs:GetQueueUrl");
             let reply = context
-                .call(Lane::Intake, || {
+                .call(CallKind::Intake, || {
                     call.send(TIMEOUT, sqs.request().get_queue_url().queue_name(name).send())
                 })
                 .await?;
@@ -162,7 +168,7 @@ impl Sqs {
                 aws.stats.count_request(call.service);
                 call.send(TIMEOUT, request.clone().send())
             };
-            let page = context.call(Lane::Intake, send).await?;
+            let page = context.call(CallKind::Intake, send).await?;
             paging.turn(
                 &call.resource,
                 page.queue_urls().first(),

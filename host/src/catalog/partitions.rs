@@ -11,7 +11,7 @@ use super::table::{location, unreadable};
 use super::{Layout, Serialization, Table};
 use crate::aws::{AwsContext, CallError, Glue, Paging, S3Path};
 use crate::error::Result;
-use crate::pool::Lane;
+use crate::pool::CallKind;
 
 pub(crate) const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 /// Segments that are listed in parallel. Glue allows up to ten.
@@ -61,7 +61,7 @@ impl Table {
             return Ok(Some(vec![self.partition_at(Vec::new(), self.location.clone())]));
         }
         let call = || glue.partitions(&self.name, expression, None, None);
-        let (page, token) = context.call(Lane::Intake, call).await?;
+        let (page, token) = context.call(CallKind::Intake, call).await?;
         Ok(token
             .is_none()
             .then(|| in_order(page.into_iter().map(|partition| self.partition(partition)))))
@@ -85,7 +85,7 @@ impl Table {
                         paging.token(),
                     )
                 };
-                let (page, token) = context.call(Lane::Intake, call).await?;
+                let (page, token) = context.call(CallKind::Intake, call).await?;
                 paging.turn(&self.name, page.first().map(glue::Partition::values), token)?;
                 found.extend(page.into_iter().map(|partition| self.partition(partition)));
                 if !paging.has_more() {

@@ -10,7 +10,7 @@ use super::{Parameters, Projection, Serialization, is_set, parameter};
 use crate::aws::{AwsContext, FailedCall, Glue, S3Path, TableName};
 use crate::error::{Error, Result, printable};
 use crate::policy::FailureClass;
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::schema::parse_type;
 
 const MAX_LINKS: usize = 4;
@@ -52,7 +52,7 @@ impl TableDescription {
     ) -> Result<Self, FailedCall> {
         let mut name = name.clone();
         for _ in 0..MAX_LINKS {
-            let table = context.call(Lane::Intake, || glue.table(&name)).await?;
+            let table = context.call(CallKind::Intake, || glue.table(&name)).await?;
             let Some(target) = table.target_table().filter(|target| target.name.is_some()) else {
                 return Ok(Self { name, table });
             };

@@ -11,11 +11,11 @@ use super::format::{SEGMENT_PREFIX, is_segment_name};
 use crate::aws::{AwsContext, Condition, FailedCall, S3, S3Path};
 use crate::disk::{at_path, create_folder, sync_up_to, unless_missing};
 use crate::policy::FailureClass;
-use crate::pool::Lane;
+use crate::pool::CallKind;
 
 /// These calls keep our ownership of the checkpoint alive, so they must not wait behind an output
 /// that hangs.
-const LANE: Lane = Lane::Renewal;
+const LANE: CallKind = CallKind::Renewal;
 
 type Result<T> = std::result::Result<T, FailedCall>;
 

@@ -78,7 +78,10 @@ async fn load_local_plugins(host: &Arc<Host>, mut config: PipelineConfig) -> Res
         } else {
             return true;
         };
-        say(format_args!("note: plugin `{}` {why}, so it is not checked", plugin.shown()));
+        say(format_args!(
+            "note: plugin `{}` {why}, so it is not checked",
+            plugin.redacted_source()
+        ));
         false
     };
     config.plugins.retain(is_local);

@@ -55,7 +55,7 @@ pub(super) fn as_csv(feed: Feed) -> Feed {
 }
 
 /// Escapes control characters, which the terminal would act on.
-fn shown(text: &str) -> String {
+fn escaped(text: &str) -> String {
     text.chars()
         .map(|character| {
             if character.is_control() {
@@ -73,7 +73,7 @@ pub(super) async fn print_table(
     tenant: &Tenant,
     report: &Report,
 ) -> Result<Ending> {
-    let mut rows = vec![names.iter().map(|name| shown(name)).collect::<Vec<_>>()];
+    let mut rows = vec![names.iter().map(|name| escaped(name)).collect::<Vec<_>>()];
     let (mut widths, mut has_header, mut has_ended) = (vec![0; names.len()], false, false);
     while !has_ended {
         let Some(next) = tenant
@@ -92,7 +92,10 @@ pub(super) async fn print_table(
                     .map_or(Ok(()), |reject| Err(Error::Failed(reject.reason.clone())))?;
                 tenant.stats().records_written.add(more.batch.len());
                 let texts = |row| {
-                    cells(row).iter().map(|cell| shown(cell.as_deref().unwrap_or("NULL"))).collect()
+                    cells(row)
+                        .iter()
+                        .map(|cell| escaped(cell.as_deref().unwrap_or("NULL")))
+                        .collect()
                 };
                 rows.extend(more.batch.records.iter().map(texts));
                 if rows.len() < ROWS_AT_ONCE {

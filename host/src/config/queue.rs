@@ -23,7 +23,7 @@ pub(crate) struct QueueSettings {
     #[arg(long)]
     pub bodies: bool,
     /// How many receives, and how many deletes, may be in flight for each queue. With 1, a prefix
-    /// or folder is read in order [default: 16]
+    /// or folder is read in order [default: 16 receives, and up to 32 deletes]
     #[arg(long, value_name = "N")]
     parallelism: Option<Count<1, 10_000>>,
     /// How many messages each receive asks for [default: 10]
@@ -63,8 +63,8 @@ impl QueueSettings {
             self.discovery_interval.map(|time| time.0).or(wait).unwrap_or(Duration::from_secs(30));
         QueueOptions {
             drain,
+            is_parallelism_chosen: self.parallelism.is_some(),
             visibility: self.visibility.map(|time| time.0),
-
             discovery_interval: discovery_interval.max(Duration::from_secs(1)),
             is_dry_run,
         }

@@ -5,7 +5,8 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use futures::TryStreamExt;
+use futures::future::{BoxFuture, ready};
+use futures::{FutureExt, TryStreamExt};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -24,7 +25,10 @@ use crate::source::Feed;
 use crate::stall::Stalls;
 use crate::sync::{joined, spawn};
 
-type Task = AbortOnDropHandle<Result<Result<Prepared, Unprepared>, HookError>>;
+/// Without plugins, a smaller step takes less time to prepare than to hand to another task.
+const MIN_SPAWNED_BYTES: usize = 32 << 10;
+
+type Task = BoxFuture<'static, Result<Result<Prepared, Unprepared>, HookError>>;
 
 pub(super) enum Steps<'a> {
     /// The origin learns the format once there are records.
@@ -118,33 +122,30 @@ pub(super) async fn pump(
                 };
                 let (outputs, unit, key, own_origin) =
                     (outputs.clone(), unit.clone(), default_key.clone(), origin.clone());
-                let mut task: Task = AbortOnDropHandle::new(spawn(async move {
+                let is_spawned = has_plugins || part.bytes() >= MIN_SPAWNED_BYTES;
+                let mut task: Task = Box::pin(async move {
                     // The output is not expected to fit, and a reply that is cut off discards the
                     // instance.
                     if has_plugins && outputs.growth.expected_of(part.batch.weight()) > allowance {
                         return Ok(Err(Unprepared(part, None)));
                     }
                     prepare(&outputs, &unit.wanted, part, own_origin, key.as_deref(), within).await
-                }));
+                });
+                if is_spawned {
+                    task = AbortOnDropHandle::new(spawn(task)).map(joined).boxed();
+                }
                 if within.is_trial {
-                    match joined(
-                        stalls.watch("its plugins", || printable(&origin.source), task).await,
-                    )? {
-                        Ok(prepared) => {
-                            task = AbortOnDropHandle::new(spawn(async { Ok(Ok(prepared)) }))
-                        }
+                    match stalls.watch("its plugins", || printable(&origin.source), task).await? {
+                        Ok(prepared) => task = ready(Ok(Ok(prepared))).boxed(),
                         Err(Unprepared(part, _)) => {
                             parts.put_back(part);
                             continue;
                         }
                     }
                 }
-                drop(in_transit.send((
-                    task,
-                    origin.clone(),
-                    allowance,
-                    (turn.take(), reservation.clone()),
-                )));
+                // Boxed, since the channel makes room for 32 at once.
+                let room = (turn.take(), reservation.clone());
+                drop(in_transit.send(Box::new((task, origin.clone(), allowance, room))));
                 if !parts.is_empty() {
                     turn = steps.turn(&turns, width).await;
                 }
@@ -155,8 +156,9 @@ pub(super) async fn pump(
         }
     };
     let send_all = async {
-        while let Some((task, origin, allowance, _room)) = arrivals.recv().await {
-            match joined(stalls.watch("its plugins", || printable(&origin.source), task).await)? {
+        while let Some(arrival) = arrivals.recv().await {
+            let (task, origin, allowance, _room) = *arrival;
+            match stalls.watch("its plugins", || printable(&origin.source), task).await? {
                 Ok(prepared) => send(fan_out, prepared, &origin).await?,
                 Err(Unprepared(part, _)) => {
                     Box::pin(send_piece_by_piece(

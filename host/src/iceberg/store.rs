@@ -15,7 +15,7 @@ use crate::aws::{Aws, AwsContext, Call, CallError, S3Path, WriteOptions};
 use crate::disk::{at_path, create_folder, sync_up_to, unless_missing};
 use crate::format::parquet::guarded;
 use crate::objects::Location;
-use crate::pool::Lane;
+use crate::pool::CallKind;
 
 /// The largest file that is read whole.
 pub(super) const MAX_FILE_BYTES: usize = 256 << 20;
@@ -76,8 +76,8 @@ impl Store {
         Self { aws: aws.clone(), context, address: address.clone(), writes }
     }
 
-    pub fn lane(&self) -> Lane {
-        if self.writes.is_some() { Lane::Outflow } else { Lane::Intake }
+    pub fn call_kind(&self) -> CallKind {
+        if self.writes.is_some() { CallKind::Outflow } else { CallKind::Intake }
     }
 
     /// An error in the table itself. No retry cures it.
@@ -106,7 +106,7 @@ impl Store {
     }
 
     pub async fn call<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
-        self.context.call(self.lane(), call).await.map_err(|failed| failed.error)
+        self.context.call(self.call_kind(), call).await.map_err(|failed| failed.error)
     }
 
     /// Runs `work` on the CPU pool and catches a panic, since the `iceberg` crate panics on some

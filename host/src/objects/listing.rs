@@ -16,7 +16,7 @@ use super::location::stamp;
 use super::{Location, ObjectRef, ObjectStore};
 use crate::aws::{Listed, Paging, S3Path};
 use crate::error::{Error, Result, printable};
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::stats::Stats;
 use crate::sync::joined;
 
@@ -106,11 +106,11 @@ type Page = (Vec<Listed>, Paging);
 async fn page(store: &ObjectStore, prefix: &S3Path, mut paging: Paging) -> Result<Page> {
     let s3 = store.aws.s3().await;
     loop {
-        let listed = store.context.call(Lane::Intake, || s3.list(prefix, paging.token())).await;
+        let listed = store.context.call(CallKind::Intake, || s3.list(prefix, paging.token())).await;
         let (keys, token) = match listed {
             // One object can be read without the right to list its bucket.
             Err(denial) if denial.error.status == Some(403) && *prefix != prefix.as_folder() => {
-                let found = store.context.call(Lane::Intake, || s3.look_up(prefix)).await;
+                let found = store.context.call(CallKind::Intake, || s3.look_up(prefix)).await;
                 (vec![found.map_err(|_| denial)?], None)
             }
             listed => listed?,
@@ -135,7 +135,7 @@ pub(crate) async fn list_prefix(
     // A directory bucket lists its keys in no order, so the object itself may come late.
     if path.is_in_directory_bucket() && folder != *path {
         let s3 = store.aws.s3().await;
-        if let Ok(object) = store.context.call(Lane::Intake, || s3.look_up(path)).await {
+        if let Ok(object) = store.context.call(CallKind::Intake, || s3.look_up(path)).await {
             first.0.retain(|other| other.key != object.key);
             first.0.insert(0, object);
         }

@@ -89,9 +89,10 @@ impl Reader {
         range: Option<&Range<u64>>,
     ) -> Result<Self, ReadError> {
         let context = store.context.clone();
-        let mut reservation = store.reads.open();
+
         let expected = object.size.unwrap_or(0).saturating_mul(EXPANSION);
-        reservation.resize(working_bytes(expected, context.share.cpu.cores())).await;
+        let reservation =
+            store.reads.admit(working_bytes(expected, context.share.cpu.cores())).await;
         let (body, lines) = match range {
             None => (Body::open(store, object).await?, None),
             Some(range) => {

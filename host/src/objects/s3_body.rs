@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::{ObjectRef, ObjectStore, ReadError};
 use crate::aws::{AwsContext, Download, FailedCall, S3, S3Path};
 use crate::policy::FailureClass;
-use crate::pool::{Lane, Slot};
+use crate::pool::{CallKind, Slot};
 
 pub(super) struct S3Body {
     s3: Arc<S3>,
@@ -39,7 +39,7 @@ impl S3Body {
     ) -> Result<Self, ReadError> {
         let (s3, context) = (store.aws.s3().await, store.context.clone());
         let get = || s3.get(path, object.region.as_deref(), object.version.as_deref(), None, None);
-        let (download, slot) = context.call_holding(Lane::Intake, get).await?;
+        let (download, slot) = context.call_holding(CallKind::Intake, get).await?;
         Ok(Self {
             path: path.clone(),
             region: object.region.clone(),
@@ -167,7 +167,7 @@ impl S3Body {
     async fn get(&self, range: &str) -> Result<(Download, Slot), ReadError> {
         let (region, version) = (self.region.as_deref(), self.wanted_version.as_deref());
         let get = || self.s3.get(&self.path, region, version, self.etag.as_deref(), Some(range));
-        match self.context.call_holding(Lane::Intake, get).await {
+        match self.context.call_holding(CallKind::Intake, get).await {
             // The ETag is compared here too, since some stores ignore If-Match.
             Ok((download, slot))
                 if (self.etag.is_none() || download.etag == self.etag)

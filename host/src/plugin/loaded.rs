@@ -87,7 +87,7 @@ impl Plugin {
             },
             attributes: Vec::new(),
         };
-        let shown = config.shown();
+        let shown = config.redacted_source();
         let name = printable(
             &std::path::Path::new(&shown).file_stem().unwrap_or_default().to_string_lossy(),
         );
@@ -259,7 +259,7 @@ impl Plugin {
                     match place {
                         Place::Idle(instance) => instance,
                         Place::New(lease) => {
-                            lease.vacated().await;
+                            lease.until_room_is_made().await;
                             let start = Instance::start(
                                 self.blueprint.clone(),
                                 lease,

@@ -240,7 +240,7 @@ impl<T> Lease<T> {
     }
 
     /// Returns once the instances that were revoked to make room for this lease are gone.
-    pub async fn vacated(&self) {
+    pub async fn until_room_is_made(&self) {
         let earlier = Vec::from_iter(lock(&self.memory.state).leaving.keys().copied());
         loop {
             let changed = self.memory.changed.notified();
@@ -291,9 +291,9 @@ mod tests {
         let modest = lease(&memory, 2, 10).unwrap();
         assert_eq!(greedy.each_ref().map(|lease| lease.revoked.is_cancelled()), [false, true]);
         let [kept, revoked] = greedy;
-        assert!(modest.vacated().now_or_never().is_none());
+        assert!(modest.until_room_is_made().now_or_never().is_none());
         drop(revoked);
-        assert!(modest.vacated().now_or_never().is_some());
+        assert!(modest.until_room_is_made().now_or_never().is_some());
         assert!(modest.grow_to(30 * MIB) && !kept.revoked.is_cancelled());
         assert!(!kept.grow_to(61 * MIB) && kept.revoked.is_cancelled());
         drop(kept);

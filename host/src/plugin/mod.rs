@@ -143,7 +143,7 @@ impl PluginConfig {
     }
 
     /// Without a URL's credentials and query, which may be secrets.
-    pub fn shown(&self) -> String {
+    pub fn redacted_source(&self) -> String {
         match url::Url::parse(&self.source).ok().filter(url::Url::has_host) {
             Some(url) => {
                 format!("{}://{}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path())
@@ -154,7 +154,7 @@ impl PluginConfig {
 
     /// `what` completes "plugin `x` …".
     pub fn refusal(&self, what: impl std::fmt::Display) -> crate::error::Error {
-        crate::error::Error::Config(format!("plugin `{}` {what}", self.shown()))
+        crate::error::Error::Config(format!("plugin `{}` {what}", self.redacted_source()))
     }
 }
 

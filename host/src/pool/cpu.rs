@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use super::fair::Account;
 use super::threads::Threads;
-use crate::retry::Pacer;
+use crate::retry::RateLimiter;
 use crate::stats::Stats;
 use crate::sync::lock;
 
@@ -23,7 +23,7 @@ pub(crate) struct Cpu {
     threads: Arc<Threads>,
     stats: Arc<Stats>,
     /// Enforces `--plugin-cpu` for all plugins of the pipeline together.
-    plugins: Arc<Mutex<Pacer>>,
+    plugins: Arc<Mutex<RateLimiter>>,
     /// When the pipeline will have paid off the time of the jobs that it has run inline.
     inline_paid_off_at: Arc<Mutex<Instant>>,
 }

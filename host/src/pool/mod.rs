@@ -29,7 +29,7 @@ const MIN_BYTES: usize = 4 << 20;
 
 /// What a call is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
+pub(crate) enum CallKind {
     /// A receive that may wait for messages.
     LongPoll,
     /// Any other call that brings work in.
@@ -199,6 +199,7 @@ impl Pool {
     }
 }
 
+/// One pipeline's part of the pool.
 pub(crate) struct Share {
     long_polls: Account,
     intake: Account,
@@ -220,18 +221,18 @@ pub(crate) struct Share {
 }
 
 impl Share {
-    pub async fn slot(&self, lane: Lane) -> Slot {
-        let long_poll = match lane {
-            Lane::LongPoll => Some(self.acquire(&self.long_polls, 1).await),
+    pub async fn slot(&self, kind: CallKind) -> Slot {
+        let long_poll = match kind {
+            CallKind::LongPoll => Some(self.acquire(&self.long_polls, 1).await),
             _ => None,
         };
-        let calls = match lane {
-            Lane::LongPoll if !self.polls_take_slots => {
+        let calls = match kind {
+            CallKind::LongPoll if !self.polls_take_slots => {
                 return Slot { _call: None, _long_poll: long_poll };
             }
-            Lane::LongPoll | Lane::Intake => &self.intake,
-            Lane::Outflow => &self.outflow,
-            Lane::Renewal => &self.renewals,
+            CallKind::LongPoll | CallKind::Intake => &self.intake,
+            CallKind::Outflow => &self.outflow,
+            CallKind::Renewal => &self.renewals,
         };
         Slot { _call: Some(self.acquire(calls, 1).await), _long_poll: long_poll }
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use super::fair::{Account, Permit};
 use crate::sync::lock;
@@ -12,6 +12,14 @@ use crate::sync::lock;
 pub(crate) struct ReadBudget {
     account: Account,
     by_age: Mutex<BTreeMap<u64, Arc<Notify>>>,
+    /// In KiB, for what readers reserve at their start.
+    admissions: Arc<Semaphore>,
+}
+
+/// The rest of the budget is for the readers to grow into. If newcomers could take it all, only the
+/// oldest reader would get anywhere.
+fn admitted_kib(account: &Account) -> u32 {
+    (account.capacity() / 3 * 2 / 1024).try_into().unwrap_or(u32::MAX)
 }
 
 pub(crate) struct Reservation {
@@ -19,11 +27,13 @@ pub(crate) struct Reservation {
     ticket: u64,
     became_oldest: Arc<Notify>,
     permit: Permit,
+    _admission: Option<OwnedSemaphorePermit>,
 }
 
 impl ReadBudget {
     pub(super) fn new(account: Account) -> Self {
-        Self { account, by_age: Mutex::default() }
+        let admissions = Arc::new(Semaphore::new(admitted_kib(&account) as usize));
+        Self { account, by_age: Mutex::default(), admissions }
     }
 
     pub fn capacity(&self) -> usize {
@@ -46,19 +56,38 @@ impl ReadBudget {
             ticket,
             became_oldest,
             permit: self.account.overdraw(0),
+            _admission: None,
         }
+    }
+
+    /// Memory for reading one object, which starts at `bytes` once the other readers leave room.
+    pub async fn admit(self: &Arc<Self>, bytes: usize) -> Reservation {
+        let mut reservation = self.open();
+        let kib = (bytes / 1024).min(admitted_kib(&self.account) as usize) as u32;
+        reservation._admission = tokio::select! {
+            biased;
+            admission = self.admissions.clone().acquire_many_owned(kib) => admission.ok(),
+            () = reservation.until_oldest() => None,
+        };
+        reservation.resize(bytes).await;
+        reservation
     }
 }
 
 impl Reservation {
+    async fn until_oldest(&self) {
+        if lock(&self.budget.by_age).keys().next() != Some(&self.ticket) {
+            self.became_oldest.notified().await;
+        }
+    }
+
     pub async fn resize(&mut self, bytes: usize) {
         let more = bytes.saturating_sub(self.permit.amount());
-        let is_oldest = || lock(&self.budget.by_age).keys().next() == Some(&self.ticket);
-        if more > 0 && !is_oldest() {
+        if more > 0 {
             tokio::select! {
                 biased;
+                () = self.until_oldest() => {}
                 granted = self.budget.account.acquire(more) => self.permit.merge(granted),
-                () = self.became_oldest.notified() => {}
             }
         }
         self.permit.correct(bytes);

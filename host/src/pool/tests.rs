@@ -10,17 +10,17 @@ impl Pool {
     }
 }
 
-fn take_all(share: &Share, lane: Lane) -> Vec<Slot> {
-    std::iter::from_fn(|| share.slot(lane).now_or_never()).collect()
+fn take_all(share: &Share, kind: CallKind) -> Vec<Slot> {
+    std::iter::from_fn(|| share.slot(kind).now_or_never()).collect()
 }
 
 #[test]
-fn lanes_add_up_to_the_pool_and_intake_leaves_room_for_the_rest() {
+fn the_kinds_of_slots_add_up_to_the_pool_and_intake_leaves_room_for_the_rest() {
     for slots in MIN_SLOTS..300 {
         let share = Pool::new(slots, MIN_BYTES, None).unwrap().plain_share();
-        let held = [Lane::LongPoll, Lane::Intake, Lane::Outflow, Lane::Renewal]
-            .map(|lane| take_all(&share, lane));
-        assert!(held.iter().all(|lane| !lane.is_empty()), "{slots}");
+        let held = [CallKind::LongPoll, CallKind::Intake, CallKind::Outflow, CallKind::Renewal]
+            .map(|kind| take_all(&share, kind));
+        assert!(held.iter().all(|kind| !kind.is_empty()), "{slots}");
         assert!(held[0].len() <= held[1].len(), "{slots}");
         assert_eq!(held.iter().map(Vec::len).sum::<usize>(), slots);
     }
@@ -31,10 +31,10 @@ fn lanes_add_up_to_the_pool_and_intake_leaves_room_for_the_rest() {
 async fn a_freed_slot_goes_to_the_pipeline_that_holds_least() {
     let pool = Pool::new(16, MIN_BYTES, None).unwrap();
     let greedy = pool.plain_share();
-    let mut held = take_all(&greedy, Lane::Intake);
+    let mut held = take_all(&greedy, CallKind::Intake);
     let modest = pool.plain_share();
     let (mut first, mut second) =
-        (pin!(greedy.slot(Lane::Intake)), pin!(modest.slot(Lane::Intake)));
+        (pin!(greedy.slot(CallKind::Intake)), pin!(modest.slot(CallKind::Intake)));
     assert!(poll!(&mut first).is_pending() && poll!(&mut second).is_pending());
     held.pop();
     assert!(poll!(&mut first).is_pending() && poll!(&mut second).is_ready());
@@ -44,11 +44,11 @@ async fn a_freed_slot_goes_to_the_pipeline_that_holds_least() {
 fn long_polls_with_a_bound_of_their_own_take_no_slot_unless_the_pipeline_has_a_cap() {
     let pool = Pool::new(16, MIN_BYTES, Some(100)).unwrap();
     let share = pool.plain_share();
-    let held = [Lane::LongPoll, Lane::Intake].map(|lane| take_all(&share, lane));
+    let held = [CallKind::LongPoll, CallKind::Intake].map(|kind| take_all(&share, kind));
     assert_eq!(held.each_ref().map(Vec::len), [100, 11]);
     drop((held, share));
     let capped = pool.share(Quota { max_slots: Some(8), ..Quota::default() }, Arc::default());
-    let held = [Lane::LongPoll, Lane::Intake].map(|lane| take_all(&capped, lane));
+    let held = [CallKind::LongPoll, CallKind::Intake].map(|kind| take_all(&capped, kind));
     assert_eq!(held.each_ref().map(Vec::len), [2, 3]);
 }
 
@@ -57,7 +57,7 @@ fn pipelines_that_stall_in_turn_each_leave_something_for_the_next() {
     for (members, expected) in [(3, &[49, 12, 3][..]), (1000, &[33, 16, 8, 4, 2, 1])] {
         let pool = Pool::new(256, MIN_BYTES, None).unwrap();
         let shares: Vec<_> = (0..members).map(|_| pool.plain_share()).collect();
-        let held = shares[..expected.len()].iter().map(|share| take_all(share, Lane::Outflow));
+        let held = shares[..expected.len()].iter().map(|share| take_all(share, CallKind::Outflow));
         let held: Vec<_> = held.collect();
         assert_eq!(held.iter().map(Vec::len).collect::<Vec<_>>(), expected);
     }
@@ -82,14 +82,15 @@ async fn only_the_pipeline_that_waits_for_memory_is_starved_and_a_large_first_re
 fn an_idle_share_is_lent_but_for_a_reserve_and_a_cap_holds() {
     let pool = Pool::new(256, MIN_BYTES, None).unwrap();
     let (busy, idle) = (pool.plain_share(), pool.plain_share());
-    let held = take_all(&busy, Lane::Outflow);
+    let held = take_all(&busy, CallKind::Outflow);
     assert_eq!(held.len(), 49);
     drop(idle);
-    assert_eq!(take_all(&busy, Lane::Outflow).len(), 15);
+    assert_eq!(take_all(&busy, CallKind::Outflow).len(), 15);
     drop(held);
     let capped = pool.share(Quota { max_slots: Some(8), ..Quota::default() }, Arc::default());
     assert_eq!(
-        [Lane::Intake, Lane::Outflow, Lane::Renewal].map(|lane| take_all(&capped, lane).len()),
+        [CallKind::Intake, CallKind::Outflow, CallKind::Renewal]
+            .map(|kind| take_all(&capped, kind).len()),
         [5, 2, 1]
     );
 }
@@ -155,4 +156,13 @@ async fn waiting_jobs_run_by_rank_and_then_by_arrival() {
     open.send(()).unwrap();
     rest.await;
     assert_eq!(*order.lock().unwrap(), "abcd");
+}
+
+#[test]
+fn waiting_readers_leave_the_admitted_ones_room_to_grow() {
+    let reads = Pool::new(4, 64 << 20, None).unwrap().plain_share().reads();
+    let mut opening = Vec::from_iter((0..100).map(|_| Box::pin(reads.admit(2 << 20))));
+    let mut readers = Vec::from_iter(opening.iter_mut().filter_map(|it| it.now_or_never()));
+    let grown = readers.iter_mut().filter_map(|reader| reader.resize(3 << 20).now_or_never());
+    assert_eq!((grown.count(), readers.len()), (8, 8));
 }

@@ -16,7 +16,7 @@ use crate::aws::{Call, CallError, S3Path};
 use crate::error::{Error, Result, hex, with_causes};
 use crate::objects::ObjectStore;
 use crate::plugin::{Compiled, Engine, LookupTables, MAX_FILE_BYTES, Plugin, PluginConfig, stock};
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::sync::{SharedLoads, blocking};
 
 /// How many large files may be in memory while they wait for the compiler.
@@ -94,9 +94,9 @@ impl Plugins {
             let load = async {
                 let wasm = match S3Path::parse(&config.source) {
                     Some(path) => {
-                        store.context.call(Lane::Intake, || from_s3(store, &path)).await?
+                        store.context.call(CallKind::Intake, || from_s3(store, &path)).await?
                     }
-                    None => store.context.call(Lane::Intake, || from_web(config)).await?,
+                    None => store.context.call(CallKind::Intake, || from_web(config)).await?,
                 };
                 self.compile_bytes(config, wasm.into()).await
             };
@@ -156,8 +156,12 @@ async fn from_s3(store: &ObjectStore, path: &S3Path) -> Result<Vec<u8>, CallErro
 }
 
 async fn from_web(config: &PluginConfig) -> Result<Vec<u8>, CallError> {
-    let call =
-        Call { service: "http", operation: "GET", resource: config.shown().into(), action: "" };
+    let call = Call {
+        service: "http",
+        operation: "GET",
+        resource: config.redacted_source().into(),
+        action: "",
+    };
     let failed =
         |error: reqwest::Error| call.transport_error("io", with_causes(&error.without_url()));
     let client =

@@ -90,7 +90,7 @@ fn rfc_3339(time: SystemTime) -> String {
 }
 
 /// An error without secrets, and without the server's reply, which can quote records.
-pub(super) fn shown(error: &str) -> String {
+pub(super) fn redacted(error: &str) -> String {
     without_url_secrets(error.split(REPLY_MARK).next().unwrap_or_default())
 }
 
@@ -138,9 +138,9 @@ impl PipelineStatus {
             records_per_second: stats.rate.per_second(),
             lag_seconds: lag,
             backlog_messages: has_queue.then(|| stats.backlog.get().max(0) as u64),
-            last_error: last_error.as_ref().map(|(_, error)| shown(error)),
+            last_error: last_error.as_ref().map(|(_, error)| redacted(error)),
             last_error_time: last_error.map(|(time, _)| rfc_3339(time)),
-            config_error: refusal.map(|error| shown(&error.to_string())),
+            config_error: refusal.map(|error| redacted(&error.to_string())),
             counters: stats.counters(),
             usage: Usage::of(stats),
         }

@@ -74,7 +74,7 @@ pub(crate) fn input_of(
         Some(ReadAs { format, numbering, dialect, .. }) => Settings {
             numbering: Settings::hash_of(&format!(
                 "{format} {}",
-                numbering.without_names().spelled()
+                numbering.without_names().to_text()
             )),
             dialect: if is_replay { 0 } else { Settings::hash_of(dialect) },
         },
@@ -130,7 +130,7 @@ impl Provenance {
                 let numbering = format!(
                     "{} {} {}",
                     read_as.format,
-                    read_as.numbering.spelled(),
+                    read_as.numbering.to_text(),
                     read_as.dialect
                 );
                 let version = version.as_deref().unwrap_or_default();

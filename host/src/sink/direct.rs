@@ -1,12 +1,14 @@
-//! Writes a file's whole blocks with `O_DIRECT`, where the file system allows it. They are synced
-//! at once anyway, and filling the page cache takes as much processor time as decompressing them
-//! did.
+//! Writes most of a file with `O_DIRECT`, where the file system allows it. It is synced at once
+//! anyway, and filling the page cache takes as much processor time as decompressing did.
 
 use std::fs::File;
 use std::io::{self, Write};
 
-const BLOCK_BYTES: usize = 1 << 20;
-/// The alignment of the block in memory. It suits every disk's sector size.
+/// Cloud disks ration their operations, so smaller writes can be half as fast.
+const BLOCK_BYTES: usize = 4 << 20;
+/// A smaller file gains too little.
+const MIN_DIRECT_BYTES: usize = 1 << 20;
+/// The alignment of a direct write's address and length. It suits every disk's sector size.
 const ALIGNMENT: usize = 4 << 10;
 
 pub(super) struct DirectWriter<'a> {
@@ -31,7 +33,7 @@ fn set_direct(_: &File, _: bool) -> io::Result<()> {
 impl<'a> DirectWriter<'a> {
     /// `expected_bytes` only sizes the buffer.
     pub fn new(file: &'a File, expected_bytes: usize) -> Self {
-        let may_be_direct = expected_bytes >= BLOCK_BYTES;
+        let may_be_direct = expected_bytes >= MIN_DIRECT_BYTES;
         let mut buffer = Vec::<u8>::with_capacity(expected_bytes.min(BLOCK_BYTES) + ALIGNMENT);
         let start = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         buffer.resize(start, 0);
@@ -51,8 +53,10 @@ impl Write for DirectWriter<'_> {
 
     fn flush(&mut self) -> io::Result<()> {
         let (mut rest, mut file) = (&self.buffer[self.start..], self.file);
-        if self.may_be_direct && rest.len() == BLOCK_BYTES && set_direct(file, true).is_ok() {
-            let written = file.write(rest);
+        let aligned = &rest[..rest.len() / ALIGNMENT * ALIGNMENT];
+        let is_aligned_in_memory = rest.as_ptr().addr() % ALIGNMENT == 0;
+        if self.may_be_direct && is_aligned_in_memory && set_direct(file, true).is_ok() {
+            let written = file.write(aligned);
             set_direct(file, false)?;
             match written {
                 Ok(count) => rest = &rest[count..],
@@ -65,7 +69,7 @@ impl Write for DirectWriter<'_> {
                 Err(error) => return Err(error),
             }
         }
-        // After a part of a block, the file's offset is no longer aligned.
+        // After a write that was not direct, the file's offset is no longer aligned.
         self.may_be_direct &= rest.is_empty();
         file.write_all(rest)?;
         self.buffer.truncate(self.start);
@@ -80,10 +84,10 @@ mod tests {
     #[test]
     fn every_length_arrives_whole_whatever_was_expected() {
         let mut random = fastrand::Rng::with_seed(1);
-        let content: Vec<u8> =
-            std::iter::repeat_with(|| random.u8(..)).take(3 * BLOCK_BYTES).collect();
+        let mut content = vec![0; 3 * BLOCK_BYTES];
+        random.fill(&mut content);
         for length in [0, 1, BLOCK_BYTES - 1, BLOCK_BYTES, BLOCK_BYTES + 1, 3 * BLOCK_BYTES] {
-            for expected in [0, content.len()] {
+            for expected in [0, MIN_DIRECT_BYTES, content.len()] {
                 let file = tempfile::NamedTempFile::new().unwrap();
                 let mut writer = DirectWriter::new(file.as_file(), expected);
                 content[..length]

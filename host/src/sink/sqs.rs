@@ -13,7 +13,7 @@ use super::delivery::{Delivery, Piece};
 use crate::aws::{Aws, AwsContext, CallError, Outgoing, Sqs};
 use crate::error::{Result, hex};
 use crate::policy::FailureClass;
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::record::Batch;
 
 /// A FIFO queue's groups are spread over this many lanes, each with one call in flight.
@@ -35,7 +35,7 @@ fn group_of(key: &[u8]) -> String {
 impl Queue {
     pub async fn open(queue: &str, aws: &Aws, context: &Arc<AwsContext>) -> Result<Self> {
         let sqs = Sqs::connect(aws, context, queue).await?;
-        let info = context.call(Lane::Outflow, || sqs.info()).await?;
+        let info = context.call(CallKind::Outflow, || sqs.info()).await?;
         Ok(Self {
             sqs,
             context: context.clone(),

@@ -19,7 +19,7 @@ use crate::error::{Error, printable};
 use crate::halt::Cutoff;
 use crate::ledger::{Tracker, UnitId};
 use crate::policy::FailureClass;
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::retry::{Retries, TRIES_BEFORE_WARNING};
 use crate::setup_check::SetupCheck;
 use crate::stats::{Health, OutputStats};
@@ -278,7 +278,7 @@ impl Writer {
         if self.sink.profile().is_pooled {
             slot = Some((
                 self.slot_limit.acquire().await,
-                self.context.share.slot(Lane::Outflow).await,
+                self.context.share.slot(CallKind::Outflow).await,
             ));
         }
         self.failure.get().is_none().then_some(slot)

@@ -1,4 +1,7 @@
-//! The two steps of a message, wherever it came from: it is classified, and then sent on.
+//! The steps of a message, wherever it came from: it is classified, lined up behind the others of its
+//! FIFO group, and sent on.
+
+use std::collections::HashMap;
 
 use super::intake::Intake;
 use super::job::Sent;
@@ -17,6 +20,24 @@ pub(super) async fn classify(intake: &Intake, messages: &[&Message]) -> Vec<Acti
         let (plugin, what) = ("standard".into(), "gave no verdict".into());
         vec![Err(HookError { plugin, what, is_at_start: false }); messages.len()]
     })
+}
+
+/// Splits `items` into those that must be sent in order: one sequence for each FIFO group, and one
+/// for each other message. `fifo_message` gives an item's message if it is from a FIFO queue.
+pub(super) fn sequences<T>(
+    items: impl Iterator<Item = T>,
+    fifo_message: impl Fn(&T) -> Option<&Message>,
+) -> Vec<Vec<T>> {
+    let (mut sequences, mut groups) = (Vec::<Vec<T>>::new(), HashMap::new());
+    for item in items {
+        let group = fifo_message(&item).map(|it| (it.queue.clone(), it.group.clone()));
+        let next = sequences.len();
+        match group.map(|group| *groups.entry(group).or_insert(next)) {
+            Some(index) if index < next => sequences[index].push(item),
+            _ => sequences.push(vec![item]),
+        }
+    }
+    sequences
 }
 
 /// Returns once the message's records are on their way. `None` if a stop comes first.

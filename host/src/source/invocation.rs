@@ -1,7 +1,6 @@
 //! The messages of one Lambda invocation. Lambda holds their leases and deletes them, so this only
 //! finds out which are done.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -107,26 +106,15 @@ impl Source for InvocationSource {
     }
 }
 
-/// One for each FIFO group, and one for each other message.
 async fn sequences(intake: &Intake, messages: Vec<Message>) -> Vec<Sequence> {
     let mut actions = Vec::new();
     // A plugin's limits are made for one receive's worth, and Lambda can gather 10,000.
     for chunk in messages.chunks(Sqs::MAX_BATCH_ENTRIES) {
         actions.extend(handling::classify(intake, &Vec::from_iter(chunk)).await);
     }
-    let (mut sequences, mut groups) = (Vec::<Sequence>::new(), HashMap::new());
-    for (position, (message, action)) in messages.into_iter().zip(actions).enumerate() {
-        let next = sequences.len();
-        let index = match is_fifo(&message) {
-            true => *groups.entry((message.queue.clone(), message.group.clone())).or_insert(next),
-            false => next,
-        };
-        if index == next {
-            sequences.push(Vec::new());
-        }
-        sequences[index].push((position, message, action));
-    }
-    sequences
+    let items = messages.into_iter().zip(actions).enumerate();
+    let items = items.map(|(position, (message, action))| (position, message, action));
+    handling::sequences(items, |(_, message, _)| is_fifo(message).then_some(message))
 }
 
 /// The stored bytes of the message that announces most.

@@ -89,7 +89,7 @@ impl Job {
 
 impl ObjectJob {
     pub fn unit(&self, revision: &Revision) -> Unit {
-        let numbering = Numbering::of(&self.decode).spelled();
+        let numbering = Numbering::of(&self.decode).to_text();
         let settings = format!("{} {numbering} {}", self.format, self.decode.dialect());
         let id = object_id(&self.object, revision, &self.notice);
         id.unwrap_or_else(UnitId::random).numbered_by(&settings)

@@ -304,7 +304,7 @@ impl Letters<'_> {
 
 /// Keeps indexes that were counted in different ways apart. Checkpoints store hashes of it.
 fn salt(read_as: &ReadAs) -> String {
-    format!("replay {} {}", read_as.format, read_as.numbering.spelled())
+    format!("replay {} {}", read_as.format, read_as.numbering.to_text())
 }
 
 /// The unit id for records that are stored in their dead letters. Checkpoints store it, so it can

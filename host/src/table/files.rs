@@ -10,7 +10,7 @@ use crate::aws::{Paging, S3Path};
 use crate::error::{Error, Result, printable};
 use crate::format::{Decoder, Format, Step, compression_of};
 use crate::objects::{ObjectRef, ObjectStore, is_hidden, read_range, refuse_table_format};
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::record::Packed;
 
 const HEAD_BYTES: u64 = 16 << 10;
@@ -92,7 +92,7 @@ async fn list(store: &ObjectStore, folder: &S3Path, token: Option<&str>) -> Resu
             "{folder} is not read, since its bucket is not among `--allow-buckets`"
         ))));
     }
-    let (listed, next) = store.context.call(Lane::Intake, || s3.list(folder, token)).await?;
+    let (listed, next) = store.context.call(CallKind::Intake, || s3.list(folder, token)).await?;
     let (mut objects, mut bytes, location) = (Vec::new(), 0, folder.to_string());
     for object in listed {
         let below = object.key.strip_prefix(&folder.key).unwrap_or(&object.key);

@@ -185,3 +185,50 @@ fn a_queue_is_found_by_its_url_too() {
     assert_each_once(&simulator.workspace().run(&command).exits(0).lines(), 3);
     assert!(simulator.calls("GetQueueUrl").is_empty());
 }
+
+const LINGERING: &str = "run --from sqs://events --bodies --to out --linger 1h";
+
+#[test]
+fn a_backlog_at_the_start_does_not_wait_for_the_linger_but_a_live_feed_does() {
+    let simulator = with_bodies(150);
+    let workspace = simulator.workspace();
+    let running = workspace.start(&format!("{LINGERING} --wait 2"));
+    wait_until("the backlog is deleted", || simulator.left() == (0, 0));
+    // Until then, more messages would count as part of the backlog.
+    std::thread::sleep(Duration::from_secs(3));
+    for burst in 1..3 {
+        (0..150).for_each(|id| simulator.send(&record(150 * burst + id)));
+        wait_until("the burst is received", || simulator.left().0 == 0);
+        std::thread::sleep(Duration::from_millis(1500));
+        assert_eq!(simulator.left(), (0, 150 * burst));
+    }
+    running.stop(Signal::TERM).exits(0);
+    assert_each_once(&workspace.lines("out"), 450);
+}
+
+#[test]
+fn the_end_of_a_later_backlog_does_not_wait_for_the_linger() {
+    let simulator = with_bodies(0);
+    let workspace = simulator.workspace();
+    // The last 300 are too few for the drain policy to flush them.
+    let running = workspace.start(&format!("{LINGERING} --wait 2 --max-held 1800"));
+    wait_until("it polls", || !simulator.calls("ReceiveMessage").is_empty());
+    simulator.queue("events", |queue| (0..2100).for_each(|id| queue.send(&record(id), None)));
+    wait_until("the backlog is deleted", || simulator.left() == (0, 0));
+    running.stop(Signal::TERM).exits(0);
+    assert_each_once(&workspace.lines("out"), 2100);
+}
+
+#[test]
+fn a_drain_delivers_its_last_records_before_a_long_poll_comes_back_empty() {
+    let simulator = with_bodies(5);
+    let stall = Fault::Delay(Duration::from_secs(3600));
+    simulator.set_faults(move |call, state| {
+        let is_later = state.calls.iter().filter(|it| it.operation == "ReceiveMessage").count() > 1;
+        (call.operation == "ReceiveMessage" && is_later).then(|| stall.clone())
+    });
+    let workspace = simulator.workspace();
+    let _running = workspace.start(&format!("{LINGERING} --until-drained --parallelism 1"));
+    wait_until("all are deleted", || simulator.left() == (0, 0));
+    assert_each_once(&workspace.lines("out"), 5);
+}

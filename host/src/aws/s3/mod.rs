@@ -89,7 +89,7 @@ pub(super) struct S3Clients {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Purpose<'a> {
+enum RequestKind<'a> {
     /// `region` is a hint.
     Read {
         region: Option<&'a str>,
@@ -219,7 +219,7 @@ impl S3 {
     async fn in_region<T, F>(
         &self,
         path: &S3Path,
-        purpose: Purpose<'_>,
+        kind: RequestKind<'_>,
         send: impl Fn(Client) -> F,
     ) -> Result<T, CallError>
     where
@@ -229,8 +229,8 @@ impl S3 {
             self.stats.count_request("s3");
             send(client)
         };
-        let (bucket, is_read) = (&*path.bucket, matches!(purpose, Purpose::Read { .. }));
-        let hint = if let Purpose::Read { region } = purpose { region } else { None };
+        let (bucket, is_read) = (&*path.bucket, matches!(kind, RequestKind::Read { .. }));
+        let hint = if let RequestKind::Read { region } = kind { region } else { None };
         let known = lock(&self.clients.bucket_regions).get(bucket).cloned();
         let mut hint = hint.filter(|_| !self.clients.is_custom && known.is_none());
         let (tried, error) = loop {
@@ -270,17 +270,17 @@ impl S3 {
         if_match: Option<&str>,
         range: Option<&str>,
     ) -> Result<Download, CallError> {
-        self.get_for(Purpose::Read { region }, path, version, if_match, range).await
+        self.get_for(RequestKind::Read { region }, path, version, if_match, range).await
     }
 
     /// Reads a file that the pipeline also writes, so the request is always signed.
     pub async fn get_own(&self, path: &S3Path, range: Option<&str>) -> Result<Download, CallError> {
-        self.get_for(Purpose::ReadBack, path, None, None, range).await
+        self.get_for(RequestKind::ReadBack, path, None, None, range).await
     }
 
     async fn get_for(
         &self,
-        purpose: Purpose<'_>,
+        kind: RequestKind<'_>,
         path: &S3Path,
         version: Option<&str>,
         if_match: Option<&str>,
@@ -298,7 +298,7 @@ impl S3 {
                 .set_range(range.map(String::from));
             call.send(TIMEOUT, request.send())
         };
-        let reply = self.in_region(path, purpose, send).await?;
+        let reply = self.in_region(path, kind, send).await?;
         let span = reply.content_range.as_deref().and_then(|range| {
             let (start, rest) = range.strip_prefix("bytes ")?.split_once('-')?;
             Some((start.parse().ok()?, rest.split_once('/')?.1.parse().ok()))
@@ -322,17 +322,17 @@ impl S3 {
         prefix: &S3Path,
         token: Option<&str>,
     ) -> Result<(Vec<Listed>, Option<String>), CallError> {
-        self.list_for(Purpose::Read { region: None }, prefix, token).await
+        self.list_for(RequestKind::Read { region: None }, prefix, token).await
     }
 
     /// The first page of a folder that the pipeline writes to.
     pub async fn list_own(&self, folder: &S3Path) -> Result<Vec<Listed>, CallError> {
-        Ok(self.list_for(Purpose::ReadBack, folder, None).await?.0)
+        Ok(self.list_for(RequestKind::ReadBack, folder, None).await?.0)
     }
 
     async fn list_for(
         &self,
-        purpose: Purpose<'_>,
+        kind: RequestKind<'_>,
         prefix: &S3Path,
         token: Option<&str>,
     ) -> Result<(Vec<Listed>, Option<String>), CallError> {
@@ -352,7 +352,7 @@ impl S3 {
                 .set_continuation_token(token.map(String::from));
             call.send(TIMEOUT, request.send())
         };
-        let reply = self.in_region(prefix, purpose, send).await?;
+        let reply = self.in_region(prefix, kind, send).await?;
         let is_encoded = reply.encoding_type == Some(EncodingType::Url);
         let decode = |key: String| {
             if is_encoded {
@@ -427,7 +427,7 @@ impl S3 {
             };
             call.send(timeout, request.send())
         };
-        let reply = self.in_region(path, Purpose::Write, send).await?;
+        let reply = self.in_region(path, RequestKind::Write, send).await?;
         Ok(reply.e_tag.map(unquote).unwrap_or_default())
     }
 
@@ -437,7 +437,7 @@ impl S3 {
             let request = in_bucket!(client.delete_object(), path, self.access).key(&path.key);
             call.send(TIMEOUT, request.send())
         };
-        self.in_region(path, Purpose::Write, send).await.map(drop)
+        self.in_region(path, RequestKind::Write, send).await.map(drop)
     }
 }
 

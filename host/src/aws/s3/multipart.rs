@@ -5,7 +5,7 @@ use aws_sdk_s3::config::RequestChecksumCalculation;
 use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, RequestPayer};
 use bytes::Bytes;
 
-use super::{ObjectAccess, Purpose, S3, S3Path, TIMEOUT, WriteOptions, upload_timeout};
+use super::{ObjectAccess, RequestKind, S3, S3Path, TIMEOUT, WriteOptions, upload_timeout};
 use crate::aws::CallError;
 
 pub(crate) struct Upload<'a> {
@@ -33,7 +33,7 @@ impl S3 {
             let request = new_object!(client.create_multipart_upload(), path, self.access, options);
             call.send(TIMEOUT, request.set_checksum_algorithm(checksum.clone()).send())
         };
-        let id = self.in_region(path, Purpose::Write, send).await?.upload_id;
+        let id = self.in_region(path, RequestKind::Write, send).await?.upload_id;
         let id =
             id.ok_or_else(|| call.transport_error("response", "the reply has no upload id"))?;
         let mut access = self.access.clone();
@@ -47,7 +47,7 @@ impl S3 {
             let request = in_bucket!(client.abort_multipart_upload(), path, self.access);
             call.send(TIMEOUT, request.key(&path.key).upload_id(id).send())
         };
-        match self.in_region(path, Purpose::Write, send).await {
+        match self.in_region(path, RequestKind::Write, send).await {
             Err(error) if error.status != Some(404) => Err(error),
             _ => Ok(()),
         }
@@ -70,7 +70,7 @@ impl Upload<'_> {
                     .send(),
             )
         };
-        let reply = self.s3.in_region(self.path, Purpose::Write, send).await?;
+        let reply = self.s3.in_region(self.path, RequestKind::Write, send).await?;
         let part = CompletedPart::builder().part_number(number).set_e_tag(reply.e_tag);
         self.parts.push(part.set_checksum_crc32(reply.checksum_crc32).build());
         Ok(())
@@ -84,6 +84,6 @@ impl Upload<'_> {
             let request = on_object!(client.complete_multipart_upload(), self.path, self.access);
             call.send(4 * TIMEOUT, request.upload_id(&self.id).multipart_upload(parts).send())
         };
-        self.s3.in_region(self.path, Purpose::Write, send).await.map(drop)
+        self.s3.in_region(self.path, RequestKind::Write, send).await.map(drop)
     }
 }

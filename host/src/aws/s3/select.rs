@@ -152,7 +152,7 @@ impl S3 {
             });
             call.send(TIMEOUT, select.send())
         };
-        let reply = self.in_region(path, super::Purpose::Read { region: None }, send).await?;
+        let reply = self.in_region(path, super::RequestKind::Read { region: None }, send).await?;
         Ok(SelectReply { call, reply })
     }
 }

@@ -141,7 +141,7 @@ impl Catalog for GlueCatalog {
         {
             storage.columns = Some(columns_of(&metadata));
         }
-        let _slot = self.store.context.share.slot(self.store.lane()).await;
+        let _slot = self.store.context.share.slot(self.store.call_kind()).await;
         match self.glue.update_table(&self.name, table, false).await {
             Err(error) if error.has_code(&["ConcurrentModificationException"]) => return Ok(false),
             result => result?,

@@ -242,7 +242,7 @@ impl Catalog for Rest {
             json!({"namespace": namespace.split('.').collect::<Vec<_>>(), "name": table});
         let body =
             json!({"identifier": identifier, "requirements": requirements, "updates": updates});
-        let slot = self.store.context.share.slot(self.store.lane()).await;
+        let slot = self.store.context.share.slot(self.store.call_kind()).await;
         let reply = self.send(&url, Some(&body), &[409]).await;
         drop(slot);
         match reply {

@@ -13,8 +13,9 @@ use tracing::Instrument;
 use self::event::{Event, partial_batch_reply};
 use super::host::Host;
 use super::open::queues_written;
-use super::status::shown;
+use super::status::redacted;
 use super::tenant::Tenant;
+use crate::aws::Sqs;
 use crate::config::PipelineConfig;
 use crate::error::{Error, Result};
 use crate::policy::Message;
@@ -39,12 +40,6 @@ fn split_time(left: Duration, stop_timeout: Duration) -> (Duration, Duration) {
     (usable - stopping, stopping)
 }
 
-/// `queue` is a name or a URL, which ends in the account and the name.
-fn has_arn(queue: &str, arn: &str) -> bool {
-    let from_its_end = queue.trim_end_matches('/').rsplit('/').take(2);
-    from_its_end.zip(arn.rsplit(':')).all(|(part, of_arn)| part == of_arn)
-}
-
 impl Function {
     /// Loads the plugins. The outputs are opened at each invocation.
     pub async fn new(host: &Arc<Host>, config: PipelineConfig) -> Result<Self> {
@@ -62,7 +57,7 @@ impl Function {
     ) -> Result<String> {
         let Event { messages, queue_arn } = Event::parse(request_id, payload)?;
         if let Some(arn) = &queue_arn
-            && queues_written(&self.tenant.config).any(|queue| has_arn(queue, arn))
+            && queues_written(&self.tenant.config).any(|queue| Sqs::has_arn(queue, arn))
         {
             return Err(Error::Config(
                 "the queue that invokes the function is also one of its destinations, so its output would come back as input; choose another queue".into(),
@@ -97,7 +92,7 @@ impl Function {
     /// The end of a sentence that says why the invocation that began at `started` has failed.
     fn cause(&self, started: SystemTime) -> String {
         match self.tenant.last_error().filter(|(time, _)| *time >= started) {
-            Some((_, error)) => format!(": {}", shown(&error)),
+            Some((_, error)) => format!(": {}", redacted(&error)),
             None => "; the function's log says why".into(),
         }
     }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use crate::aws::{Aws, AwsContext, CallError, Glue, S3Path};
 use crate::catalog::{Layout, Table, TableDescription, column_name, unescape_value};
 use crate::error::{Error, Result, printable};
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::schema::{Columns, Parsed, Rules, Schema, UnknownFields, declaration_of};
 use crate::sink::freshness::Freshness;
 use crate::sync::lock;
@@ -93,9 +93,9 @@ impl LiveTable {
     /// See [`Freshness::refresh_for`].
     pub async fn refresh_for(&self, parsed: &Parsed, began: Instant) {
         let reload = async {
-            // Not the intake lane, since the readers that wait for this reload may hold all of its
-            // slots. The slot is taken before the lock, in the same order as writes take them.
-            let _slot = self.context.share.slot(Lane::Outflow).await;
+            // Not an intake slot, since the readers that wait for this reload may hold all of those.
+            // The slot is taken before the lock, in the same order as writes take them.
+            let _slot = self.context.share.slot(CallKind::Outflow).await;
             let _guard = self.table_lock.lock().await;
             self.reload().await
         };

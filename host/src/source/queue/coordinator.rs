@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+use super::backlog::Backlog;
 use super::keeper::Keeper;
 use super::leases::Leases;
 use super::work::{Drain, EXPECTED_BYTES, QueueOptions, Received};
@@ -17,9 +18,9 @@ use crate::aws::{AwsContext, CallError, QueueInfo, Receive, Sqs};
 use crate::error::printable;
 use crate::halt::Cutoff;
 use crate::policy::{DrainEvent, DrainSnapshot, DrainStates, DrainStep, FailureClass, Queue};
-use crate::pool::{Budget, Lane};
-use crate::retry::Pacer;
-use crate::source::Intake;
+use crate::pool::{Budget, CallKind};
+use crate::retry::RateLimiter;
+use crate::source::{Ending, Intake};
 use crate::sync::{joined, sleep_until, spawn};
 
 const MAX_WAIT_SECONDS: u32 = 20;
@@ -69,8 +70,10 @@ pub(super) struct Coordinator {
     started_at: Instant,
     cycle: Cycle,
     step: Step,
-    receives: JoinSet<(Receive, Received)>,
+    /// Each with the time when it began.
+    receives: JoinSet<(Receive, Instant, Received)>,
     work: JoinSet<()>,
+    backlog: Backlog,
     /// Messages that the receives in flight may bring.
     requested: u64,
     total_messages: u64,
@@ -85,7 +88,7 @@ pub(super) struct Coordinator {
     /// Whether the last reply brought messages.
     is_busy: bool,
     /// Limits the rate of empty receives that a drain plugin causes.
-    empty_receives: Pacer,
+    empty_receives: RateLimiter,
     /// Set while `empty_receives` delays the next receive.
     held_until: Option<Instant>,
     /// Whether the pipeline has no other queue, so that an empty reply means no backlog.
@@ -107,12 +110,14 @@ pub(super) async fn with_coordinator<F: Future>(
     work: impl FnOnce(Coordinator) -> F,
 ) -> F::Output {
     let (visibility, settings) = (options.visibility.unwrap_or(info.lease()), options.drain);
-    let keeper = Arc::new(Keeper::new(
-        sqs.clone(),
-        context.clone(),
-        visibility,
-        settings.parallelism as usize,
-    ));
+    let parallelism = settings.parallelism as usize;
+    // One commit frees thousands of messages at once. But deletes that hang must leave slots for writes.
+    let deletes = match options.is_parallelism_chosen {
+        true => parallelism,
+        false => (context.share.outflow_slots() / 2).clamp(parallelism, 2 * parallelism),
+    };
+    let keeper =
+        Arc::new(Keeper::new(sqs.clone(), context.clone(), visibility, deletes, parallelism));
     keeper.update(|leases, _| leases.sets_undeleted_aside = settings.until_drained);
     let halt = context.halt.clone();
     // Aborted on drop, so that after a panic the leases expire instead of being renewed for ever.
@@ -130,7 +135,7 @@ pub(super) async fn with_coordinator<F: Future>(
         expected_bytes: EXPECTED_BYTES.into(),
         failures: Default::default(),
     };
-    let output = work(Coordinator::new(Arc::new(drain))).await;
+    let output = work(Coordinator::new(Arc::new(drain), info.visible)).await;
     keeper.update(|leases, now| leases.close(now));
     match halt.before(Cutoff::DeletesAndReleases, keeping).await {
         Some(kept) => joined(kept),
@@ -141,7 +146,8 @@ pub(super) async fn with_coordinator<F: Future>(
 }
 
 impl Coordinator {
-    fn new(drain: Arc<Drain>) -> Self {
+    /// `waiting` is the number of messages that SQS has counted in the queue.
+    fn new(drain: Arc<Drain>, waiting: u64) -> Self {
         let started_at = Instant::now();
         Self {
             queue: Queue {
@@ -149,6 +155,7 @@ impl Coordinator {
                 fifo: drain.is_fifo,
                 attributes: Vec::new(),
             },
+            backlog: Backlog::new(waiting, drain.settings.until_drained),
             drain,
             states: DrainStates::default(),
             started_at,
@@ -164,7 +171,7 @@ impl Coordinator {
             unanswered_ids: Vec::new(),
             has_had_a_reply: false,
             is_busy: false,
-            empty_receives: Pacer::default(),
+            empty_receives: RateLimiter::default(),
             held_until: None,
             is_only_queue: false,
             busy_at: started_at,
@@ -173,8 +180,9 @@ impl Coordinator {
         }
     }
 
-    /// Drains the queue, waits until every message is settled, and returns the reason for stopping.
-    pub async fn run(mut self) -> String {
+    /// Drains the queue, waits until every message is settled, and says why it has stopped. Messages
+    /// that failed are left for the caller to count.
+    pub async fn run(mut self) -> Ending {
         let mut number = 0;
         let reason = loop {
             let earliest_end = Instant::now() + MIN_CYCLE;
@@ -189,7 +197,8 @@ impl Coordinator {
         };
         self.flush();
         self.finish_work().await;
-        reason
+        // Messages that can't be deleted count towards `--max-held`, and then others are left unread.
+        Ending { is_complete: reason != "max-held" || self.drain.is_dry_run, reason }
     }
 
     /// One receive, for a queue that is likely to be empty. Returns whether it brought messages.
@@ -301,7 +310,7 @@ impl Coordinator {
         }
         let Drain { context, sqs, keeper, .. } = &*self.drain;
         let Some(info) =
-            context.halt.unless_stopped(context.call(Lane::Intake, || sqs.info())).await
+            context.halt.unless_stopped(context.call(CallKind::Intake, || sqs.info())).await
         else {
             return Some("stopped".into());
         };
@@ -416,6 +425,9 @@ impl Coordinator {
             let max_messages = (wanted - self.requested)
                 .min(drain.settings.receive_size.into())
                 .min(drain.affordable_messages());
+            if self.receives.is_empty() {
+                self.backlog.note_first_receive(Instant::now());
+            }
             self.requested += max_messages;
             let attempt_id = drain.is_fifo.then(|| {
                 self.unanswered_ids.pop().unwrap_or_else(|| uuid::Uuid::new_v4().to_string())
@@ -430,8 +442,9 @@ impl Coordinator {
                 (drain.clone(), self.cycle.failures_since_reply / in_flight as u32 + 1);
             self.receives.spawn(
                 async move {
+                    let began = Instant::now();
                     let received = drain.receive(&mut request, attempt, in_flight == 1).await;
-                    (request, received)
+                    (request, began, received)
                 }
                 .in_current_span(),
             );
@@ -447,10 +460,12 @@ impl Coordinator {
         };
         let is_stopped = drain.context.halt.is_stopped();
         let held_until = self.held_until.take();
+        let is_all_read = drain.unread.load(Ordering::Relaxed) == 0;
+        let empty_at = self.backlog.empty_at(!self.receives.is_empty());
         tokio::select! {
             Some(receive) = self.receives.join_next() => {
-                let (request, received) = joined(receive);
-                self.absorb(request, received)
+                let (request, began, received) = joined(receive);
+                self.absorb(request, began, received)
             }
             Some(work) = self.work.join_next() => {
                 joined(work);
@@ -466,6 +481,13 @@ impl Coordinator {
             }
             () = sleep_until(pause) => Some(DrainEvent::Resume),
             () = sleep_until(held_until) => None,
+            () = sleep_until(empty_at), if is_all_read => {
+                // A reply that has just come is not absorbed yet.
+                if drain.unread.load(Ordering::Relaxed) == 0 && self.backlog.note_empty() {
+                    self.flush();
+                }
+                None
+            }
             // Long polls may take a while yet, and what is finished need not wait for them.
             () = drain.context.halt.stopped(), if !is_stopped => {
                 self.flush();
@@ -497,7 +519,12 @@ impl Coordinator {
         }
     }
 
-    fn absorb(&mut self, request: Receive, received: Received) -> Option<DrainEvent> {
+    fn absorb(
+        &mut self,
+        request: Receive,
+        began: Instant,
+        received: Received,
+    ) -> Option<DrainEvent> {
         self.requested -= u64::from(request.max_messages);
         self.note(&received);
         let cycle = &mut self.cycle;
@@ -510,6 +537,7 @@ impl Coordinator {
                 cycle.empties += u32::from(count == 0);
                 cycle.messages += u64::from(count);
                 self.total_messages += u64::from(count);
+                self.backlog.note_reply(Instant::now(), began.elapsed(), count);
                 if count > 0 {
                     self.work.spawn(self.drain.clone().work(messages).in_current_span());
                 }

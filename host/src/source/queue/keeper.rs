@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::leases::{Entry, LEASE_CALLS, LeaseCall, Leases, Reply};
 use crate::aws::{AwsContext, CallError, Sqs};
 use crate::policy::FailureClass;
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::retry::{call_delay, may_retry};
 use crate::stall::Streak;
 use crate::sync::{joined, lock, sleep_until};
@@ -25,7 +25,8 @@ pub(super) struct Keeper {
     context: Arc<AwsContext>,
     leases: Mutex<Leases>,
     visibility: Duration,
-    parallelism: usize,
+    /// For each kind of call.
+    most_in_flight: [usize; 3],
     changed: Notify,
     /// For each kind of call.
     failures: [Streak; 3],
@@ -38,15 +39,21 @@ impl Keeper {
         sqs: Arc<Sqs>,
         context: Arc<AwsContext>,
         visibility: Duration,
-        parallelism: usize,
+        deletes: usize,
+        releases: usize,
     ) -> Self {
+        let most_in_flight = LEASE_CALLS.map(|kind| match kind {
+            LeaseCall::Renew => MAX_RENEWALS,
+            LeaseCall::Delete => deletes,
+            LeaseCall::Release => releases,
+        });
         let leases = Mutex::new(Leases::new(visibility));
         Self {
             sqs,
             context,
             leases,
             visibility,
-            parallelism,
+            most_in_flight,
             changed: Notify::new(),
             failures: Default::default(),
             progress: Notify::new(),
@@ -83,7 +90,7 @@ impl Keeper {
     /// Ends once the leases are closed and each has been deleted or handed back.
     pub async fn run(self: Arc<Self>) {
         let mut calls = JoinSet::new();
-        let mut free = [MAX_RENEWALS, self.parallelism, self.parallelism];
+        let mut free = self.most_in_flight;
         loop {
             let deadline = {
                 let mut leases = lock(&self.leases);
@@ -116,7 +123,7 @@ impl Keeper {
         let slot = self
             .context
             .share
-            .slot(if kind == LeaseCall::Renew { Lane::Renewal } else { Lane::Outflow })
+            .slot(if kind == LeaseCall::Renew { CallKind::Renewal } else { CallKind::Outflow })
             .await;
         let sent_at = Instant::now();
         let results = if kind == LeaseCall::Delete {

@@ -1,6 +1,7 @@
 //! Drains an SQS queue. The coordinator dispatches receives as the policy says, the keeper renews,
 //! deletes and releases, and a message is deleted only when the ledger has all of it.
 
+mod backlog;
 pub(crate) mod buffers;
 mod coordinator;
 mod fates;

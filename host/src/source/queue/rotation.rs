@@ -16,7 +16,7 @@ use super::coordinator::{Coordinator, with_coordinator};
 use super::work::QueueOptions;
 use crate::aws::{AwsContext, QueueInfo, Sqs};
 use crate::error::{Error, Result};
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::retry::Backoff;
 use crate::source::{Ending, Intake, Source};
 use crate::sync::{joined, sleep_until};
@@ -186,7 +186,7 @@ impl Rotation {
             empty => {
                 let load = async {
                     let sqs = Arc::new(Sqs::connect(&self.intake.store.aws, context, url).await?);
-                    let info = context.call(Lane::Intake, || sqs.info()).await?;
+                    let info = context.call(CallKind::Intake, || sqs.info()).await?;
                     Result::<_>::Ok((sqs, info))
                 };
                 let Some((sqs, info)) = context.halt.unless_stopped(load).await.transpose()? else {
@@ -201,7 +201,7 @@ impl Rotation {
             let has_messages = coordinator.probe(options.drain.wait_seconds).await;
             drop(turn);
             if is_last_visit && (has_messages || has_backlog) {
-                let is_cut_short = coordinator.run().await == "max-held" && !options.is_dry_run;
+                let is_cut_short = !coordinator.run().await.is_complete;
                 self.is_cut_short.fetch_or(is_cut_short, Ordering::Relaxed);
             } else if has_messages {
                 coordinator.run_while_busy().await;

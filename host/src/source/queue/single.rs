@@ -10,7 +10,7 @@ use super::work::QueueOptions;
 use crate::aws::{QueueInfo, Sqs};
 use crate::error::Result;
 use crate::objects::ObjectStore;
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::source::{Ending, Intake, Source};
 use crate::stats::Stats;
 use crate::sync::WeakCache;
@@ -40,7 +40,7 @@ impl QueueSource {
         needs_redrive: bool,
     ) -> Result<Self> {
         let sqs = Arc::new(Sqs::connect(&store.aws, &store.context, queue).await?);
-        let info = store.context.call(Lane::Intake, || sqs.info()).await?;
+        let info = store.context.call(CallKind::Intake, || sqs.info()).await?;
         if needs_redrive && !info.has_redrive {
             tracing::warn!(
                 "sqs://{} has no redrive policy and there is no `--dead-letter`, so a message that can't be delivered comes back until its retention ends",
@@ -74,7 +74,7 @@ impl Source for QueueSource {
         let is_idle = info.visible == 0;
         stats.backlog_requests.set_fresh_for(if is_idle { KNOWN_EMPTY } else { BACKLOG_AGE });
         let answer_readers = stats.backlog_requests.serve(|| async {
-            let _slot = context.share.slot(Lane::Intake).await;
+            let _slot = context.share.slot(CallKind::Intake).await;
             if let Ok(info) = Box::pin(sqs.info()).await {
                 stats.backlog.set(info.visible as i64);
             }
@@ -91,16 +91,11 @@ impl Source for QueueSource {
                 coordinator.run()
             },
         );
-        let reason = tokio::select! {
-            reason = drain => reason,
+        let ending = tokio::select! {
+            ending = drain => ending,
             () = answer_readers => unreachable!("it never returns"),
         };
-        // Messages that can't be deleted count towards `--max-held`, and then others are left
-        // unread.
-        let is_cut_short = reason == "max-held" && !options.is_dry_run;
-        Ok(Ending {
-            reason,
-            is_complete: stats.messages_failed.get() == failed_before && !is_cut_short,
-        })
+        let has_failures = stats.messages_failed.get() > failed_before;
+        Ok(Ending { is_complete: ending.is_complete && !has_failures, ..ending })
     }
 }

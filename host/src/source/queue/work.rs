@@ -18,7 +18,7 @@ use crate::aws::{AwsContext, CallError, Delivered, Receive, Sqs};
 use crate::halt::Cutoff;
 use crate::ledger::Group;
 use crate::policy::{DrainSettings, FailureClass, Message, MessageAction};
-use crate::pool::{Budget, Lane, Permit};
+use crate::pool::{Budget, CallKind, Permit};
 use crate::source::{Intake, handling};
 use crate::stall::Streak;
 use crate::sync::joined;
@@ -34,9 +34,10 @@ const QUIET: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct QueueOptions {
     pub drain: DrainSettings,
+    /// If the user has set it, it bounds the deletes too.
+    pub is_parallelism_chosen: bool,
     /// By default the queue's own.
     pub visibility: Option<Duration>,
-
     /// How often the queues of a prefix are listed.
     pub discovery_interval: Duration,
     /// Whether every message is handed back at the end.
@@ -128,8 +129,8 @@ impl Drain {
             (&*self.context, request.max_messages as usize);
         let reserve = async {
             let bytes = count * self.expected_bytes.load(Ordering::Relaxed);
-            let lane = if request.wait_seconds > 0 { Lane::LongPoll } else { Lane::Intake };
-            (share.reserve(Budget::Messages, bytes).await, share.slot(lane).await)
+            let kind = if request.wait_seconds > 0 { CallKind::LongPoll } else { CallKind::Intake };
+            (share.reserve(Budget::Messages, bytes).await, share.slot(kind).await)
         };
         let Some((mut memory, slot)) =
             halt.unless_stopped(reserve).await.filter(|_| !halt.is_paused())
@@ -219,12 +220,11 @@ impl Drain {
     }
 
     /// Works through the messages of one reply: side by side, but in order within a FIFO group.
-    pub(super) async fn work(self: Arc<Self>, messages: Vec<Held>) {
+    pub(super) async fn work(self: Arc<Self>, mut messages: Vec<Held>) {
         let bodies: Vec<_> = messages.iter().map(|held| &held.message).collect();
         let actions = handling::classify(&self.intake, &bodies).await;
-        let mut groups: Vec<Vec<(Held, _)>> = Vec::new();
-        for (mut held, action) in messages.into_iter().zip(actions) {
-            if let Ok(MessageAction::Objects(objects)) = &action {
+        for (held, action) in messages.iter_mut().zip(&actions) {
+            if let Ok(MessageAction::Objects(objects)) = action {
                 // Count the list of objects as memory too, so that a long list holds back further
                 // receives.
                 let bytes = objects
@@ -232,14 +232,10 @@ impl Drain {
                     .map(|object| size_of_val(object) + object.bucket.len() + object.key.len());
                 held.ticket.memory.correct(held.ticket.memory.amount() + bytes.sum::<usize>());
             }
-            match groups
-                .iter_mut()
-                .find(|group| self.is_fifo && group[0].0.message.group == held.message.group)
-            {
-                Some(group) => group.push((held, action)),
-                None => groups.push(vec![(held, action)]),
-            }
         }
+        let groups = handling::sequences(messages.into_iter().zip(actions), |(held, _)| {
+            self.is_fifo.then_some(&held.message)
+        });
         let mut tasks: JoinSet<_> = groups
             .into_iter()
             .map(|group| self.clone().work_in_order(group).in_current_span())

@@ -18,7 +18,7 @@ use crate::catalog::Layout;
 use crate::error::{Error, Result};
 use crate::format::parquet::footer::Hints;
 use crate::objects::Location;
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::record::Packed;
 
 /// After this many tries, reading the object locally is more likely to work.
@@ -150,7 +150,7 @@ impl Task {
         let mut reservation = store.reads.open();
         // A record has at most 1 MB.
         reservation.resize(3 << 20).await;
-        let _slot = context.share.slot(Lane::Intake).await;
+        let _slot = context.share.slot(CallKind::Intake).await;
         let mut reply = store.aws.s3().await.select(path, request).await.map_err(Failure::Call)?;
         let quote = request.output.csv.as_ref().map(|csv| {
             csv.quote_character.as_deref().and_then(|quote| quote.bytes().next()).unwrap_or(b'"')

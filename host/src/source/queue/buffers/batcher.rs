@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::BufferError;
 use super::registry::Shared;
 use crate::aws::{CallError, FailedCall, Outgoing, Sqs};
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::retry::{call_delay, may_retry};
 use crate::sync::lock;
 
@@ -105,7 +105,7 @@ impl<E: Entry> Batcher<E> {
         let (context, mut attempt) = (&self.shared.context, 0);
         while !pending.is_empty() {
             attempt += 1;
-            let slot = context.share.slot(Lane::Outflow).await;
+            let slot = context.share.slot(CallKind::Outflow).await;
             let results =
                 E::call(&self.sqs, pending.iter().map(|(entry, _)| entry.clone()).collect()).await;
             drop(slot);

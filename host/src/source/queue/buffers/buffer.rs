@@ -14,7 +14,7 @@ use super::batcher::Batcher;
 use super::registry::Shared;
 use super::{BufferError, QueueMessage, ReceiveRequest};
 use crate::aws::{Outgoing, QueueInfo, Receive, Sqs};
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::source::queue::leases::REPLY_TRANSIT;
 use crate::sync::{lock, sleep_until};
 
@@ -218,7 +218,7 @@ impl Buffer {
         let (sent_at, messages) = self
             .shared
             .context
-            .call(if wait_seconds > 0 { Lane::LongPoll } else { Lane::Intake }, receive)
+            .call(if wait_seconds > 0 { CallKind::LongPoll } else { CallKind::Intake }, receive)
             .await?;
         let transit =
             if wait_seconds > 0 { REPLY_TRANSIT.min(visibility / 4) } else { Duration::MAX };

@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 use super::BufferError;
 use super::buffer::Buffer;
 use crate::aws::{Aws, AwsContext, QueueInfo, Sqs};
-use crate::pool::Lane;
+use crate::pool::CallKind;
 use crate::sync::lock;
 
 /// What all buffers share.
@@ -107,7 +107,7 @@ impl Registry {
         let sqs = Sqs::connect(&self.aws, context, url).await;
         let sqs =
             sqs.map_err(|error| BufferError::Service { code: None, message: error.to_string() })?;
-        let info = context.call(Lane::Intake, || sqs.info()).await?;
+        let info = context.call(CallKind::Intake, || sqs.info()).await?;
         Ok((Arc::new(sqs), info))
     }
 
