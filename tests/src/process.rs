@@ -207,6 +207,7 @@ impl Running {
             peak = peak.max(self.status("VmHWM:"));
             self.has_ended()
         });
+        assert!(peak > 0, "it ended before its memory could be read");
         peak << 10
     }
 

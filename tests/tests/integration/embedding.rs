@@ -118,7 +118,7 @@ pub fn assert_example_drains(name: &str, expected: &str) {
     let mut program = workspace.program(in_target("debug/examples").join(name));
     let output = program.arg("sqs://events").output().unwrap();
     let is_printed = lines_of(&output.stdout).iter().any(|line| line.starts_with(expected));
-    assert!(is_printed && simulator.left() == (0, 0), "{output:?}");
+    assert!(output.status.success() && is_printed && simulator.left() == (0, 0), "{output:?}");
 }
 
 #[test]

@@ -106,7 +106,7 @@ fn a_stalled_tenant_does_not_cut_a_neighbours_files_short() {
         simulator.queue("good", |queue| queue.send(&record(id), None));
         wait_until("it is read", || platform.status("good")["counters"]["records_read"] == id + 1);
     }
-    platform.running.stop(Signal::TERM);
+    platform.running.stop(Signal::TERM).exits(0);
     assert_each_once(&workspace.lines("out/good"), 20);
     assert_eq!(files(&workspace.path("out/good")).len(), 1);
 }

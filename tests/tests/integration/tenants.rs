@@ -56,7 +56,8 @@ fn each_misbehaving_guest_gets_its_own_error_and_a_neighbour_gets_its_records() 
         );
     }
     assert!(
-        workspace.lines("dead/offsets")[0].contains("offsets") && run.stderr.lines().count() < 500
+        workspace.lines("dead/offsets")[0].contains("the offsets of its")
+            && run.stderr.lines().count() < 500
     );
 }
 
@@ -265,7 +266,7 @@ fn three_replicas_share_a_backfill_while_one_is_killed() {
         others
             .map(|replica| replica.stop(Signal::TERM).exits(0))
             .iter()
-            .all(|run| run.summary["messages_deleted"] != 0)
+            .all(|run| run.summary["messages_deleted"].as_u64().unwrap() > 0)
     );
     assert_none_lost(&workspace.lines("out"), 3000);
 }
