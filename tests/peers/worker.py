@@ -1,4 +1,4 @@
-"""A careful Python worker that redacts `ip`: a process a core, and a sync before each delete."""
+"""A careful Python worker that redacts two fields: a process a core, and a sync before each delete."""
 
 import gzip
 import multiprocessing
@@ -19,7 +19,10 @@ def work(number: int) -> None:
             lines = []
             for line in gzip.decompress(body.read()).splitlines():
                 record = orjson.loads(line)
-                record["ip"] = "[REDACTED]"
+                if "ip" in record.get("client", ()):
+                    record["client"]["ip"] = "[REDACTED]"
+                if "email" in record.get("user", ()):
+                    record["user"]["email"] = "[REDACTED]"
                 lines.append(orjson.dumps(record))
             output.write(b"\n".join(lines) + b"\n")
             output.flush()

@@ -2,6 +2,8 @@
 
 pub mod chaos;
 pub mod data;
+pub mod events;
+pub mod figures;
 pub mod front;
 pub mod hostile;
 pub mod http;

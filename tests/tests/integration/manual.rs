@@ -1,8 +1,9 @@
-//! The manual's links, and the short help.
+//! The manual's links and figures, and the short help.
 
 use std::path::Path;
 
 use penstock_tests::data::files;
+use penstock_tests::figures;
 use penstock_tests::process::Workspace;
 
 /// The anchor that GitHub gives a heading.
@@ -33,6 +34,16 @@ fn each_link_leads_somewhere() {
         }
     }
     assert!(links > 100 && broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn the_chart_and_tables_are_those_of_the_stored_run() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let results = std::fs::read(root.join(figures::RESULTS)).unwrap();
+    for (path, expected) in figures::pages(&root, &serde_json::from_slice(&results).unwrap()) {
+        let page = std::fs::read_to_string(&path).unwrap();
+        assert!(page == expected, "only `cargo xtask bench` may change the figures in {path:?}");
+    }
 }
 
 #[test]

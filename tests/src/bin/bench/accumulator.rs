@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Outcome, in_turns, timed};
+use crate::clock::timed;
+use crate::report::Report;
 
 // The product's own source, since the type is not public.
 #[path = "../../../../host/src/batch/mod.rs"]
@@ -76,32 +77,26 @@ fn prepare(known: u32, routes: u32, is_adaptive: bool) -> impl FnMut() -> [f64; 
     }
 }
 
-pub fn run() -> Vec<Outcome> {
-    println!(
-        "Nanoseconds with {ACTIVE} active partitions, at 1,000 and at 1,000,000 known ones.\n"
-    );
-    println!(
-        "| Routes | Adaptive | Check | Ratio | Unkeyed batch | Scan of all |\n|---|---|---|---|---|---|"
-    );
-    let ratios = [(1, true), (1, false), (100, true), (100, false)].map(|(routes, is_adaptive)| {
-        // In turns, so that a slow spell of the machine meets both.
-        let mut sizes = [1_000, 1_000_000].map(|known| prepare(known, routes, is_adaptive));
-        let costs: [f64; 6] =
-            in_turns(31, || sizes.each_mut().map(|measure| measure()).concat().try_into().unwrap());
+pub fn run(report: &mut Report) {
+    report.table("Routes | Adaptive | The check | An unkeyed batch | A scan of all");
+    let names = [
+        "the check at 1,000",
+        "an unkeyed batch at 1,000",
+        "a scan at 1,000",
+        "the check at 1,000,000",
+        "an unkeyed batch at 1,000,000",
+        "a scan at 1,000,000",
+    ];
+    let ratios = [(1, "Yes"), (1, "No"), (100, "Yes"), (100, "No")].map(|(routes, adaptive)| {
+        let mut sizes = [1_000, 1_000_000].map(|known| prepare(known, routes, adaptive == "Yes"));
+        let subject = format!("Nanoseconds with {routes} routes; adaptive: {adaptive}");
+        let round = || sizes.each_mut().map(|measure| measure()).concat().try_into().unwrap();
+        let costs = report.measure(&subject, names, 31, round);
         let (few, many) = costs.split_at(3);
-        let (both, ratio) =
-            (|part: usize| format!("{:.0} / {:.0}", few[part], many[part]), many[0] / few[0]);
-        println!(
-            "| {routes} | {is_adaptive} | {} | {ratio:.2} | {} | {} |",
-            both(0),
-            both(1),
-            both(2)
-        );
-        ratio
+        let both = [0, 1, 2].map(|part| format!("{:.0} / {:.0}", few[part], many[part]));
+        report.row(format!("{routes} | {adaptive} | {}", both.join(" | ")));
+        many[0] / few[0]
     });
-    vec![Outcome::at_most(
-        "accumulator: check at 1,000,000 partitions over 1,000",
-        ratios.into_iter().fold(0.0, f64::max),
-        1.5,
-    )]
+    let worst = ratios.into_iter().fold(0.0, f64::max);
+    report.at_most("The check at 1,000,000 partitions, over 1,000", worst, 1.5);
 }

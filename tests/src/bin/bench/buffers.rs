@@ -8,7 +8,7 @@ use penstock::{ReceiveBuffers, ReceiveRequest};
 use penstock_tests::servers::config;
 use penstock_tests::simulator::Simulator;
 
-use crate::Outcome;
+use crate::report::Report;
 
 const TIME: Duration = Duration::from_millis(1500);
 const MESSAGES: usize = 160_000;
@@ -57,24 +57,20 @@ fn measure(callers: usize, queues: usize, latency: u64, is_direct: bool) -> f64 
     })
 }
 
-pub fn run() -> Vec<Outcome> {
-    println!(
-        "Single messages a second, buffered / direct.\n\n| Callers | Queues | 0 ms | 2 ms | 20 ms | 50 ms |\n|---|---|---|---|---|---|"
-    );
+pub fn run(report: &mut Report) {
+    report.table("Callers | Queues | 0 ms | 2 ms | 20 ms | 50 ms");
     let rows = [(1, 1), (1, 16), (16, 1), (16, 16)].map(|(callers, queues)| {
         let rates = [0, 2, 20, 50].map(|latency| {
-            [false, true].map(|is_direct| measure(callers, queues, latency, is_direct))
+            let subject =
+                format!("Messages a second: {callers} callers, {queues} queues, {latency} ms");
+            let both =
+                || [false, true].map(|is_direct| measure(callers, queues, latency, is_direct));
+            report.measure(&subject, ["buffered", "direct"], 1, both)
         });
-        println!(
-            "| {callers} | {queues} | {} |",
-            rates.map(|[buffered, direct]| format!("{buffered:.0} / {direct:.0}")).join(" | ")
-        );
+        let cells = rates.map(|[buffered, direct]| format!("{buffered:.0} / {direct:.0}"));
+        report.row(format!("{callers} | {queues} | {}", cells.join(" | ")));
         rates
     });
     let [buffered, direct] = rows[0][2];
-    vec![Outcome::at_least(
-        "buffers: one caller at 20 ms, over direct calls",
-        buffered / direct,
-        10.0,
-    )]
+    report.at_least("One caller at 20 ms, over direct calls", buffered / direct, 10.0);
 }

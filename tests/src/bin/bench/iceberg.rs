@@ -3,12 +3,15 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use penstock_tests::data::{files, ndjson, record};
+use penstock_tests::data::{files, ndjson};
+use penstock_tests::events::event;
 use penstock_tests::lake::{Catalog, Table, read, replace};
 use penstock_tests::process::{Signal, Workspace, wait_until};
 use penstock_tests::simulator::Simulator;
 
-use crate::{Outcome, in_turns, ledger, timed};
+use crate::clock::timed;
+use crate::report::Report;
+use crate::{ledger, workload};
 
 const LATENCY: Duration = Duration::from_millis(20);
 const REPLICAS: usize = 8;
@@ -18,31 +21,37 @@ const COMMITS: usize = 60;
 const MODIFIED: u64 = 1_767_323_040;
 
 fn rows_in(workspace: &Workspace, from: &str) -> Vec<String> {
-    let sql = "SELECT count(*), sum(id), sum(bytes), max(trace) FROM s3object";
+    let sql = "SELECT count(*), sum(id), sum(http.bytes), max(trace_id), sum(cardinality(spans)) FROM s3object";
     workspace.run(&format!("select '{sql}' --from {from} --output csv")).exits(0).lines()
 }
 
-/// The table's rate over that of plain Parquet files.
-fn rate() -> f64 {
+fn rate(report: &mut Report) {
     let workspace = Workspace::offline();
-    crate::parquet::fill(&workspace, |id| record(id as usize) + "\n");
+    let count = workload::fill(&workspace, event);
     let outputs =
         ["--to out/plain --to-format parquet", "--to iceberg://./out/table --create-table"];
-    let [plain, table] = in_turns(5, || {
+    let [plain, table] = report.measure("Seconds for 1 GiB", ["Parquet", "Iceberg"], 5, || {
         drop(std::fs::remove_dir_all(workspace.path("out")));
         outputs.map(|to| {
             timed(|| workspace.run(&format!("run --from in --compress zstd {to}")).exits(0)).1
         })
     });
-    assert_eq!(rows_in(&workspace, "out/plain"), rows_in(&workspace, "iceberg://./out/table"));
-    println!("| Output | Time | MiB a second | Files |\n|---|---|---|---|");
+    let sums = rows_in(&workspace, "out/plain");
+    assert!(sums[1].starts_with(&format!("{count},{},", count * (count - 1) / 2)), "{sums:?}");
+    assert_eq!(sums, rows_in(&workspace, "iceberg://./out/table"));
+    report.table("Output | MiB a second | Files");
     for (name, time, folder) in
         [("Parquet", plain, "out/plain"), ("Iceberg", table, "out/table/data")]
     {
         let files = files(&workspace.path(folder)).len();
-        println!("| {name} | {time:.2} s | {:.0} | {files} |", 1024.0 / time);
+        report.row(format!("{name} | {:.0} | {files}", 1024.0 / time));
     }
-    plain / table
+    report.at_least("Rate, over that of plain Parquet", plain / table, 0.85);
+    report.headline(format!(
+        "gzip NDJSON into an Iceberg table, exactly once | {:.0} MiB a second | {:.2} of the rate of plain Parquet files",
+        1024.0 / table,
+        plain / table
+    ));
 }
 
 fn lake() -> (Simulator, Workspace, Table) {
@@ -56,8 +65,7 @@ fn lake() -> (Simulator, Workspace, Table) {
 }
 
 /// Each replica has a queue of its own, which gets an object as soon as the last is committed.
-/// Returns the commits of the least lucky one, over the mean.
-fn fairness() -> f64 {
+fn fairness(report: &mut Report) {
     let (simulator, workspace, table) = lake();
     let replicas = Vec::from_iter((0..REPLICAS).map(|number| {
         simulator.queue(&format!("q{number}"), |_| ());
@@ -82,9 +90,12 @@ fn fairness() -> f64 {
     replicas.into_iter().for_each(|replica| drop(replica.stop(Signal::TERM).exits(0)));
     assert_eq!(table.ids(&simulator.state()), Vec::from_iter(0..count));
     let commits = sent.map(|(commits, _)| commits);
-    println!("\nCommits of each replica: {commits:?}. The longest wait: {longest:.1?}.");
-    let (least, all) = (commits.iter().min().unwrap(), commits.iter().sum::<usize>());
-    (least * REPLICAS) as f64 / all as f64
+    report.note("Commits", ["of a replica"; REPLICAS], commits.map(|count| count as f64));
+    let (least, most) = (commits.iter().min().unwrap(), commits.iter().max().unwrap());
+    report.table("Replicas | Commits of each in a minute | The longest wait for a commit");
+    report.row(format!("{REPLICAS} | {least} to {most} | {:.1} s", longest.as_secs_f64()));
+    let share = (least * REPLICAS) as f64 / commits.iter().sum::<usize>() as f64;
+    report.at_least("The fewest commits of a replica, over the mean", share, 0.5);
 }
 
 /// The mean milliseconds from a message to its delete, and the peak of memory in MiB.
@@ -117,30 +128,16 @@ fn commit_cost(remembered: usize) -> [f64; 2] {
     [time * 1e3, running.status("VmHWM:") as f64 / 1024.0]
 }
 
-pub fn run() -> Vec<Outcome> {
-    let (rate, fairness) = (rate(), fairness());
-    println!("\n| Remembered objects | From a message to its delete | Peak RSS |\n|---|---|---|");
-    let [few, many] = [1_000, 10_000_000].map(|remembered| {
+pub fn run(report: &mut Report) {
+    rate(report);
+    fairness(report);
+    report.table("Remembered objects | From a message to its delete, mean | Peak RSS");
+    let [few, many] = [("1,000", 1_000), ("10,000,000", 10_000_000)].map(|(name, remembered)| {
         let cost @ [time, memory] = commit_cost(remembered);
-        println!("| {remembered} | {time:.0} ms | {memory:.0} MiB |");
+        report.note(name, ["mean milliseconds", "peak RSS in MiB"], cost);
+        report.row(format!("{name} | {time:.0} ms | {memory:.0} MiB"));
         cost
     });
-    vec![
-        Outcome::at_least("iceberg: rate, over that of plain Parquet", rate, 0.85),
-        Outcome::at_least(
-            "iceberg: the fewest commits of 8 replicas, over the mean",
-            fairness,
-            0.5,
-        ),
-        Outcome::at_most(
-            "iceberg: a commit at 10,000,000 objects, over 1,000",
-            many[0] / few[0],
-            2.0,
-        ),
-        Outcome::at_most(
-            "iceberg: more MiB at 10,000,000 objects",
-            (many[1] - few[1]).max(1.0),
-            100.0,
-        ),
-    ]
+    report.at_most("A commit at 10,000,000 objects, over one at 1,000", many[0] / few[0], 2.0);
+    report.at_most("More MiB at 10,000,000 objects", many[1] - few[1], 100.0);
 }

@@ -1,10 +1,10 @@
 //! The benchmarks. Each checks its output, measures its peers in the same run, and says whether
-//! its targets hold.
+//! its targets hold. A run of all of them rewrites the figures in the manual.
 
 mod accumulator;
 mod buffers;
 mod bulk;
-mod chart;
+mod clock;
 mod drain;
 mod iceberg;
 mod jq;
@@ -12,55 +12,40 @@ mod ledger;
 mod memory;
 mod parquet;
 mod plugin;
+mod ranges;
+mod report;
 mod small;
 mod soak;
 mod sql;
+mod start;
 mod tenants;
+mod workload;
 
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
 
-/// A figure beside its target.
-struct Outcome {
-    label: &'static str,
-    measured: f64,
-    target: f64,
-    is_floor: bool,
-}
+use penstock_tests::figures;
+use penstock_tests::process::in_target;
+use report::Report;
+use serde_json::{Value, json};
 
-impl Outcome {
-    fn at_least(label: &'static str, measured: f64, target: f64) -> Self {
-        Self { label, measured, target, is_floor: true }
-    }
+type Benchmark = fn(&mut Report);
 
-    fn at_most(label: &'static str, measured: f64, target: f64) -> Self {
-        Self { label, measured, target, is_floor: false }
-    }
-
-    /// 1 at the target, and more where it is beaten.
-    fn score(&self) -> f64 {
-        if self.is_floor { self.measured / self.target } else { self.target / self.measured }
-    }
-}
-
-type Benchmark = fn() -> Vec<Outcome>;
-
-const BENCHMARKS: [(&str, Benchmark); 16] = [
-    ("drain", drain::run),
+const BENCHMARKS: [(&str, Benchmark); 15] = [
     ("small", small::run),
-    ("inflate", bulk::inflate),
-    ("redact", bulk::redact),
+    ("bulk", bulk::run),
     ("jq", jq::run),
     ("parquet", parquet::run),
     ("iceberg", iceberg::run),
-    ("ranges", bulk::ranges),
+    ("ranges", ranges::run),
     ("sql", sql::run),
-    ("start", small::start),
+    ("plugin", plugin::run),
+    ("drain", drain::run),
+    ("start", start::run),
     ("memory", memory::run),
     ("accumulator", accumulator::run),
     ("buffers", buffers::run),
     ("tenants", tenants::run),
-    ("plugin", plugin::run),
     ("soak", soak::run),
 ];
 
@@ -68,37 +53,30 @@ fn peer(file: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "peers", file].iter().collect()
 }
 
-/// The processor time, in seconds, of the programs that `work` runs to their end.
-fn with_cpu<T>(work: impl FnOnce() -> T) -> (T, f64) {
-    let ticks = || {
-        let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
-        stat.rsplit_once(") ")
-            .unwrap()
-            .1
-            .split(' ')
-            .skip(13)
-            .take(2)
-            .map(|ticks| ticks.parse::<f64>().unwrap())
-            .sum::<f64>()
+fn cores() -> usize {
+    std::thread::available_parallelism().unwrap().get()
+}
+
+/// The benchmarks, with when and where they ran.
+fn results(benchmarks: &[Value]) -> Value {
+    let field = |file: &str, name: &str| {
+        let fields = std::fs::read_to_string(file).unwrap();
+        let mut fields = fields.lines().filter_map(|line| line.split_once(':'));
+        fields.find(|(key, _)| key.trim() == name).map_or("unknown", |it| it.1.trim()).to_owned()
     };
-    let (before, output) = (ticks(), work());
-    (output, (ticks() - before) / 100.0)
+    let [name, family, model] =
+        ["model name", "cpu family", "model"].map(|it| field("/proc/cpuinfo", it));
+    let memory: u64 = field("/proc/meminfo", "MemTotal").trim_end_matches(" kB").parse().unwrap();
+    let date = Command::new("date").args(["-u", "+%F"]).output().unwrap().stdout;
+    json!({
+        "date": String::from_utf8_lossy(&date).trim(),
+        "processor": format!("{name} (family {family}, model {model})"),
+        "cores": cores(), "memory_gib": memory >> 20, "benchmarks": benchmarks,
+    })
 }
 
-fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
-    let start = std::time::Instant::now();
-    (work(), start.elapsed().as_secs_f64())
-}
-
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
-/// The median of each figure. The contestants take turns, so that a slow spell of the machine meets all.
-fn in_turns<const N: usize>(rounds: usize, mut round: impl FnMut() -> [f64; N]) -> [f64; N] {
-    let rounds: Vec<_> = (0..rounds).map(|_| round()).collect();
-    std::array::from_fn(|figure| median(rounds.iter().map(|round| round[figure]).collect()))
+fn store(path: &Path, results: &Value) {
+    std::fs::write(path, format!("{results:#}\n")).unwrap();
 }
 
 fn main() -> ExitCode {
@@ -111,26 +89,24 @@ fn main() -> ExitCode {
     let is_wanted = |name: &str| {
         if wanted.is_empty() { name != "soak" } else { wanted.iter().any(|wanted| wanted == name) }
     };
-    let mut outcomes = Vec::new();
+    let (mut benchmarks, latest) = (Vec::new(), in_target("bench-results.json"));
     for (name, run) in BENCHMARKS.into_iter().filter(|(name, _)| is_wanted(name)) {
         println!("## {name}\n");
-        for outcome in run() {
-            let (bound, verdict) = (
-                if outcome.is_floor { "least" } else { "most" },
-                if outcome.score() >= 1.0 { "holds" } else { "MISSED" },
-            );
-            println!(
-                "\n{}: {:.2}, for at {bound} {}: {verdict}",
-                outcome.label, outcome.measured, outcome.target
-            );
-            outcomes.push(outcome);
+        let mut report = Report::default();
+        run(&mut report);
+        println!("{}", figures::tables(benchmarks.push_mut(report.into_json(name))));
+        store(&latest, &results(&benchmarks));
+    }
+    println!("Each round's figures are in {}.", latest.display());
+    if wanted.is_empty() {
+        let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+        // As they are read back, since a float may not survive that to its last digit.
+        let stored = serde_json::from_slice(&std::fs::read(&latest).unwrap()).unwrap();
+        std::fs::copy(latest, checkout.join(figures::RESULTS)).unwrap();
+        for (path, content) in figures::pages(checkout, &stored) {
+            std::fs::write(path, content).unwrap();
         }
-        println!();
     }
-    chart::update(&outcomes);
-    if outcomes.iter().all(|outcome| outcome.score() >= 1.0) {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    }
+    let mut targets = benchmarks.iter().flat_map(|it| it["targets"].as_array().unwrap());
+    ExitCode::from(u8::from(targets.any(|target| figures::score(target) < 1.0)))
 }

@@ -8,7 +8,8 @@ use penstock_tests::data::ndjson;
 use penstock_tests::hostile::{CASES, MAX_RSS_MIB};
 use penstock_tests::simulator::Simulator;
 
-use crate::{Outcome, in_turns, timed, with_cpu};
+use crate::clock::{timed, with_cpu};
+use crate::report::Report;
 
 const LARGE_BYTES: usize = 1 << 30;
 /// Of ten times the input.
@@ -23,15 +24,13 @@ enum Workload {
     Stalled,
 }
 
-pub fn run() -> Vec<Outcome> {
-    large_objects().into_iter().chain(hostile_input()).collect()
+pub fn run(report: &mut Report) {
+    large_objects(report);
+    hostile_input(report);
 }
 
-fn hostile_input() -> [Outcome; 3] {
-    println!("\nInput that is larger than it looks, to a pipe, with `--memory 64MiB`.\n");
-    println!(
-        "| Input | Peak RSS | At ten times | CPU | At ten times | Ratio | Refused after |\n|---|---|---|---|---|---|---|"
-    );
+fn hostile_input(report: &mut Report) {
+    report.table("Input that is larger than it looks | Peak RSS | At ten times | CPU | At ten times | Ratio | Refused after");
     let (mut most_rss, mut worst_ratio, mut latest_refusal) = (0, 0.0_f64, 0.0_f64);
     for case in CASES {
         let [(rss, cpu, refusal), (more_rss, more_cpu, later_refusal)] = [10, 100].map(|tenths| {
@@ -44,26 +43,26 @@ fn hostile_input() -> [Outcome; 3] {
         let (ratio, refusal) = (more_cpu / cpu, refusal.max(later_refusal));
         (worst_ratio, latest_refusal) = (worst_ratio.max(ratio), latest_refusal.max(refusal));
         let refusal = if refusal > 0.0 { format!("{refusal:.2} s") } else { String::new() };
-        println!(
-            "| {} | {rss} MiB | {more_rss} MiB | {cpu:.2} s | {more_cpu:.2} s | {ratio:.1} | {refusal} |",
+        let names =
+            ["peak RSS in MiB", "the same at ten times", "CPU seconds", "the same at ten times"];
+        report.note(case.name, names, [rss as f64, more_rss as f64, cpu, more_cpu]);
+        report.row(format!(
+            "{} | {rss} MiB | {more_rss} MiB | {cpu:.2} s | {more_cpu:.2} s | {ratio:.1} | {refusal}",
             case.name
-        );
+        ));
     }
-    [
-        Outcome::at_most(
-            "memory: peak RSS for hostile input, in MiB",
-            most_rss as f64,
-            MAX_RSS_MIB as f64,
-        ),
-        Outcome::at_most("memory: CPU for ten times the hostile input", worst_ratio, MAX_SLOWDOWN),
-        Outcome::at_most("memory: seconds to refuse input past a limit", latest_refusal, 1.0),
-    ]
+    report.at_most(
+        "Peak RSS for such input, less a plugin's limit, in MiB",
+        most_rss as f64,
+        MAX_RSS_MIB as f64,
+    );
+    report.at_most("CPU for ten times such input, over once", worst_ratio, MAX_SLOWDOWN);
+    report.at_most("Seconds to refuse input that passes a limit", latest_refusal, 1.0);
 }
 
-fn large_objects() -> Vec<Outcome> {
-    println!("One object from the simulator to a pipe, with `--memory 64MiB`.\n");
-    println!(
-        "| Object | Peak RSS at 102 MiB | At 1 GiB | Time at 102 MiB | At 1 GiB | Ratio |\n|---|---|---|---|---|---|"
+fn large_objects(report: &mut Report) {
+    report.table(
+        "One large object | Peak RSS at 102 MiB | At 1 GiB | Time at 102 MiB | At 1 GiB | Ratio",
     );
     let workloads = [
         ("NDJSON", Workload::Lines),
@@ -73,23 +72,22 @@ fn large_objects() -> Vec<Outcome> {
     ];
     let results = workloads.map(|(name, workload)| {
         let (mut small, mut large) = (0, 0);
-        let [short, long] = in_turns(3, || {
-            let [(small_rss, short), (large_rss, long)] =
-                [LARGE_BYTES / 10, LARGE_BYTES].map(|bytes| measure(workload, bytes));
-            (small, large) = (small.max(small_rss >> 20), large.max(large_rss >> 20));
-            [short, long]
-        });
+        let [short, long] =
+            report.measure(name, ["seconds at 102 MiB", "seconds at 1 GiB"], 3, || {
+                let [(small_rss, short), (large_rss, long)] =
+                    [LARGE_BYTES / 10, LARGE_BYTES].map(|bytes| measure(workload, bytes));
+                (small, large) = (small.max(small_rss >> 20), large.max(large_rss >> 20));
+                [short, long]
+            });
         let ratio = long / short;
-        println!(
-            "| {name} | {small} MiB | {large} MiB | {short:.2} s | {long:.2} s | {ratio:.1} |"
-        );
+        report.row(format!(
+            "{name} | {small} MiB | {large} MiB | {short:.2} s | {long:.2} s | {ratio:.1}"
+        ));
         [large as f64, ratio]
     });
     let worst = |part: usize| results.iter().map(|result| result[part]).fold(0.0, f64::max);
-    vec![
-        Outcome::at_most("memory: peak RSS for 1 GiB, in MiB", worst(0), MAX_RSS_MIB as f64),
-        Outcome::at_most("memory: time for ten times the input", worst(1), MAX_SLOWDOWN),
-    ]
+    report.at_most("Peak RSS for 1 GiB, in MiB", worst(0), MAX_RSS_MIB as f64);
+    report.at_most("Time for 1 GiB, over 102 MiB", worst(1), MAX_SLOWDOWN);
 }
 
 /// Peak RSS, and seconds.

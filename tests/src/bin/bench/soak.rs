@@ -8,11 +8,11 @@ use penstock_tests::process::{Signal, wait_until};
 use penstock_tests::servers::free_port;
 use penstock_tests::simulator::{Fault, Simulator};
 
-use crate::{Outcome, median};
+use crate::report::{Report, median};
 
 const MINUTES: u64 = 10;
 
-pub fn run() -> Vec<Outcome> {
+pub fn run(report: &mut Report) {
     let (simulator, port) = (Simulator::start(1), free_port());
     simulator.state().latency = Duration::from_millis(5);
     simulator.set_faults(|_, state| {
@@ -38,7 +38,7 @@ pub fn run() -> Vec<Outcome> {
         let files = std::fs::read_dir(format!("/proc/{}/fd", running.child.id())).unwrap().count();
         [running.status("VmRSS:") as f64 / 1024.0, tasks, files as f64]
     };
-    println!("| Minute | RSS in MiB | Tasks | Open files |\n|---|---|---|---|");
+    report.table("Minute | RSS in MiB | Tasks | Open files");
     let minute = |number| {
         let (start, mut samples) = (Instant::now(), Vec::new());
         running.signal(Signal::HUP);
@@ -50,7 +50,8 @@ pub fn run() -> Vec<Outcome> {
         simulator.state().calls.clear();
         let medians =
             [0, 1, 2].map(|part| median(samples.iter().map(|sample| sample[part]).collect()));
-        println!("| {number} | {:.1} | {} | {} |", medians[0], medians[1], medians[2]);
+        report.note(&format!("Minute {number}"), ["RSS in MiB", "tasks", "open files"], medians);
+        report.row(format!("{number} | {:.1} | {} | {}", medians[0], medians[1], medians[2]));
         medians
     };
     let minutes: Vec<_> = (1..=MINUTES).map(minute).collect();
@@ -68,5 +69,5 @@ pub fn run() -> Vec<Outcome> {
         .map(|part| level(late, part) / level(early, part))
         .into_iter()
         .fold(0.0, f64::max);
-    vec![Outcome::at_most("soak: worst growth of memory, tasks and files", growth, 1.15)]
+    report.at_most("The worst growth of memory, tasks and files", growth, 1.15);
 }

@@ -9,7 +9,8 @@ use penstock_tests::platform::Platform;
 use penstock_tests::process::{Workspace, wait_until};
 use penstock_tests::simulator::{Fault, Simulator};
 
-use crate::{Outcome, timed};
+use crate::clock::timed;
+use crate::report::{Report, median};
 
 const TENANTS: usize = 1_000;
 const MESSAGES: usize = 1_200;
@@ -23,11 +24,12 @@ struct Bench {
     simulator: Simulator,
     /// When each message was deleted, by its body.
     deleted: Arc<Mutex<HashMap<String, Instant>>>,
+    seconds_to_start: f64,
 }
 
-fn script(word: &str, deed: &str) -> String {
+fn script(word: &str, action: &str) -> String {
     format!(
-        "plugins = [{{ path = 'test-guests/scripted.wasm', config = {{ records = {{ {word} = {deed} }} }} }}]"
+        "plugins = [{{ path = 'test-guests/scripted.wasm', config = {{ records = {{ {word} = {action} }} }} }}]"
     )
 }
 
@@ -51,15 +53,9 @@ impl Bench {
             workspace.write(&format!("conf/t{number}.toml"), own + &keys(number));
         }
         prepare(&workspace);
-        let (platform, seconds) = timed(|| Platform::start(&workspace, ""));
+        let (platform, seconds_to_start) = timed(|| Platform::start(&workspace, ""));
         std::thread::sleep(SETTLING);
-        let bench = Self { platform, workspace, simulator, deleted };
-        println!(
-            "| {tenants} | {seconds:.1} s | {:.0} MiB | {:.0} MiB |",
-            bench.mebibytes("VmRSS:"),
-            bench.mebibytes("VmHWM:")
-        );
-        bench
+        Self { platform, workspace, simulator, deleted, seconds_to_start }
     }
 
     fn mebibytes(&self, name: &str) -> f64 {
@@ -104,7 +100,7 @@ impl Bench {
             std::thread::sleep(Duration::from_millis(50));
             self.latencies(&[self.send(&format!("t{}", id * 7 % tenants), id..id + 1)])[0]
         };
-        crate::median((0..100).map(one).collect())
+        median((0..100).map(one).collect())
     }
 
     fn add(&self, name: &str, keys: &str) {
@@ -152,7 +148,7 @@ impl Bench {
 
     /// One tenant gets 40 messages a second, and another, with the default linger, 10 larger ones.
     /// Returns the first's p99, and the mean size of the second's files.
-    fn steady(&self, label: &str, quick: &str, lingering: &str) -> (f64, f64) {
+    fn steady(&self, report: &mut Report, label: &str, quick: &str, lingering: &str) -> (f64, f64) {
         let (start, mut small, mut large) = (Instant::now(), Vec::new(), Vec::new());
         for id in 0..MESSAGES {
             std::thread::sleep(
@@ -173,12 +169,14 @@ impl Bench {
         let mean_bytes =
             files.iter().map(|(_, file)| file.len()).sum::<usize>() as f64 / files.len() as f64;
         let [median, tail] = [50, 99].map(|percent| latencies[MESSAGES * percent / 100]);
-        println!(
-            "| {label} | {median:.0} ms | {tail:.0} ms | {} of {:.2} MB | {:.0} MiB |",
-            files.len(),
-            mean_bytes / 1e6,
-            self.mebibytes("VmHWM:")
-        );
+        let (count, peak) = (files.len(), self.mebibytes("VmHWM:"));
+        let names =
+            ["median milliseconds", "p99 milliseconds", "mean bytes of a file", "peak RSS in MiB"];
+        report.note(label, names, [median, tail, mean_bytes, peak]);
+        let size = mean_bytes / 1e6;
+        report.row(format!(
+            "{label} | {median:.0} ms | {tail:.0} ms | {count} of {size:.2} MB | {peak:.0} MiB"
+        ));
         (tail, mean_bytes)
     }
 
@@ -221,44 +219,47 @@ fn with_table(users: usize) -> f64 {
     bench.mebibytes("VmRSS:")
 }
 
-pub fn run() -> Vec<Outcome> {
-    println!("The last two have a lookup table, for 1 and for 50 tenants.\n");
-    println!("| Tenants | Ready after | RSS 15 s later | Peak |\n|---|---|---|---|");
-    let alone = Bench::start(1, |_| REDACT.into(), |_| ()).wake(1);
+pub fn run(report: &mut Report) {
+    let single = Bench::start(1, |_| REDACT.into(), |_| ());
+    let (single_rss, alone) = (single.mebibytes("VmRSS:"), single.wake(1));
+    drop(single);
     let plain = Bench::start(TENANTS, |_| REDACT.into(), |_| ()).mebibytes("VmRSS:");
-    let [one_user, many_users] = [1, 50].map(with_table);
+    let [one_user, many_users] = [1, 50].map(|users| with_table(users) - plain);
+    assert!(one_user > 0.0 && many_users > 0.0);
 
-    println!();
     let bench = Bench::start(TENANTS, |_| REDACT.into(), |_| ());
     let ((rss, calls), among_many) = (bench.idle(), bench.wake(TENANTS));
-    println!(
-        "\nA message to an idle tenant takes {among_many:.0} ms, and {alone:.0} ms where it is the only one.\n"
+    let start = bench.seconds_to_start;
+    report.note("One tenant", ["RSS in MiB", "median milliseconds"], [single_rss, alone]);
+    report.note(
+        "1,000 tenants",
+        ["RSS in MiB", "median milliseconds", "seconds to start"],
+        [rss, among_many, start],
     );
+    report.note("MiB that a lookup table adds", ["for 1 user", "for 50"], [one_user, many_users]);
+    report.table("Among 1,000 idle tenants | Measured");
+    report.row(format!("Start-up | {start:.1} s"));
+    report.row(format!(
+        "The highest RSS in a minute | {rss:.0} MiB, where one tenant alone takes {single_rss:.0}"
+    ));
+    report.row(format!(
+        "The median latency of a message | {among_many:.0} ms, and {alone:.0} with one tenant alone"
+    ));
+    report.row(format!("RSS that a lookup table of 20 MB adds | {many_users:.0} MiB for 50 users, and {one_user:.0} for one"));
+
     for name in ["before", "beside"] {
         bench.add(name, &format!("to = 's3://logs/out/{name}'\n{REDACT}"));
     }
     bench.start_the_added("beside");
-    println!(
-        "| A good tenant | Median | p99 | Files with the default linger | Peak RSS |\n|---|---|---|---|---|"
-    );
-    let before = bench.steady("Among idle tenants", "t998", "before");
+    report.table("The good tenants | Median | p99 | Files | The process's peak RSS");
+    let before = bench.steady(report, "Among idle tenants", "t998", "before");
     bench.add_bad_neighbours();
-    let beside = bench.steady("Beside ten bad neighbours", "t999", "beside");
+    let beside = bench.steady(report, "Beside ten bad neighbours", "t999", "beside");
     bench.check_the_neighbours();
-    vec![
-        Outcome::at_most("tenants: MiB of RSS for 1,000 idle ones", rss, 400.0),
-        Outcome::at_most("tenants: SQS calls of an idle one in a minute", calls, 4.0),
-        Outcome::at_most("tenants: latency of an idle one, over alone", among_many / alone, 2.0),
-        Outcome::at_most(
-            "tenants: p99 beside bad neighbours, over without",
-            beside.0 / before.0,
-            1.5,
-        ),
-        Outcome::at_least("tenants: file size beside them, over without", beside.1 / before.1, 1.0),
-        Outcome::at_most(
-            "tenants: copies of a table that 50 use",
-            (many_users - plain) / (one_user - plain),
-            1.5,
-        ),
-    ]
+    report.at_most("RSS for 1,000 idle tenants, in MiB", rss, 400.0);
+    report.at_most("SQS calls of an idle tenant in a minute", calls, 4.0);
+    report.at_most("Latency of an idle tenant, over that of one alone", among_many / alone, 2.0);
+    report.at_most("p99 beside bad neighbours, over without", beside.0 / before.0, 1.5);
+    report.at_least("File size beside them, over without", beside.1 / before.1, 1.0);
+    report.at_most("RSS of a lookup table for 50 users, over one", many_users / one_user, 1.5);
 }
