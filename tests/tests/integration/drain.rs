@@ -206,27 +206,32 @@ fn a_backlog_at_the_start_does_not_wait_for_the_linger_but_a_live_feed_does() {
     assert_each_once(&workspace.lines("out"), 450);
 }
 
+/// Later receives hang, so no empty reply can cause a flush.
+fn answer_receives(simulator: &Simulator, count: usize) {
+    let mut receives = 0;
+    simulator.set_faults(move |call, _| {
+        let is_receive = call.operation == "ReceiveMessage";
+        receives += usize::from(is_receive);
+        (is_receive && receives > count).then_some(Fault::Delay(Duration::from_secs(3600)))
+    });
+}
+
 #[test]
 fn the_end_of_a_later_backlog_does_not_wait_for_the_linger() {
     let simulator = with_bodies(0);
+    answer_receives(&simulator, 300);
     let workspace = simulator.workspace();
-    // The last 300 are too few for the drain policy to flush them.
-    let running = workspace.start(&format!("{LINGERING} --wait 2 --max-held 1800"));
+    let _running = workspace.start(LINGERING);
     wait_until("it polls", || !simulator.calls("ReceiveMessage").is_empty());
-    simulator.queue("events", |queue| (0..2100).for_each(|id| queue.send(&record(id), None)));
-    wait_until("the backlog is deleted", || simulator.left() == (0, 0));
-    running.stop(Signal::TERM).exits(0);
-    assert_each_once(&workspace.lines("out"), 2100);
+    simulator.queue("events", |queue| (0..4000).for_each(|id| queue.send(&record(id), None)));
+    wait_until("all that came are deleted", || simulator.left() == (1000, 0));
+    assert_eq!(workspace.lines("out").len(), 3000);
 }
 
 #[test]
 fn a_drain_delivers_its_last_records_before_a_long_poll_comes_back_empty() {
     let simulator = with_bodies(5);
-    let stall = Fault::Delay(Duration::from_secs(3600));
-    simulator.set_faults(move |call, state| {
-        let is_later = state.calls.iter().filter(|it| it.operation == "ReceiveMessage").count() > 1;
-        (call.operation == "ReceiveMessage" && is_later).then(|| stall.clone())
-    });
+    answer_receives(&simulator, 1);
     let workspace = simulator.workspace();
     let _running = workspace.start(&format!("{LINGERING} --until-drained --parallelism 1"));
     wait_until("all are deleted", || simulator.left() == (0, 0));
