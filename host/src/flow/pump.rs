@@ -143,8 +143,8 @@ pub(super) async fn pump(
                         }
                     }
                 }
-                // Boxed, since the channel makes room for 32 at once.
                 let room = (turn.take(), reservation.clone());
+                // Boxed, since the channel allocates space for 32 items at once.
                 drop(in_transit.send(Box::new((task, origin.clone(), allowance, room))));
                 if !parts.is_empty() {
                     turn = steps.turn(&turns, width).await;

@@ -16,8 +16,8 @@ pub(crate) struct ReadBudget {
     admissions: Arc<Semaphore>,
 }
 
-/// The rest of the budget is for the readers to grow into. If newcomers could take it all, only the
-/// oldest reader would get anywhere.
+/// How much all readers together may reserve at their start. The rest of the budget is for them to
+/// grow into. If new readers could take it all, only the oldest one would make progress.
 fn admitted_kib(account: &Account) -> u32 {
     (account.capacity() / 3 * 2 / 1024).try_into().unwrap_or(u32::MAX)
 }

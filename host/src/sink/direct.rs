@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 
-/// Cloud disks ration their operations, so smaller writes can be half as fast.
+/// On some virtual disks, writes of 1 MiB are only half as fast.
 const BLOCK_BYTES: usize = 4 << 20;
 /// A smaller file gains too little.
 const MIN_DIRECT_BYTES: usize = 1 << 20;
@@ -31,7 +31,7 @@ fn set_direct(_: &File, _: bool) -> io::Result<()> {
 }
 
 impl<'a> DirectWriter<'a> {
-    /// `expected_bytes` only sizes the buffer.
+    /// `expected_bytes` may be wrong. It only sizes the buffer, and decides whether writes are direct.
     pub fn new(file: &'a File, expected_bytes: usize) -> Self {
         let may_be_direct = expected_bytes >= MIN_DIRECT_BYTES;
         let mut buffer = Vec::<u8>::with_capacity(expected_bytes.min(BLOCK_BYTES) + ALIGNMENT);

@@ -64,7 +64,7 @@ impl Paths {
         if cursor.end(record.body()) != Some(record.body().len()) {
             let json = record.text()?;
             if self.keys.is_due_to_learn() || self.find_in_blocks(json, record.padded).is_none() {
-                self.find_from(json, record.padded)?;
+                self.find_by_tokens(json, record.padded)?;
             }
         }
         Ok(&self.found)
@@ -112,8 +112,9 @@ impl Paths {
         Some(())
     }
 
+    /// For any value. It also learns the keys for `find_plain`.
     #[inline(never)]
-    fn find_from(&mut self, json: &str, padded: &[u8]) -> Result<(), Reject> {
+    fn find_by_tokens(&mut self, json: &str, padded: &[u8]) -> Result<(), Reject> {
         self.found.clear();
         let (bytes, paths) = (json.as_bytes(), &self.paths);
         let mut search = Search { json, paths, found: &mut self.found };

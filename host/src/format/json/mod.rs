@@ -21,7 +21,6 @@ use super::{DecodeError, DecodeOptions, Format};
 
 /// How far to look ahead through white space or a key before deciding without the rest.
 const LOOKAHEAD_BYTES: usize = 4 << 10;
-
 /// A value that lacks the array is kept up to this size, so that it can be rejected alone.
 const MAX_UNMATCHED_BYTES: usize = 16 << 10;
 

@@ -10,7 +10,7 @@ const WAITING_AT_START: u64 = 100;
 /// Later it takes this many within `SURGE_TIME`, or each burst of a live feed would make a small file.
 const SURGE: u32 = 1_000;
 const SURGE_TIME: Duration = Duration::from_secs(5);
-/// The bounds of how long receives must bring nothing for the queue to count as empty.
+/// The bounds of `Backlog::silence`, which grows with the time that a receive takes.
 const SHORTEST_SILENCE: Duration = Duration::from_millis(100);
 const LONGEST_SILENCE: Duration = Duration::from_secs(1);
 
@@ -27,7 +27,7 @@ pub(super) struct Backlog {
     until_drained: bool,
     /// When the latest run of messages began, and how many it has had.
     run: Option<(Instant, u32)>,
-    /// It follows the time that a receive takes.
+    /// How long receives must bring nothing for the queue to count as empty.
     silence: Duration,
     silent_since: Option<Instant>,
     /// Whether a reply has said that the queue is empty, since the last message.
@@ -78,7 +78,7 @@ impl Backlog {
         self.silent_since.filter(|_| is_receiving || self.was_empty).map(|since| since + silence)
     }
 
-    /// Call it at that time. Returns whether the last messages were of a backlog.
+    /// Call it when the time from `empty_at` has come. Returns whether to flush.
     pub fn note_empty(&mut self) -> bool {
         let was_backlog = self.run.take().is_some() && self.phase != Phase::Live;
         if self.phase != Phase::Backlog {
