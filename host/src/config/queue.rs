@@ -63,7 +63,9 @@ impl QueueSettings {
             self.discovery_interval.map(|time| time.0).or(wait).unwrap_or(Duration::from_secs(30));
         QueueOptions {
             drain,
-            is_parallelism_chosen: self.parallelism.is_some(),
+            // One commit frees thousands of messages at once, so by default deletes get more calls.
+            max_deletes: self.parallelism.map_or(2 * drain.parallelism, |_| drain.parallelism)
+                as usize,
             visibility: self.visibility.map(|time| time.0),
             discovery_interval: discovery_interval.max(Duration::from_secs(1)),
             is_dry_run,

@@ -55,8 +55,6 @@ pub(crate) struct Tenant {
     outputs: Vec<Arc<OutputState>>,
     /// Survives restarts, so that redelivered messages cause no duplicates.
     tracker: Tracker,
-    /// Lasts from one Lambda invocation to the next. Any other run starts with a new one.
-    fetch_check: Arc<SetupCheck>,
     has_plugins: watch::Sender<bool>,
     pub status: watch::Sender<Status>,
 }
@@ -87,7 +85,6 @@ impl Tenant {
             chain: Arc::default(),
             outputs: config.outputs.iter().map(|_| Arc::default()).collect(),
             tracker: Tracker::new(ledger(config.outputs.len())),
-            fetch_check: Arc::default(),
             has_plugins: watch::Sender::new(false),
             status: watch::Sender::new(Status::Starting),
             config: Arc::new(config),
@@ -196,10 +193,7 @@ impl Tenant {
             chain: &self.chain,
             outputs: &self.outputs,
             tracker: self.tracker.clone(),
-            fetch_check: match config.from {
-                Address::Lambda => self.fetch_check.clone(),
-                _ => Arc::default(),
-            },
+            fetch_check: Arc::default(),
         }
     }
 
@@ -216,7 +210,11 @@ impl Tenant {
     /// own, except for what the maker of `feed` adds, such as a query's schema.
     pub async fn run_once(&self, config: &PipelineConfig, feed: Option<Feed>) -> Result<Ending> {
         let source = feed.map(|feed| Box::new(FeedSource(feed)) as Box<dyn Source>);
-        self.run_under(self.store.context.halt.child(), config, source).await
+        let halt = self.store.context.halt.child();
+        let ending = self.run_under(halt, config, source, Arc::default()).await;
+        let chains = self.outputs.iter().map(|output| &output.chain).chain([&*self.chain]);
+        self.span.in_scope(|| chains.for_each(Chain::warn_of_unused_plugins));
+        ending
     }
 
     /// `halt` is a child of the pipeline's, and ends this run alone.
@@ -225,6 +223,7 @@ impl Tenant {
         halt: Arc<Halt>,
         config: &PipelineConfig,
         source: Option<Box<dyn Source>>,
+        fetch_check: Arc<SetupCheck>,
     ) -> Result<Ending> {
         if !*self.has_plugins.borrow()
             && let Some(plugins) = halt.unless_stopped(self.prepare_plugins(config)).await
@@ -234,14 +233,10 @@ impl Tenant {
         }
         let context =
             Arc::new(AwsContext { halt: halt.clone(), ..self.store.context.as_ref().clone() });
-        let run = self.run(config, ObjectStore::new(self.store.aws.clone(), context));
+        let store = ObjectStore::new(self.store.aws.clone(), context);
+        let run = Run { fetch_check, ..self.run(config, store) };
         let opened = || drop(self.status.send_replace(Status::Running));
         let ending = run.run(source, opened).boxed().instrument(self.span.clone()).await;
-        // One Lambda invocation sees too few objects to tell that a plugin is unused.
-        if config.from != Address::Lambda {
-            let chains = self.outputs.iter().map(|output| &output.chain).chain([&*self.chain]);
-            self.span.in_scope(|| chains.for_each(Chain::warn_of_unused_plugins));
-        }
         halt.error().map_or(ending, Err)
     }
 

@@ -17,7 +17,7 @@ use super::own_files::OwnFiles;
 use super::reading::Reading;
 use super::replay;
 use super::tasks::Tasks;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, printable};
 use crate::ledger::Spans;
 use crate::objects::{
     Listing, Location, ObjectRef, ObjectStore, is_our_stream, list_folder, list_prefix,
@@ -100,6 +100,24 @@ impl ListingSource {
     }
 }
 
+fn nothing_to_read(from: &Address) -> String {
+    let cure = match from {
+        Address::Prefix(path) if path.key.contains('*') => {
+            format!(
+                "{path} holds nothing to read; a prefix is no pattern, so end `--from` at a folder, and give `--include '{}'`",
+                path.key
+            )
+        }
+        Address::Prefix(path) => {
+            format!("{path} holds nothing to read; check its spelling and its capitals")
+        }
+        _ => "`--from` holds nothing to read".into(),
+    };
+    printable(&format!(
+        "{cure}. Empty files, names that start with `.` or `_`, and what `--include` and `--exclude` leave out are skipped"
+    ))
+}
+
 #[async_trait]
 impl Source for ListingSource {
     async fn run(self: Box<Self>, intake: Arc<Intake>) -> Result<Ending> {
@@ -111,9 +129,7 @@ impl Source for ListingSource {
                 Some(Ok(0)) if intake.reading.replays_own_letters() => {
                     tracing::info!("there are no dead letters")
                 }
-                Some(Ok(0)) => tracing::warn!(
-                    "`--from` holds nothing to read; empty files, names that start with `.` or `_`, and what `--include` and `--exclude` leave out are skipped"
-                ),
+                Some(Ok(0)) => tracing::warn!("{}", nothing_to_read(&lister.from)),
                 Some(Err(error)) => halt.fail(error),
                 _ => {}
             }

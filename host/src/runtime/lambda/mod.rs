@@ -4,7 +4,6 @@
 mod event;
 
 use std::sync::Arc;
-
 use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
@@ -19,6 +18,7 @@ use crate::aws::Sqs;
 use crate::config::PipelineConfig;
 use crate::error::{Error, Result};
 use crate::policy::Message;
+use crate::setup_check::SetupCheck;
 use crate::source::{Ending, InvocationSource};
 use crate::sync::caught;
 
@@ -30,6 +30,8 @@ const LONGEST_INVOCATION: Duration = Duration::from_secs(u32::MAX as u64);
 pub(crate) struct Function {
     /// Keeps the plugins, the clients and the ledger from one invocation to the next.
     pub tenant: Arc<Tenant>,
+    /// Shared by the invocations, since one alone may see too few objects to judge the set-up.
+    fetch_check: Arc<SetupCheck>,
     stop_timeout: Duration,
 }
 
@@ -45,7 +47,7 @@ impl Function {
     pub async fn new(host: &Arc<Host>, config: PipelineConfig) -> Result<Self> {
         let tenant = Tenant::new(host, config);
         tenant.load_plugins(&tenant.config).await?;
-        Ok(Self { tenant, stop_timeout: host.stop_timeout })
+        Ok(Self { tenant, fetch_check: Arc::default(), stop_timeout: host.stop_timeout })
     }
 
     /// The reply for Lambda. After an error, Lambda offers the whole event again.
@@ -110,7 +112,12 @@ impl Function {
         let width = config.width(context.share.intake_slots());
         let (source, progress) = InvocationSource::new(messages, width);
         let halt = context.halt.child_within(stopping);
-        let run = self.tenant.run_under(halt.clone(), config, Some(Box::new(source)));
+        let run = self.tenant.run_under(
+            halt.clone(),
+            config,
+            Some(Box::new(source)),
+            self.fetch_check.clone(),
+        );
         let stop_in_time = async {
             tokio::time::sleep(reading).await;
             tracing::warn!(

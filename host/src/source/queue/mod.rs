@@ -10,6 +10,7 @@ mod leases;
 mod rotation;
 #[cfg(test)]
 mod schedules;
+mod scope;
 pub(crate) mod simulation;
 mod single;
 mod work;

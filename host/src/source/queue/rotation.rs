@@ -12,7 +12,8 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::coordinator::{Coordinator, with_coordinator};
+use super::coordinator::Coordinator;
+use super::scope::with_coordinator;
 use super::work::QueueOptions;
 use crate::aws::{AwsContext, QueueInfo, Sqs};
 use crate::error::{Error, Result};

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::coordinator::{Coordinator, KNOWN_EMPTY, with_coordinator};
+use super::coordinator::{Coordinator, KNOWN_EMPTY};
+use super::scope::with_coordinator;
 use super::work::QueueOptions;
 use crate::aws::{QueueInfo, Sqs};
 use crate::error::Result;

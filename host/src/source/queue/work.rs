@@ -34,8 +34,8 @@ const QUIET: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct QueueOptions {
     pub drain: DrainSettings,
-    /// If the user has set it, it bounds the deletes too.
-    pub is_parallelism_chosen: bool,
+    /// The most delete calls in flight. It is at least the drain's parallelism.
+    pub max_deletes: usize,
     /// By default the queue's own.
     pub visibility: Option<Duration>,
     /// How often the queues of a prefix are listed.
