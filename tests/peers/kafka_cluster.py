@@ -8,6 +8,7 @@ a proxy in front of each broker, for what the mock lacks:
   demands the certificate in `client.pem` instead.
 - `strict` refuses large batches, and stores a batch once if it comes with sequence numbers.
   `throttling` also asks for pauses and loses replies, as a broker over its quota may.
+  `holding` creates the file `held`, and stores nothing until that file is removed.
 """
 
 import base64
@@ -191,9 +192,18 @@ def skip_varint(data: bytes, at: int) -> int:
 class Log:
     """Adds size limits, deduplication and throttling to Produce, versions 9 and 10."""
 
-    def __init__(self, throttles: bool) -> None:
-        self.throttles, self.turns = throttles, itertools.count()
+    def __init__(self, mode: str) -> None:
+        self.throttles, self.turns = mode == "throttling", itertools.count()
+        self.holds, self.holding = mode == "holding", threading.Lock()
         self.replies: dict[bytes, bytes] = {}
+
+    def hold_the_first(self) -> None:
+        with self.holding:
+            if self.holds:
+                Path("held").touch()
+                while Path("held").exists():
+                    time.sleep(0.01)
+                self.holds = False
 
     def produce(self, request: bytes, body_at: int, broker: socket.socket) -> bytes:
         # The tags, an empty transaction, the acks, the timeout, and then one topic with one batch.
@@ -223,6 +233,7 @@ class Log:
                 request = receive(client)
                 call, _, _, name_bytes = struct.unpack_from(">hhih", request)
                 if call == PRODUCE:
+                    self.hold_the_first()
                     reply = request[4:8] + self.produce(request, 10 + name_bytes, broker)
                 else:
                     broker.sendall(sized(request))
@@ -251,11 +262,11 @@ def tls_for(mode: str) -> ssl.SSLContext:
 
 
 def start_proxies(ports: list[int], mode: str) -> list[int]:
-    log, tls = Log(mode == "throttling"), tls_for(mode)
+    log, tls = Log(mode), tls_for(mode)
 
     def accept(listener: socket.socket, port: int) -> None:
         while True:
-            if mode in ("strict", "throttling"):
+            if mode in ("strict", "throttling", "holding"):
                 spawn(log.serve, listener.accept()[0], port)
             else:
                 spawn(serve_with_sign_in, listener.accept()[0], tls, port, mode)

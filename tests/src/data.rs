@@ -4,6 +4,8 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use flate2::Compression;
+
 /// A web server's log line of about 200 bytes.
 pub fn record(id: usize) -> String {
     let mut random = fastrand::Rng::with_seed(id as u64);
@@ -21,8 +23,17 @@ pub fn ndjson(ids: Range<usize>) -> Vec<u8> {
 }
 
 pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(bytes.as_ref()).unwrap();
+    gzip_at(Compression::fast(), bytes.as_ref())
+}
+
+/// At the level that most producers use, which is slower and compresses harder than [`gzip`].
+pub fn usual_gzip(bytes: &[u8]) -> Vec<u8> {
+    gzip_at(Compression::default(), bytes)
+}
+
+fn gzip_at(level: Compression, bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level);
+    encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
 }
 
@@ -48,18 +59,20 @@ pub fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
 
 /// The finished files in a folder and below it, in the order of their paths.
 pub fn files(folder: &Path) -> Vec<PathBuf> {
+    files_named(folder, |name| !name.starts_with(['.', '_']))
+}
+
+/// The same with hidden files, such as those that are still being written.
+pub fn all_files(folder: &Path) -> Vec<PathBuf> {
+    files_named(folder, |_| true)
+}
+
+fn files_named(folder: &Path, is_wanted: fn(&str) -> bool) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap());
-    let finished =
-        entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with(['.', '_']));
-    sorted(
-        finished
-            .flat_map(
-                |entry| {
-                    if entry.path().is_dir() { files(&entry.path()) } else { vec![entry.path()] }
-                },
-            )
-            .collect(),
-    )
+    let wanted = entries.filter(|entry| is_wanted(&entry.file_name().to_string_lossy()));
+    let below =
+        |path: PathBuf| if path.is_dir() { files_named(&path, is_wanted) } else { vec![path] };
+    sorted(wanted.flat_map(|entry| below(entry.path())).collect())
 }
 
 /// The lines of a whole file. Panics if the last line has no newline.

@@ -12,7 +12,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
-use crate::data::{ndjson, record};
+use crate::data::{ndjson, record, usual_gzip};
 use crate::process::{Finished, Workspace};
 use crate::simulator::Simulator;
 
@@ -50,13 +50,6 @@ fn refuses(words: &'static str) -> Expected {
 
 const FROM_FILE: &str = "run --from input";
 const FROM_BUCKET: &str = "run --from s3://logs/";
-
-/// Compresses harder than [`crate::data::gzip`], so that the input expands more.
-fn packed(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
-}
 
 /// One row group, in which each column has `text` that many times. A repeated column has one row.
 fn parquet(
@@ -149,7 +142,7 @@ pub const CASES: [Case; 11] = [
             let batch = format!(
                 r#"{{"messageType":"DATA_MESSAGE","owner":"1","logGroup":"{group}","logStream":"s","logEvents":[{events}]}}"#
             );
-            workspace.write("input", packed(batch.as_bytes()));
+            workspace.write("input", usual_gzip(batch.as_bytes()));
             refuses("(raise `--max-")
         },
     },
@@ -157,7 +150,7 @@ pub const CASES: [Case; 11] = [
         name: "CSV: 60 KB of names and 100,000 short rows",
         make: |_, workspace, tenths| {
             let text = format!("{},b\n{}", "a".repeat(60_000), "1,2\n".repeat(10_000 * tenths));
-            workspace.write("input", packed(text.as_bytes()));
+            workspace.write("input", usual_gzip(text.as_bytes()));
             Expected {
                 command: format!("{FROM_FILE} --format csv --csv-header yes"),
                 ..refuses("--max-expansion")
@@ -188,7 +181,7 @@ pub const CASES: [Case; 11] = [
     Case {
         name: "100 objects of one 15 MiB record",
         make: |simulator, _, tenths| {
-            put_copies(simulator, 10 * tenths, packed(&vec![b'x'; 15 << 20]));
+            put_copies(simulator, 10 * tenths, usual_gzip(&vec![b'x'; 15 << 20]));
             delivers(&format!("{FROM_BUCKET} --format text"), 10 * tenths, "xxx")
         },
     },
@@ -215,7 +208,7 @@ pub const CASES: [Case; 11] = [
     Case {
         name: "18 MB of lines `{\"a\":`",
         make: |_, workspace, tenths| {
-            workspace.write("input", packed("{\"a\":\n".repeat(300_000 * tenths).as_bytes()));
+            workspace.write("input", usual_gzip("{\"a\":\n".repeat(300_000 * tenths).as_bytes()));
             Expected { command: format!("{FROM_FILE} --format json"), ..refuses("rejected") }
         },
     },

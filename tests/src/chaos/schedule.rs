@@ -272,12 +272,7 @@ impl Schedule {
     }
 
     fn run_to_success(&self, command: &str) -> Result<(), String> {
-        match self.end(self.spawn(command), None)? {
-            (Some(0), _) => Ok(()),
-            (status, stderr) => Err(format!(
-                "`{command}` ends with {status:?} though the faults have ended:\n{stderr}"
-            )),
-        }
+        succeeded(self.end(self.spawn(command), None)?).map_err(|why| format!("`{command}`: {why}"))
     }
 
     fn play(&mut self, kafka: Option<&mut Kafka>) -> Result<(), String> {
@@ -347,6 +342,7 @@ impl Schedule {
         self.configure("other", self.poison);
         running.signal(Signal::HUP);
         if self.source == Source::Checkpointed {
+            // This run has an end, so an outage or the stop may leave it incomplete.
             self.end(running, Some(Signal::TERM))?;
             self.expire_leases();
             self.run_to_success("run --config config --until-drained")?;
@@ -376,7 +372,7 @@ impl Schedule {
                 .iter()
                 .all(|name| self.simulator.queue(name, |queue| queue.counts()) == (0, 0))
         })?;
-        self.end(running, Some(Signal::TERM)).map(drop)
+        succeeded(self.end(running, Some(Signal::TERM))?)
     }
 
     fn all_ids(&self) -> Range<usize> {
@@ -438,5 +434,13 @@ impl Schedule {
             }
         }
         Ok(())
+    }
+}
+
+/// For a process that ends after the faults have ended.
+fn succeeded((status, stderr): (Option<i32>, String)) -> Result<(), String> {
+    match status {
+        Some(0) => Ok(()),
+        _ => Err(format!("it ends with {status:?} though the faults have ended:\n{stderr}")),
     }
 }

@@ -1,7 +1,7 @@
 //! The admin API, `penstock status`, and the same through the library.
 
 use penstock::{Pipeline, PipelineState, Plugin};
-use penstock_tests::data::{files, ndjson};
+use penstock_tests::data::{all_files, ndjson};
 use penstock_tests::http::exchange;
 use penstock_tests::platform::{Platform, TOKEN};
 use penstock_tests::process::{Signal, Workspace, in_target, wait_until};
@@ -62,7 +62,7 @@ fn a_tenant_is_added_changed_billed_and_removed_and_each_change_outlives_a_resta
     platform.expect(404, "DELETE pipelines/a", "");
     platform.running.stop(Signal::TERM).exits(0);
     assert_eq!(
-        files(&workspace.path("conf")),
+        all_files(&workspace.path("conf")),
         ["conf/b.toml", "conf/host.toml"].map(|file| workspace.path(file))
     );
 }
@@ -93,7 +93,7 @@ fn what_is_refused_changes_nothing_and_no_reply_holds_a_secret() {
     platform.expect(201, "PUT plugins/mine", guest("test-guests/scripted.wasm"));
     platform.expect(201, "PUT pipelines/a", keys("a", appending("mine", "-hush")));
     let stored = || {
-        files(&workspace.path(""))
+        all_files(&workspace.path(""))
             .into_iter()
             .filter(|file| {
                 file.starts_with(workspace.path("conf"))
@@ -225,7 +225,7 @@ fn schemathesis_finds_no_reply_that_the_description_does_not_allow() {
         "{}",
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
     );
-    platform.running.stop(Signal::TERM);
+    platform.running.stop(Signal::TERM).exits(0);
 }
 
 #[test]

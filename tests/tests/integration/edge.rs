@@ -17,6 +17,7 @@ fn check(architecture: &str) {
     workspace.binary = workspace.path(name).join("penstock");
     let binary = std::fs::read(&workspace.binary).unwrap();
     assert!(!asks_for_a_loader(&binary), "the binary is not static");
+    assert!(binary.len() <= 32 << 20, "the binary has {} bytes, over 32 MiB", binary.len());
     if architecture != std::env::consts::ARCH {
         let qemu = tool(&format!("qemu/usr/bin/qemu-{architecture}-static")).unwrap();
         let script = format!("#!/bin/sh\nexec {qemu:?} {:?} \"$@\"\n", workspace.binary);

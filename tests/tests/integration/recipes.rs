@@ -70,7 +70,7 @@ fn run_recipe(title: &str, workspace: &Workspace, port: Option<(&str, u16)>) {
                 let status =
                     command.stdout(file.try_clone().unwrap()).stderr(file).status().unwrap();
                 let printed = std::fs::read_to_string(workspace.path("printed")).unwrap();
-                assert!(status.success() || !shown.is_empty(), "{line}\n{printed}");
+                assert!(status.success(), "{line}\n{printed}");
                 printed
             };
             // A server's answer takes a moment to catch up.

@@ -5,13 +5,14 @@ use std::io::{Read, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
+use penstock_tests::data::usual_gzip;
 use penstock_tests::process::Workspace;
 use penstock_tests::servers::tool;
 use penstock_tests::simulator::Simulator;
 
 use crate::clock::{draining, timed};
 use crate::report::Report;
-use crate::workload::{self, REDACT, checksum, checksum_of_output, gzip, redacted};
+use crate::workload::{self, REDACT, checksum, checksum_of_output, redacted};
 use crate::{cores, peer};
 
 const OBJECTS: usize = 128;
@@ -70,7 +71,7 @@ fn inflate_alone(packed: &[u8], drops_cache: bool) -> impl FnOnce(&Workspace, &S
 
 pub fn run(report: &mut Report) {
     let plain = workload::object();
-    let (packed, redacted) = (Bytes::from(gzip(&plain)), redacted(&plain));
+    let (packed, redacted) = (Bytes::from(usual_gzip(&plain)), redacted(&plain));
     let names = [
         "Inflating and writing alone",
         "The same, dropping written files from the page cache",

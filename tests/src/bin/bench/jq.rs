@@ -3,12 +3,13 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
+use penstock_tests::data::usual_gzip;
 use penstock_tests::process::Workspace;
 
 use crate::clock::with_cpu;
 use crate::report::Report;
 use crate::start;
-use crate::workload::{self, checksum, cloudtrail_event, gzip};
+use crate::workload::{self, checksum, cloudtrail_event};
 
 const OBJECTS: usize = 128;
 
@@ -25,7 +26,7 @@ fn measure(command: &mut Command) -> (u64, f64) {
 
 /// Our CPU over theirs.
 fn compare(report: &mut Report, name: &str, object: &[u8], program: &str) -> f64 {
-    let (workspace, packed) = (Workspace::offline(), gzip(object));
+    let (workspace, packed) = (Workspace::offline(), usual_gzip(object));
     (0..OBJECTS).for_each(|number| workspace.write(&format!("in/{number}.gz"), &packed));
     let (our_sum, ours) = measure(workspace.command("run --from in --jq").arg(program));
     let (their_sum, theirs) = measure(workspace.program("bash").args([

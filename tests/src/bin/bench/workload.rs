@@ -1,7 +1,6 @@
 //! The input that several benchmarks share, and what must come of it.
 
-use std::io::Write;
-
+use penstock_tests::data::usual_gzip;
 use penstock_tests::events::event;
 use penstock_tests::process::Workspace;
 
@@ -12,13 +11,6 @@ pub const REDACT: &str =
 /// One object's worth of records.
 pub fn object() -> Vec<u8> {
     lines(&mut (0..), event)
-}
-
-/// At the level that most producers use.
-pub fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
 }
 
 /// Lines for the next of `ids`, until they fill an object.
@@ -35,7 +27,7 @@ pub fn lines(ids: &mut impl Iterator<Item = usize>, record: fn(usize) -> String)
 pub fn fill(workspace: &Workspace, record: fn(usize) -> String) -> usize {
     let mut ids = 0..;
     for number in 0..(1 << 30) / OBJECT_BYTES {
-        workspace.write(&format!("in/{number:02}.ndjson.gz"), gzip(&lines(&mut ids, record)));
+        workspace.write(&format!("in/{number:02}.ndjson.gz"), usual_gzip(&lines(&mut ids, record)));
     }
     ids.start
 }

@@ -1,6 +1,7 @@
 //! Tables as sources. Those with delete files are in `spark`, except for the ones that it can't write.
 
-use penstock_tests::lake::{CATALOGS, Catalog};
+use penstock_tests::data::files;
+use penstock_tests::lake::{CATALOGS, Catalog, ids_in_parquet};
 use penstock_tests::process::Workspace;
 use penstock_tests::servers::python;
 
@@ -57,6 +58,15 @@ fn run_and_select_read_a_table_of_each_catalog_and_prune_its_files() {
         }
         let (workspace, url) = (&lake.workspace, &lake.table.url);
         assert_each_once(&workspace.run(&format!("run --from {url}")).exits(0).lines(), 60);
+        // Reads of local files can't be counted, so the ones that must not be read are removed.
+        if catalog == Catalog::Folder {
+            let mut others = files(&workspace.path("lake/web/data"));
+            others.retain(|file| {
+                ids_in_parquet(std::fs::read(file).unwrap().into()).all(|id| id != 48)
+            });
+            assert_eq!(others.len(), 8);
+            others.iter().for_each(|file| std::fs::remove_file(file).unwrap());
+        }
         let before = lake.simulator.calls("GetObject").len();
         let sql = "SELECT id FROM s3object WHERE status = 404 AND id > 45 ORDER BY id";
         assert_eq!(rows(workspace, url, sql), "id 48 53 58");
