@@ -15,7 +15,7 @@ pub fn pages(checkout: &Path, results: &Value) -> Vec<(PathBuf, String)> {
     let read = |path: &Path| std::fs::read_to_string(path).unwrap();
     let benchmarks = list(&results["benchmarks"]);
     let headlines = benchmarks.iter().flat_map(|benchmark| list(&benchmark["headlines"]));
-    let headlines = table("Job | penstock | Beside", headlines.map(text));
+    let headlines = table("Job | penstock | Compared with others", headlines.map(text));
     let mut content = fill(&read(&page), "machine", &machine(results));
     for benchmark in benchmarks {
         content = fill(&content, text(&benchmark["name"]), &tables(benchmark));

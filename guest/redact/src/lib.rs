@@ -10,6 +10,8 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Config {
+    // So that a missing configuration gets the error with the example.
+    #[serde(default)]
     fields: Vec<String>,
 }
 

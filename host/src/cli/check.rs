@@ -16,11 +16,16 @@ use crate::runtime::{Host, Tenant};
 #[derive(Args)]
 pub(super) struct CheckArgs {
     /// The configuration file or folder to check, as for `run --config`
-    file: PathBuf,
+    #[arg(required_unless_present = "config")]
+    file: Option<PathBuf>,
+    /// The same, spelled as for the other commands
+    #[arg(long, value_name = "FILE_OR_DIR", conflicts_with = "file")]
+    config: Option<PathBuf>,
 }
 
 pub(super) async fn run(args: CheckArgs) -> Result<u8> {
-    let ConfigFile { host, pipelines } = config::read(&args.file, |settings| {
+    let file = args.file.or(args.config).unwrap_or_default();
+    let ConfigFile { host, pipelines } = config::read(&file, |settings| {
         for missing in settings.skip_local_checks() {
             say(printable(&format!(
                 "note: {missing} is not on this machine, and the pipeline will need it"
@@ -52,7 +57,7 @@ pub(super) async fn run(args: CheckArgs) -> Result<u8> {
     }
     say(format_args!(
         "{} is valid, with {count} pipeline{}",
-        args.file.display(),
+        file.display(),
         if count == 1 { "" } else { "s" }
     ));
     say(match needs.values().all(Needs::is_empty) {

@@ -5,7 +5,7 @@ use clap::Command;
 /// What `-h` shows of each option, in one line. `--help` shows every option in full.
 const COMMON: &[(&str, &str)] = &[
     ("from", "sqs://NAME, s3://bucket/prefix, glue://db/table or a path"),
-    ("to", "A folder, s3://…, glue://…, opensearch://…, kafka://… and more"),
+    ("to", "A folder, s3://…, glue://… and more [default: standard output]"),
     ("config", "Take the settings from a TOML file"),
     ("jq", "Filter or change each record with a jq program"),
     ("plugin", "Pass each record through a stock plugin, or your own"),
@@ -40,6 +40,7 @@ const NOT_FOR_LAMBDA: &[&str] = &[
 pub(super) fn for_lambda(command: Command) -> Command {
     command.mut_args(|option| match option.get_id().as_str() {
         "from" => option.help("The queue that invokes the function [default: lambda://]"),
+        "to" => option.help("Where to deliver records, as for `penstock run`. It has no default"),
         "parallelism" => option.help("With 1, the messages of a batch are read one after another"),
         "memory" => option.help("The memory for records [default: a quarter of the function's]"),
         "plugin_memory_total" => {
@@ -62,6 +63,10 @@ pub(super) fn shorten(command: Command) -> Command {
         COMMON.iter().position(|(common, _)| *common == id).filter(|_| is_offered)
     };
     let shortened = command.mut_args(|option| match line_of(option.get_id().as_str()) {
+        Some(line) if name == "lambda" && option.get_id() == "to" => option
+            .help("s3://…, glue://…, opensearch://…, kafka://… and more")
+            .help_heading(None)
+            .display_order(line),
         Some(line) => option.help(COMMON[line].1).help_heading(None).display_order(line),
         None => option.hide(true),
     });

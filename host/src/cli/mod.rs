@@ -51,8 +51,8 @@ enum Command {
     Run(Box<run::RunArgs>),
     /// Run a pipeline as an AWS Lambda function, which takes events from SQS or S3
     Lambda(Box<lambda::LambdaArgs>),
-    /// Send a pipeline's dead letters through its plugins again. Each goes once, to the outputs
-    /// that lack it
+    /// Send a pipeline's dead letters through its plugins again, except those that an earlier
+    /// replay has delivered
     Replay(replay::ReplayArgs),
     /// Run SQL over a Glue or Iceberg table, a prefix or files
     #[cfg(feature = "sql")]

@@ -38,7 +38,7 @@ pub(super) async fn run(args: StatusArgs) -> Result<u8> {
     };
     let (address, token) = args.api.or(host.api).endpoint()?.ok_or_else(|| {
         Error::Config(
-            "give the same `--admin` and `--admin-token-file` as you gave `penstock run`, or the same `--config`".into(),
+            "give the same `--admin` and `--admin-token-file` as you gave `penstock run`, or a `--config` that sets them under `[host]`".into(),
         )
     })?;
     let failed = |why: String| Error::Failed(format!("the admin API at {address} {why}"));

@@ -119,6 +119,13 @@ fn definition(
         return Err((header, format!("pipeline `{name}` has no `from`")));
     }
     adjust(&mut settings);
+    // Checked first, so that an error can point to the output's own lines.
+    let values = table(value)?.get("outputs").into_iter().flat_map(items);
+    for (output, value) in settings.destinations.outputs.iter().zip(values) {
+        output
+            .config(&settings.destinations, &settings.limits)
+            .map_err(|error| locate(&error, value, value.span()))?;
+    }
     let config = settings.config(name).map_err(|error| locate(&error, value, header))?;
     Ok(Definition { settings, config, keys: json(value)? })
 }
@@ -144,10 +151,6 @@ fn pipeline(value: &Spanned<DeValue<'_>>) -> Result<PipelineSettings, Fault> {
     for value in table(value)?.get("outputs").into_iter().flat_map(items) {
         let (mut output, turned_off) = part::<OutputSettings>(value, "output")?;
         (output.plugins, output.turned_off) = (plugins(value)?, turned_off);
-        // Checked here, so that an error can point to the output's own lines.
-        output
-            .config(&settings.destinations, &settings.limits)
-            .map_err(|error| locate(&error, value, value.span()))?;
         settings.destinations.outputs.push(output);
     }
     Ok(settings)

@@ -1,5 +1,7 @@
 //! The settings that say where records and dead letters go.
 
+use std::path::PathBuf;
+
 use clap::Args;
 use serde::Deserialize;
 use url::Url;
@@ -130,6 +132,13 @@ impl OutputSettings {
 }
 
 impl DestinationSettings {
+    /// Unsets and returns the CA files for Kafka that are not on this machine.
+    pub(super) fn take_missing_cas(&mut self) -> impl Iterator<Item = PathBuf> {
+        let of_outputs = self.outputs.iter_mut().map(|output| &mut output.delivery);
+        let all = [&mut self.delivery].into_iter().chain(of_outputs);
+        all.filter_map(|delivery| delivery.kafka.take_missing_ca())
+    }
+
     pub(super) fn outputs(&self, limits: &LimitSettings) -> Result<Vec<OutputConfig>> {
         let is_unset = self.to.is_empty() && self.outputs.is_empty();
         let plain = self.to.iter().cloned().chain(is_unset.then(|| "-".into()));

@@ -24,8 +24,8 @@ pub(crate) struct KeySettings {
     /// Read only objects whose keys match this glob. `*` matches any text, including `/`
     #[arg(long, value_name = "PATTERN")]
     include: Vec<String>,
-    /// Skip objects whose keys match this glob. Their notifications are still deleted from the
-    /// queue
+    /// Skip objects whose keys match this glob. If the source is a queue, their notifications
+    /// are still deleted
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<String>,
 }

@@ -204,8 +204,8 @@ impl PipelineSettings {
     pub fn skip_local_checks(&mut self) -> Vec<String> {
         self.aws.may_lack_the_profile = true;
         let profile = self.aws.missing_profile().map(|name| format!("the AWS profile `{name}`"));
-        let ca = self.destinations.delivery.kafka.take_missing_ca();
-        profile.into_iter().chain(ca.map(|path| format!("the file {}", path.display()))).collect()
+        let cas = self.destinations.take_missing_cas();
+        profile.into_iter().chain(cas.map(|path| format!("the file {}", path.display()))).collect()
     }
 
     /// The rules' plugins, and then the pipeline's own. A rule's plugins see only the objects for

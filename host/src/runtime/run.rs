@@ -1,6 +1,8 @@
 //! One run of a pipeline, from opening its source to closing its outputs.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -10,7 +12,7 @@ use crate::checkpoint::{Checkpoint, Mode};
 use crate::config::PipelineConfig;
 use crate::error::Result;
 use crate::flow::{Flow, OutputState};
-use crate::halt::Cutoff;
+use crate::halt::{Cutoff, Halt};
 use crate::ledger::Tracker;
 use crate::objects::ObjectStore;
 use crate::plugin::Chain;
@@ -69,7 +71,11 @@ impl Run<'_> {
             context.stats.panics.get(),
             Box::pin(self.run_to_the_end(given, opened, is_open_ended)),
         );
-        let Some(ending) = context.halt.before(Cutoff::Everything, run).await else {
+        let ending = tokio::select! {
+            ending = context.halt.before(Cutoff::Everything, run) => ending,
+            never = log_failure_if_slow(&context.halt) => match never {},
+        };
+        let Some(ending) = ending else {
             let also =
                 if config.checkpoint.is_some() { ", and the checkpoint may be behind" } else { "" };
             tracing::warn!(
@@ -151,4 +157,14 @@ impl Run<'_> {
         let has_all = ending.is_complete && !config.from.is_queue();
         Ok(if halt.is_stopped() { Ending::stopped(is_open_ended || has_all) } else { ending })
     }
+}
+
+/// A run's error is reported at its end, but the end may wait 20 seconds for a long poll.
+async fn log_failure_if_slow(halt: &Halt) -> Infallible {
+    halt.stopped().await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    if let Some(error) = halt.error() {
+        tracing::error!("the pipeline is stopping: {error}");
+    }
+    std::future::pending().await
 }

@@ -284,7 +284,9 @@ impl FromStr for Destination {
                 Some(Self::Iceberg(address?))
             }
             Some(("file", path)) => Some(Self::Folder(path.into())),
-            Some(("glue", _)) => TableName::parse(text).map(Self::Glue),
+            Some(("glue", _)) => {
+                Some(Self::Glue(TableName::parse(text).ok_or("give a table as `glue://db/table`")?))
+            }
             Some(("sqs", _)) => queue(),
             Some(("http" | "https", _)) => Url::parse(text).ok().and_then(|url| {
                 if Sqs::is_aws_url(&url) { queue() } else { Some(Self::Http(url)) }

@@ -159,6 +159,37 @@ fn a_queue_whose_receives_all_fail_is_not_taken_for_drained() {
 }
 
 #[test]
+fn a_failure_is_logged_while_the_stop_waits_for_a_long_poll() {
+    let simulator = filled(1, 1);
+    let mut running =
+        simulator.workspace().start("run --from sqs://events --to s3://mistyped/ --linger 1s");
+    wait_until("the cause is logged", || running.stderr().contains("NoSuchBucket"));
+    assert!(running.stderr().contains("is stopping") && !running.has_ended());
+}
+
+#[test]
+fn a_newcomers_slips_get_a_cure() {
+    let simulator = filled(1, 1);
+    let workspace = simulator.workspace();
+    workspace.write("in.ndjson", "{}\n{\"a\":x}\n");
+    workspace.write("config", "[pipelines.p]\nfrom = 'in.ndjson'");
+    for (command, status, words) in [
+        (
+            "run --from s3://logs/Web/",
+            0,
+            "s3://logs/Web/ holds nothing to read; check its spelling",
+        ),
+        ("run --from s3://logs/*.gz", 0, "a prefix is no pattern"),
+        ("run --from - --to glue://db.table", 2, "give a table as `glue://db/table`"),
+        ("run --from in.ndjson", 3, "at column 6"),
+        ("check --config config", 0, "config is valid"),
+        ("status --config config", 2, "under `[host]`"),
+    ] {
+        workspace.run(command).exits(status).says(&[words]);
+    }
+}
+
+#[test]
 fn missing_credentials_or_region_say_what_to_set() {
     let simulator = filled(1, 1);
     let workspace = Workspace::offline().with("AWS_ENDPOINT_URL", &simulator.endpoint);

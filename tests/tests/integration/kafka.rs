@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use penstock_tests::data::{ids, ndjson};
 use penstock_tests::kafka::Kafka;
-use penstock_tests::process::Workspace;
+use penstock_tests::process::{Workspace, wait_until};
 use penstock_tests::simulator::Simulator;
 use serde_json::Value;
 
@@ -75,6 +75,21 @@ fn routes_choose_only_allowed_topics_and_unkeyed_records_spread() {
                     .contains(&message[1].as_str().unwrap().replace('s', "\"status\":")))
         );
         assert!((0..4).all(|partition| messages.iter().any(|message| message[2] == partition)));
+    });
+}
+
+/// The contract of the sinks can't check this, since a topic can be read only at the end.
+#[test]
+fn no_message_is_deleted_before_the_brokers_have_answered() {
+    with_kafka("holding", "out", |brokers, folder, consume| {
+        let simulator = filled(4, 25);
+        let running = simulator.workspace().start(&format!("{DRAIN} --to kafka://{brokers}/out"));
+        wait_until("a broker holds a batch", || folder.join("held").exists());
+        std::thread::sleep(Duration::from_secs(1));
+        assert_eq!(simulator.left(), (0, 4));
+        std::fs::remove_file(folder.join("held")).unwrap();
+        running.wait().exits(0).counts(&[("messages_deleted", 4)]);
+        assert_each_once(&values(&consume()), 100);
     });
 }
 
@@ -203,4 +218,15 @@ fn a_route_to_a_topic_that_does_not_exist_rejects_its_records() {
             .says(&["route `missing`", "create the topic"]);
         assert_eq!(consume().len(), 800);
     });
+}
+
+#[test]
+fn check_only_notes_a_ca_file_that_is_on_another_machine() {
+    for table in ["", "[[pipelines.p.outputs]]"] {
+        let workspace = Workspace::offline();
+        let keys = "to = 'kafka://127.0.0.1:1/out'\nkafka_ca = 'far.pem'";
+        workspace.write("config", format!("[pipelines.p]\nfrom = '-'\n{table}\n{keys}"));
+        workspace.run("check config").exits(0).says(&["far.pem is not on this machine"]);
+        workspace.run("run --config config").exits(2).says(&["far.pem"]);
+    }
 }

@@ -223,7 +223,7 @@ fn a_plugin_that_cannot_work_is_refused_before_anything_is_read() {
         ("--plugin text.wasm", "not a WebAssembly file"),
         ("--plugin core.wasm", "wasm32-wasip2"),
         ("--plugin empty.wasm", "has no hook"),
-        ("--plugin guests/redact.wasm", "missing field `fields`"),
+        ("--plugin guests/redact.wasm", "`fields` must name what to redact"),
         ("--plugin guests/redact.wasm --plugin-config {fields:[ip]}", "single quotes"),
         ("--plugin-config {} --plugin guests/redact.wasm", "must follow a `--plugin`"),
         ("--plugin test-guests/malformed.wasm --plugin-config [1]", "takes no `--plugin-config`"),

@@ -383,6 +383,8 @@ impl Json {
     }
 
     fn reject(&self, reason: &str, original: &[u8], output: &mut Decoded) {
+        // The parser counts from the record's start, so its "line 1" is not the file's.
+        let reason = reason.replace(" at line 1 column ", " at column ");
         let reason = format!("it is not JSON: {reason} (`--format text` takes any line)");
         output.reject(reason, original);
     }
